@@ -1,0 +1,1 @@
+"""The device: one person's history, ranking and episodes."""

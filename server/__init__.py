@@ -1,0 +1,1 @@
+"""The HTTP API, the queue, the learner and the keyholder."""

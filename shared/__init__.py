@@ -1,0 +1,1 @@
+"""What devices, servers and researchers have in common."""

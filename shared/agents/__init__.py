@@ -1,0 +1,1 @@
+"""Agents: the protocol, and the two that are built in."""

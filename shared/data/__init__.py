@@ -1,0 +1,1 @@
+"""Data sets: reading, querying, splitting and sampling."""

@@ -1,0 +1,1 @@
+"""Rounding, masks, envelopes, identities and the privacy accountant."""

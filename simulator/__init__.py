@@ -1,0 +1,1 @@
+"""Simulated federations, reports and the research toolkit."""

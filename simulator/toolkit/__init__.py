@@ -1,0 +1,1 @@
+"""Centralised recommenders behind one interface."""
