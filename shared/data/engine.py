@@ -1,0 +1,126 @@
+"""The one DuckDB database that holds every data set's rows, and spills to disk when it is full.
+
+No name or value from a user's data is ever written into SQL: columns are called `c0`, `c1`, ...
+and values are bound as parameters.
+"""
+
+import atexit
+import functools
+import itertools
+import os
+import tempfile
+import uuid
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dares.shared.errors import DataError, SettingsError
+
+MEMORY_VARIABLE = "DARES_DATA_MEMORY"
+DEFAULT_MEMORY = "900MB"
+MAX_THREADS = 4  # each one needs its own sort and join buffers within the memory limit
+BATCH_ROWS = 1 << 20
+
+Parameters = Sequence[object]
+Frames = Mapping[str, pd.DataFrame]
+
+_numbers = itertools.count()
+_unused: list[str] = []
+
+
+@functools.cache
+def _database() -> duckdb.DuckDBPyConnection:
+    memory = os.environ.get(MEMORY_VARIABLE, DEFAULT_MEMORY)
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    threads = int(wanted) if wanted.isdecimal() else os.cpu_count() or 1
+    try:
+        database = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "memory_limit": memory,
+                "threads": max(1, min(threads, MAX_THREADS)),
+                "temp_directory": str(Path(tempfile.gettempdir(), f"dares-{uuid.uuid4().hex}")),
+            }
+        )
+    except duckdb.Error:
+        raise SettingsError(
+            f"{MEMORY_VARIABLE} must be a size such as 4GB, not {memory!r}"
+        ) from None
+    database.execute("SET GLOBAL TimeZone = 'UTC'")
+    atexit.register(database.close)  # which removes the spill folder
+    return database
+
+
+@contextmanager
+def _cursor(frames: Frames | None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A connection of its own for each query, so that threads can share a data set."""
+    with _database().cursor() as cursor:
+        cursor.execute("SET enable_progress_bar = false")
+        for name, table in (frames or {}).items():
+            cursor.register(name, table)
+        try:
+            yield cursor
+        except duckdb.OutOfMemoryException:
+            raise DataError(
+                f"the data needs more memory or disk: raise {MEMORY_VARIABLE}, or point TMPDIR "
+                "at a larger disk"
+            ) from None
+
+
+def rows(sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
+    with _cursor(None) as cursor:
+        return cursor.execute(sql, parameters).fetchall()
+
+
+def row(sql: str, parameters: Parameters = ()) -> tuple[Any, ...]:
+    return rows(sql, parameters)[0]
+
+
+def arrays(sql: str, parameters: Parameters = ()) -> list[NDArray[Any]]:
+    """One array per selected column. A missing number is NaN."""
+    with _cursor(None) as cursor:
+        return [_plain(column) for column in cursor.execute(sql, parameters).fetchnumpy().values()]
+
+
+def _plain(column: Any) -> NDArray[Any]:
+    return np.asarray(column.filled(np.nan) if np.ma.isMaskedArray(column) else column)
+
+
+class Table:
+    """The stored result of a query. `rowid` counts its rows from 0, in the query's order."""
+
+    def __init__(self, sql: str, parameters: Parameters = (), frames: Frames | None = None) -> None:
+        self.name = f"t{next(_numbers)}"
+        with _cursor(frames) as cursor:
+            # The collector can run in the middle of a query, so tables are only dropped here.
+            while _unused:
+                cursor.execute(f"DROP TABLE IF EXISTS {_unused.pop()}")
+            created = cursor.execute(f"CREATE TABLE {self.name} AS {sql}", parameters)
+            self.size: int = created.fetchall()[0][0]
+            described = cursor.execute(f"FROM {self.name} LIMIT 0").description
+        self.types = {column[0]: str(column[1]) for column in described}
+        weakref.finalize(self, _unused.append, self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def batches(self, selection: str) -> Iterator[list[NDArray[Any]]]:
+        """Yield the selected expressions in row order, a bounded number of rows at a time."""
+        for start in range(0, self.size, BATCH_ROWS):
+            stop = start + BATCH_ROWS
+            yield arrays(
+                f"SELECT {selection} FROM {self} WHERE rowid >= {start} AND rowid < {stop}"
+            )
+
+    def take(self, mask: NDArray[np.bool_]) -> "Table":
+        return Table(
+            f"SELECT {self}.* FROM {self} POSITIONAL JOIN mask WHERE keep",
+            frames={"mask": pd.DataFrame({"keep": mask}, copy=False)},
+        )

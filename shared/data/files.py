@@ -1,0 +1,90 @@
+"""Turn a possibly compressed file into text."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, TextIO
+
+from dares.shared.errors import DataError, SettingsError
+
+MAX_LINE = 1_000_000  # characters
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+COMPRESSIONS = (*_OPENERS, ".zip")
+
+
+def plain_name(path: Path) -> str:
+    """The file's name in lower case, without the suffix of its compression."""
+    return (path.stem if path.suffix.lower() in COMPRESSIONS else path.name).lower()
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """A folder's files by plain name. Of `a.csv` and `a.csv.gz`, the first is taken."""
+    try:
+        paths = sorted(folder.iterdir(), reverse=True)
+    except OSError as error:
+        raise DataError(f"cannot read {folder}: {error.strerror}") from None
+    return {plain_name(path): path for path in paths if path.is_file()}
+
+
+def _open_bytes(path: Path, stack: ExitStack) -> IO[bytes]:
+    if path.suffix.lower() != ".zip":
+        opened: IO[bytes] = _OPENERS.get(path.suffix.lower(), open)(path, "rb")
+        return opened
+    archive = stack.enter_context(zipfile.ZipFile(path))
+    names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+    if len(names) != 1:
+        raise DataError(f"{path} holds {len(names)} files; unpack it and give the folder")
+    return archive.open(names[0])
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """Every line ends in a bare newline, and a byte-order mark is dropped."""
+    try:
+        codec = codecs.lookup(encoding or "utf-8").name
+        "".encode(codec)  # base64 and the like are codecs, but not of text
+    except LookupError:
+        raise SettingsError(f"unknown encoding {encoding!r}; try cp1252 or utf-16") from None
+    try:
+        with ExitStack() as stack:
+            binary = _open_bytes(path, stack)
+            yield stack.enter_context(
+                io.TextIOWrapper(binary, "utf-8-sig" if codec == "utf-8" else codec)
+            )
+    except UnicodeError:
+        raise DataError(
+            f"{path} is not {codec} text; save it as UTF-8, or set the option encoding "
+            "(such as cp1252 or utf-16)"
+        ) from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(f"cannot read {path}: {reason}") from None
+
+
+def lines(path: Path, text: TextIO) -> Iterator[str]:
+    while line := text.readline(MAX_LINE + 1):
+        if len(line) > MAX_LINE:
+            raise DataError(f"{path} has a line of more than {MAX_LINE:,} characters")
+        yield line
+
+
+@contextmanager
+def scratch_copy(text: TextIO | Iterable[str]) -> Iterator[str]:
+    """The path of a UTF-8 copy, which is the only kind of text that DuckDB is given."""
+    with tempfile.TemporaryDirectory(prefix="dares-") as folder:
+        copy = Path(folder, "copy")
+        with copy.open("w", encoding="utf-8", newline="\n") as target:
+            if isinstance(text, io.TextIOBase):
+                shutil.copyfileobj(text, target)
+            else:
+                target.writelines(text)
+        yield str(copy)

@@ -1,0 +1,188 @@
+"""A seeded, synthetic news site, so that there is something to train on without a download.
+
+Each section has a few threads, and each article belongs to one. A reader follows a handful of
+threads and drifts towards others as the days pass. A click picks a thread by the reader's interest
+at that moment and by what is fresh in it, then one of the thread's live articles by its appeal.
+"""
+
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dares.shared.data.dataset import Dataset
+from dares.shared.errors import SettingsError
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+START = 1_704_067_200  # 2024-01-01, midnight UTC
+DAY = 86_400
+SECTIONS = {
+    "politics": (
+        "election ballot campaign poll candidate debate",
+        "parliament bill vote coalition minister reform",
+        "treaty summit border embassy sanctions talks",
+    ),
+    "business": (
+        "shares market investors earnings index rally",
+        "housing mortgage rent prices builders lending",
+        "jobs wages union factory hiring strike",
+    ),
+    "sport": (
+        "football league striker derby transfer goal",
+        "tennis serve semifinal racket seed tiebreak",
+        "cycling stage peloton climb sprint tour",
+    ),
+    "technology": (
+        "phone battery screen gadget chip launch",
+        "software security breach password patch network",
+        "robot automation algorithm drone sensor lab",
+    ),
+    "science": (
+        "telescope planet orbit comet rocket galaxy",
+        "climate glacier emissions ocean drought warming",
+        "fossil species genome wildlife forest habitat",
+    ),
+    "health": (
+        "hospital nurses clinic waiting surgery patients",
+        "diet sleep exercise fitness vitamins running",
+        "vaccine virus trial outbreak immunity therapy",
+    ),
+    "culture": (
+        "film cinema premiere director sequel festival",
+        "album concert band orchestra song stage",
+        "novel poetry museum gallery exhibition author",
+    ),
+    "living": (
+        "recipe baking kitchen dinner harvest restaurant",
+        "travel island railway hotel hiking coast",
+        "garden furniture balcony renovation flowers design",
+    ),
+}
+LEADS = ("New", "Inside the", "Explained:", "Report:", "Live:", "Behind the", "Analysis:")
+REGIONS = ("north", "south", "east", "west")
+DEVICES = ("phone", "tablet", "desktop")
+
+THREADS = np.array([thread.split() for threads in SECTIONS.values() for thread in threads])
+SECTION_OF = np.repeat(np.arange(len(SECTIONS)), [len(threads) for threads in SECTIONS.values()])
+LIFETIME_DAYS = 14.0
+FADE_DAYS = 6.0
+FOLLOWED = (0.42, 0.27, 0.16, 0.09)  # interest in each followed thread; the rest is spread evenly
+DRAWS_PER_READER = 33  # on average; a repeat of an article already read is dropped
+STEPS_PER_DAY = 4
+
+
+def generate_news(
+    readers: int = 600, articles: int = 400, days: int = 30, seed: int = 0
+) -> Dataset:
+    """About 25 clicks a reader at the default size; more where more articles are live at once."""
+    for name, value, least in (
+        ("readers", readers, 1),
+        ("articles", articles, 1),
+        ("days", days, 1),
+        ("seed", seed, 0),
+    ):
+        if not isinstance(value, Integral) or value < least:
+            raise SettingsError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    rng = np.random.default_rng(seed)
+    thread = rng.permutation(np.arange(articles) % len(THREADS))
+    # The site is already running on the first day, and its first article lasts into it.
+    published = np.sort(rng.uniform(-LIFETIME_DAYS / 2, days, articles))
+    published[0] = min(published[0], 0)
+    published = np.round(published * DAY) / DAY
+    appeal = rng.lognormal(0, 0.6, articles)
+    age, region = rng.integers(18, 80, readers), rng.integers(len(REGIONS), size=readers)
+    early, late = _interests(age, region, rng)
+
+    activity = rng.lognormal(-0.125, 0.5, readers)
+    reader = np.repeat(np.arange(readers), 4 + rng.poisson((DRAWS_PER_READER - 4) * activity))
+    time = rng.uniform(0, days, len(reader))
+    order = np.argsort(time)
+    reader, time = reader[order], time[order]
+    time[0] = 0
+    article = _clicks(reader, time, days, (early, late), (thread, published, appeal), rng)
+    kept = (article >= 0) & ~pd.Series(reader * articles + article).duplicated().to_numpy()
+    reader, time, article = reader[kept], time[kept], article[kept]
+
+    usual_device = rng.choice(len(DEVICES), readers, p=(0.6, 0.1, 0.3))
+    other_device = rng.integers(len(DEVICES), size=len(reader))
+    device = np.where(rng.random(len(reader)) < 0.8, usual_device[reader], other_device)
+    reader_ids, article_ids = _ids("r", readers), _ids("a", articles)
+    clicks = {
+        "user": reader_ids[reader],
+        "item": article_ids[article],
+        "timestamp": START + np.floor(time * DAY),
+        "device": np.array(DEVICES, object)[device],
+    }
+    catalog = {
+        "item": article_ids,
+        "title": _titles(thread, rng),
+        "topic": np.array(list(SECTIONS))[SECTION_OF[thread]],
+        "published": START + np.round(published * DAY),
+        "expires": START + np.round((published + LIFETIME_DAYS) * DAY),
+        "link": [f"https://news.example/{article_id}" for article_id in article_ids],
+    }
+    profiles = {"user": reader_ids, "age": age, "region": np.array(REGIONS)[region]}
+    return Dataset.from_pandas(
+        pd.DataFrame(clicks),
+        pd.DataFrame(catalog),
+        pd.DataFrame(profiles),
+        synthetic=True,
+        name="news",
+        ties="file",
+        kinds={"title": "text"} | dict.fromkeys(("topic", "region", "device"), "category"),
+    )
+
+
+def _ids(prefix: str, count: int) -> NDArray[np.object_]:
+    return np.array([f"{prefix}{number}" for number in range(1, count + 1)], object)
+
+
+def _titles(thread: Ints, rng: np.random.Generator) -> list[str]:
+    words = rng.permuted(THREADS[thread], axis=1)
+    leads = rng.choice(LEADS, len(thread))
+    return [f"{lead} {w[0]} {w[1]} and {w[2]}" for lead, w in zip(leads, words, strict=True)]
+
+
+def _interests(age: Ints, region: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Each reader's interest on the first and the last day, each (readers, threads)."""
+    readers, sections = len(age), len(SECTIONS)
+    by_age = np.outer((age - 48) / 18, rng.normal(0, 0.6, sections))
+    by_region = rng.normal(0, 0.5, (len(REGIONS), sections))[region]
+    taste = (by_age + by_region + rng.gumbel(size=(readers, sections)))[:, SECTION_OF]
+    taste += rng.gumbel(size=taste.shape)
+    weights = np.full(len(THREADS), (1 - sum(FOLLOWED)) / (len(THREADS) - len(FOLLOWED)))
+    weights[: len(FOLLOWED)] = FOLLOWED
+    later = taste + rng.normal(0, 1.2, taste.shape)
+    return weights[(-taste).argsort().argsort()], weights[(-later).argsort().argsort()]
+
+
+def _clicks(
+    reader: Ints,
+    time: Floats,
+    days: int,
+    interests: tuple[Floats, Floats],
+    articles: tuple[Ints, Floats, Floats],
+    rng: np.random.Generator,
+) -> Ints:
+    """The article of each click, or -1 where none was live. `time` is sorted, in days."""
+    (early, late), (thread, published, appeal) = interests, articles
+    chosen = np.full(len(reader), -1)
+    edges = np.arange(days * STEPS_PER_DAY + 1) / STEPS_PER_DAY
+    bounds = np.searchsorted(time, edges)
+    for step, now in enumerate(edges[:-1]):
+        rows = slice(bounds[step], bounds[step + 1])
+        live = np.flatnonzero((published <= now) & (published + LIFETIME_DAYS >= edges[step + 1]))
+        if len(live) == 0:
+            continue
+        live = live[np.argsort(thread[live], kind="stable")]
+        pull = appeal[live] * np.exp((published[live] - now) / FADE_DAYS)
+        supply = np.bincount(thread[live], pull, len(THREADS))
+        interest = early[reader[rows]] * (1 - now / days) + late[reader[rows]] * now / days
+        odds = np.cumsum(interest * np.sqrt(supply), axis=1)  # (clicks, threads)
+        picked = (odds <= rng.random((len(odds), 1)) * odds[:, -1:]).sum(axis=1)
+        point = (np.cumsum(supply) - supply)[picked] + rng.random(len(picked)) * supply[picked]
+        chosen[rows] = live[np.searchsorted(np.cumsum(pull), point).clip(max=len(live) - 1)]
+    return chosen

@@ -1,0 +1,84 @@
+"""SQL that reads a column as numbers or as yes and no, after checking that every value fits."""
+
+from dares.shared.data.raw import Column
+
+_MISSING = r"('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', '\n')"
+_YES = "('1', '1.0', '1,0', 'true', 't', 'yes', 'y')"
+_NO = "('0', '0.0', '0,0', 'false', 'f', 'no', 'n')"
+_CURRENCY = "[$€£¥]"
+
+
+def is_missing(column: Column) -> str:
+    return f"lower({column.text}) IN {_MISSING}"
+
+
+def _pattern(decimal: str) -> str:
+    group = "[.]" if decimal == "," else ","
+    whole = rf"\d+|[1-9]\d{{0,2}}(({group}|[ \x{{a0}}\x{{202f}}''’])\d{{3}})+"  # noqa: RUF001
+    return rf"[-+]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?"
+
+
+def _bare(column: Column) -> str:
+    """The text without a currency sign, and with a typeset minus as a hyphen."""
+    signs = rf"^{_CURRENCY}[ \x{{a0}}]?|[ \x{{a0}}]?{_CURRENCY}$"
+    return f"regexp_replace(replace({column.text}, '\u2212', '-'), '{signs}', '')"
+
+
+def _fits(column: Column, decimal: str) -> str:
+    return f"regexp_full_match({_bare(column)}, '{_pattern(decimal)}')"
+
+
+def looks_numeric(column: Column) -> str:
+    return f"({_fits(column, '.')} OR {_fits(column, ',')})"
+
+
+def plain_number(column: Column) -> str:
+    """NULL unless the value is a finite number as programs write it."""
+    value = f"try_cast({column.sql if column.is_numeric else column.text} AS DOUBLE)"
+    return f"CASE WHEN isfinite({value}) THEN {value} END"
+
+
+def number(column: Column, decimal: str | None, *, dashes: bool = False) -> str:
+    """A DOUBLE, NULL where the value is missing. One decimal mark holds for the whole column.
+
+    With `dashes`, a lone `-` or `?` also means that the value is missing.
+    """
+    plain = plain_number(column)
+    if column.is_numeric:
+        column.refuse(f"isinf({column.sql}::DOUBLE)", "is not a finite number")
+        return plain
+    if decimal != "," and column.ask(f"count({plain}) = count({column.sql})")[0]:
+        return f"try_cast({column.text} AS DOUBLE)"
+    present = f"NOT {is_missing(column)}" + f" AND {column.text} NOT IN ('-', '?')" * dashes
+    column.refuse(f"{present} AND NOT {looks_numeric(column)}", "is not a number")
+    decimal = decimal or _decimal_mark(column)
+    column.refuse(
+        f"{present} AND NOT {_fits(column, decimal)}",
+        f"is not a number with the decimal mark {decimal!r}, which the column is read with",
+    )
+    digits = f"regexp_replace({_bare(column)}, '[^-+0-9eE{decimal}]', '', 'g')"
+    value = f"CASE WHEN {present} THEN replace({digits}, ',', '.')::DOUBLE END"
+    column.refuse(f"isinf({value})", "is not a finite number")
+    return value
+
+
+def _decimal_mark(column: Column) -> str:
+    point, comma = _fits(column, "."), _fits(column, ",")
+    only_point, only_comma = column.ask(
+        f"count(*) FILTER ({point} AND NOT {comma}), count(*) FILTER ({comma} AND NOT {point})"
+    )
+    if only_point or only_comma:
+        return "." if only_point >= only_comma else ","
+    column.refuse(
+        f"{comma} AND contains({column.text}, ',')",
+        "has either a decimal comma or a thousands separator; set the option decimal to ',' or '.'",
+    )
+    return "."
+
+
+def boolean(column: Column) -> str:
+    text = f"lower({column.text})"
+    column.refuse(
+        f"{text} NOT IN {_YES} AND {text} NOT IN {_NO}", "is not 1 or 0, true or false, yes or no"
+    )
+    return f"{text} IN {_YES}"

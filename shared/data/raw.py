@@ -1,0 +1,144 @@
+"""A table as it was read, before any value is interpreted, and the way back to its source."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dares.shared.data import engine
+from dares.shared.data.engine import Table
+from dares.shared.data.options import ColumnKind
+from dares.shared.errors import DataError
+from dares.shared.schema import TAG_SEPARATOR
+
+MAX_COLUMNS = 1000
+_NUMERIC = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
+
+
+def _nth_row(index: int) -> str:
+    return f"row {index + 1}"
+
+
+@dataclass(frozen=True)
+class Raw:
+    """`table` has the columns c0, c1, ... under `headers`, and its rows in the source's order."""
+
+    table: Table
+    headers: Sequence[str]
+    label: str
+    locate: Callable[[int], str] = _nth_row
+    kinds: Mapping[str, ColumnKind] = field(default_factory=dict)  # those that the format fixes
+
+    def column(self, position: int) -> "Column":
+        return Column(self, position)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What a reader found."""
+
+    interactions: Raw
+    items: Raw | None = None
+    users: Raw | None = None
+
+
+@dataclass(frozen=True)
+class Column:
+    raw: Raw
+    position: int
+
+    @property
+    def sql(self) -> str:
+        return f"c{self.position}"
+
+    @property
+    def type(self) -> str:
+        return self.raw.table.types[self.sql]
+
+    @property
+    def is_list(self) -> bool:
+        return self.type.endswith("]")
+
+    @property
+    def is_numeric(self) -> bool:
+        nested = self.is_list or self.type.startswith(("STRUCT", "MAP", "ENUM", "INTERVAL"))
+        return not nested and any(word in self.type for word in _NUMERIC)
+
+    @property
+    def text(self) -> str:
+        """SQL for the value as text, "" where it is missing. 196.0 is "196"."""
+        value = self.sql
+        if self.is_list:
+            value = f"array_to_string({value}, '{TAG_SEPARATOR}')"
+        elif self.type in ("FLOAT", "DOUBLE"):
+            value = rf"regexp_replace({value}::VARCHAR, '\.0$|^-?nan$', '')"
+        return f"coalesce({value}::VARCHAR, '')"
+
+    def ask(self, aggregates: str, parameters: engine.Parameters = ()) -> tuple[Any, ...]:
+        return engine.row(f"SELECT {aggregates} FROM {self.raw.table}", parameters)
+
+    def refuse(self, condition: str, problem: str) -> None:
+        """Raise at the first row that meets the condition, naming file, row, column and value."""
+        found = engine.rows(
+            f"SELECT rowid, {self.text} FROM {self.raw.table} WHERE {condition} LIMIT 1"
+        )
+        if found:
+            index, value = found[0]
+            shown = repr(value if len(value) <= 60 else value[:60] + "...") if value else "a blank"
+            header = self.raw.headers[self.position]
+            raise DataError(
+                f"{self.raw.label}, {self.raw.locate(index)}, column {header!r}: {shown} {problem}"
+            )
+
+
+def check_width(label: str, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise DataError(f"{label} has {count} columns; the limit is {MAX_COLUMNS}")
+    if count == 0:
+        raise DataError(f"{label} is empty")
+
+
+def from_frame(frame: pd.DataFrame, label: str) -> Raw:
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(f"{label} must be a pandas DataFrame, not {type(frame).__name__}")
+    named = [level for level in frame.index.names if level is not None]
+    if named and not set(named) & set(frame.columns):
+        frame = frame.reset_index(named)
+    check_width(label, frame.shape[1])
+    columns = {f"c{at}": _storable(frame.iloc[:, at]) for at in range(frame.shape[1])}
+    stored = pd.DataFrame({name: values.array for name, values in columns.items()}, copy=False)
+    casts = (
+        f"nullif({trimmed(f'{name}::VARCHAR')}, '') AS {name}" if values.dtype.kind == "O" else name
+        for name, values in columns.items()
+    )
+    table = Table(f"SELECT {', '.join(casts)} FROM frame", frames={"frame": stored})
+    return Raw(table, [str(header) for header in frame.columns], label)
+
+
+def trimmed(text: str) -> str:
+    """SQL without the spaces around a value. The test is far cheaper than `trim` itself."""
+    padded = f"ord({text}) IN (9, 32, 160) OR suffix({text}, ' ') OR suffix({text}, '\u00a0')"
+    return f"CASE WHEN {padded} THEN trim({text}, ' \t\u00a0') ELSE {text} END"
+
+
+def _storable(values: "pd.Series[float]") -> "pd.Series[float] | pd.Series[str]":
+    if values.dtype.kind in "biufM" or isinstance(values.dtype, pd.StringDtype):
+        return values
+    return values.astype(object).map(cell_text).astype(object)
+
+
+def cell_text(value: object) -> str:
+    """A Python value as a file would spell it, so that 196, 196.0 and "196" are one id."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, set | frozenset):
+        value = sorted(map(str, value))
+    if isinstance(value, list | tuple | np.ndarray):
+        return TAG_SEPARATOR.join(map(str, value))
+    if value is None or value is pd.NA or value is pd.NaT:
+        return ""
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else str(value).removesuffix(".0")
+    return str(value)
