@@ -1,0 +1,152 @@
+"""What every protocol starts from: test rows by user, and a model's scores for candidates."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dares.shared.errors import DataError, SettingsError
+from dares.shared.evaluation.histories import Histories, Positions, Reals, rows_of
+from dares.shared.evaluation.ids import Ids
+
+if TYPE_CHECKING:
+    from dares.shared.data.dataset import Dataset
+
+TABLE_CELLS = 2**22  # scores asked of a model at once
+
+
+class Model(Protocol):
+    """All that a protocol needs of a model."""
+
+    def predict(self, user: str, items: list[str], /) -> ArrayLike:
+        """One score per item; higher is better."""
+
+
+@runtime_checkable
+class BatchModel(Protocol):
+    """A model that can also score many users against its whole catalogue in one call."""
+
+    @property
+    def users(self) -> Ids: ...
+
+    @property
+    def items(self) -> Ids: ...
+
+    @property
+    def scores_in_batches(self) -> bool: ...
+
+    def score_users(self, users: Positions) -> Reals:
+        """[users, catalogue] scores, by position in `users` and `items`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """A split, by position in the training set's tables."""
+
+    users: Ids
+    items: Ids
+    train: Histories
+    test: Histories  # clicks
+    passed: Histories  # test items that were shown and not clicked
+
+    @classmethod
+    def from_split(
+        cls, train: "Dataset", test: "Dataset", *, skip_unknown: bool = False, repeats: bool = False
+    ) -> Self:
+        """Unless `repeats`, drop test rows whose item the user already clicked in training."""
+        user_ids, item_ids = Ids("user", train.users["user"]), Ids("item", train.items["item"])
+        seen = Histories.from_dataset(train)
+        users, items, ratings, clicked = rows_of(test)
+        users = _translate(users, Ids("user", test.users["user"]), user_ids, skip_unknown)
+        items = _translate(items, Ids("item", test.items["item"]), item_ids, skip_unknown)
+        pairs = users * len(item_ids) + items
+        kept = (users >= 0) & (items >= 0)
+        if not repeats:
+            kept &= ~_among(pairs, seen.users * len(item_ids) + seen.items)
+        hit = kept & clicked
+        if not hit.any():
+            raise DataError("the test set has no click that is not already in the training set")
+
+        def group(rows: NDArray[np.bool_]) -> Histories:
+            shape = (len(user_ids), len(item_ids))
+            return Histories.from_rows(users[rows], items[rows], ratings[rows], shape)
+
+        return cls(user_ids, item_ids, seen, group(hit), group(kept & ~_among(pairs, pairs[hit])))
+
+    def touched(self, user: int) -> Positions:
+        """The user's clicks on both sides of the split, sorted: never drawn as negatives."""
+        return np.sort(np.concatenate([self.train[user], self.test[user]]))
+
+    def scores(
+        self, model: Model, users: Positions, candidates: Callable[[int], Positions]
+    ) -> Iterator[tuple[int, Positions, Reals]]:
+        """Yield each user with their candidates and the model's scores for them."""
+        if isinstance(model, BatchModel) and model.scores_in_batches:
+            scored = self._scores_in_batches(model, users, candidates)
+        else:
+            scored = self._scores_one_by_one(model, users, candidates)
+        for user, items, scores in scored:
+            if np.isnan(scores).any():
+                raise DataError(f"the model gave user {self.users[user]!r} a score that is NaN")
+            yield user, items, scores
+
+    def _scores_in_batches(
+        self, model: BatchModel, users: Positions, candidates: Callable[[int], Positions]
+    ) -> Iterator[tuple[int, Positions, Reals]]:
+        rows = model.users.positions(self.users.at(users))
+        columns = model.items.positions(self.items.ids)
+        size = max(1, TABLE_CELLS // len(model.items))
+        for start in range(0, len(users), size):
+            table = model.score_users(rows[start : start + size])
+            for user, row in zip(users[start : start + size].tolist(), table, strict=True):
+                items = candidates(user)
+                yield user, items, row[columns[items]]
+
+    def _scores_one_by_one(
+        self, model: Model, users: Positions, candidates: Callable[[int], Positions]
+    ) -> Iterator[tuple[int, Positions, Reals]]:
+        for user in users.tolist():
+            items = candidates(user)
+            distinct, back = np.unique(items, return_inverse=True)
+            scores = model.predict(self.users[user], self.items.at(distinct))
+            yield user, items, one_score_each(scores, len(distinct))[back]
+
+
+def one_score_each(scores: ArrayLike, count: int) -> Reals:
+    """Check what someone's `predict` returned."""
+    array = np.asarray(scores, np.float64)
+    if array.shape != (count,):
+        raise DataError(f"predict must give one score per item: got {array.shape} for {count}")
+    return array
+
+
+def choose_users(eligible: NDArray[np.bool_], max_users: int | None, seed: int) -> Positions:
+    """The eligible users, or a seeded sample of them."""
+    users = np.flatnonzero(eligible)
+    if not len(users):
+        raise DataError("no user can be tested: none has a relevant test item to tell from others")
+    check_count("seed", seed, least=0)
+    if max_users is None:
+        return users
+    check_count("max_users", max_users)
+    return np.sort(np.random.default_rng(seed).permutation(users)[:max_users])
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise SettingsError(f"{name} must be a whole number, at least {least}, not {value!r}")
+
+
+def _translate(codes: Positions, source: Ids, target: Ids, skip_unknown: bool) -> Positions:
+    if source.ids == target.ids:
+        return codes
+    used, back = np.unique(codes, return_inverse=True)
+    return target.positions(source.at(used), skip_unknown=skip_unknown)[back]
+
+
+def _among(values: Positions, pool: Positions) -> NDArray[np.bool_]:
+    """`np.isin` without its costly passes for distinct values."""
+    pool = np.sort(pool)
+    return pool.searchsorted(values, "left") < pool.searchsorted(values, "right")

@@ -1,0 +1,121 @@
+"""Each user's items in time order: the form in which models and protocols read a data set."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from dares.shared.negatives import sample_negatives
+
+if TYPE_CHECKING:
+    from dares.shared.data.dataset import Dataset
+
+Positions = NDArray[np.int64]
+Reals = NDArray[np.floating]
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """User `u` owns `items[starts[u]:starts[u + 1]]`, oldest first, with no item twice."""
+
+    starts: Positions
+    items: Positions
+    ratings: Reals  # aligned with `items`; NaN where a row has none
+    n_items: int
+
+    @classmethod
+    def from_rows(
+        cls, users: Positions, items: Positions, ratings: Reals, shape: tuple[int, int]
+    ) -> Self:
+        """Group rows given in time order. A repeated pair keeps its first place and last rating."""
+        pairs = users.astype(np.int64) * shape[1] + items
+        order = np.argsort(pairs, kind="stable")
+        first = order[np.diff(pairs[order], prepend=-1) != 0]
+        last = order[np.diff(pairs[order], append=-1) != 0]
+        in_time = np.argsort(users[first].astype(np.int64) * len(users) + first)
+        starts = np.append(0, np.bincount(users[first], minlength=shape[0]).cumsum())
+        return cls(starts, items[first[in_time]].astype(np.int64), ratings[last[in_time]], shape[1])
+
+    @classmethod
+    def from_dataset(cls, data: "Dataset") -> Self:
+        """The clicks of a data set: every row but those whose `clicked` is false."""
+        users, items, ratings, clicked = rows_of(data)
+        shape = (len(data.users), len(data.items))
+        return cls.from_rows(users[clicked], items[clicked], ratings[clicked], shape)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, user: int) -> Positions:
+        return self.items[self.starts[user] : self.starts[user + 1]]
+
+    def ratings_of(self, user: int) -> Reals:
+        return self.ratings[self.starts[user] : self.starts[user + 1]]
+
+    @cached_property
+    def lengths(self) -> Positions:
+        return np.diff(self.starts)
+
+    @property
+    def users(self) -> Positions:
+        """The owner of each entry of `items`."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def item_counts(self) -> Positions:
+        """How many users have each item."""
+        return np.bincount(self.items, minlength=self.n_items)
+
+    def matrix(self, values: Reals | None = None) -> scipy.sparse.csr_array:
+        """Users by items, holding 1 or the given value for each entry of `items`."""
+        cells = np.ones(len(self.items), np.float32) if values is None else values
+        shape = (len(self), self.n_items)
+        # Copied, because SciPy sorts indices in place and would lose the time order.
+        return scipy.sparse.csr_array((cells, self.items, self.starts), shape=shape, copy=True)
+
+    def windows(self, users: Positions, length: int, ends: Positions | None = None) -> Positions:
+        """[users, length]: the items just before entry `ends` (default: the latest ones).
+
+        Short histories are padded on the left with `n_items`.
+        """
+        ends = self.starts[users + 1] if ends is None else ends
+        entries = ends[:, None] + np.arange(-length, 0)
+        present = entries >= self.starts[users, None]
+        windows = np.full(entries.shape, self.n_items)
+        windows[present] = self.items[entries[present]]
+        return windows
+
+    def negatives(self, user: int, each: int, rng: np.random.Generator) -> Positions:
+        """[the user's clicks, each]: items they never clicked, or -1 if there are none."""
+        shape = (len(self[user]), each)
+        drawn = sample_negatives(self.n_items, self[user], shape[0] * each, rng)
+        return drawn.reshape(shape) if len(drawn) else np.full(shape, -1)
+
+    def points(
+        self, users: Positions, negatives: int, rng: np.random.Generator
+    ) -> tuple[Positions, Positions, Positions]:
+        """These users' clicks and so many negatives for each.
+
+        Gives each point's place in `users`, its item, and its entry here (-1 for a negative).
+        """
+        entries = np.concatenate([np.arange(*self.starts[user : user + 2]) for user in users])
+        drawn = np.concatenate([self.negatives(user, negatives, rng) for user in users])
+        items = np.column_stack([self.items[entries], drawn])
+        rows = np.repeat(np.arange(len(users)), self.lengths[users])
+        click, column = np.nonzero(items >= 0)
+        return rows[click], items[click, column], np.where(column == 0, entries[click], -1)
+
+
+def rows_of(data: "Dataset") -> tuple[Positions, Positions, Reals, NDArray[np.bool_]]:
+    """Users, items, ratings and clicks in time order, with absent columns filled in."""
+    codes = data.codes()
+    size = len(codes.user)
+    return (
+        np.asarray(codes.user, np.int64),
+        np.asarray(codes.item, np.int64),
+        np.full(size, np.nan) if codes.rating is None else np.asarray(codes.rating, np.float64),
+        np.ones(size, bool) if codes.clicked is None else np.asarray(codes.clicked) > 0,
+    )

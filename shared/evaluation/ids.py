@@ -1,0 +1,46 @@
+"""From ids as people type them to row positions."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from dares.shared.data.raw import cell_text
+from dares.shared.errors import DataError, UnknownIdError
+from dares.shared.evaluation.histories import Positions
+
+Id = str | int | np.integer
+
+
+class Ids:
+    """The users, or the items, of a data set in the order of its table."""
+
+    def __init__(self, kind: str, ids: Iterable[str]) -> None:
+        self.kind = kind
+        self.ids: list[str] = ids.tolist() if isinstance(ids, pd.Series) else list(ids)
+        self._positions = {name: position for position, name in enumerate(self.ids)}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, position: int) -> str:
+        return self.ids[position]
+
+    def __contains__(self, name: object) -> bool:
+        return cell_text(name) in self._positions
+
+    def at(self, positions: Positions) -> list[str]:
+        return [self.ids[position] for position in positions.tolist()]
+
+    def positions(self, ids: Iterable[Id], *, skip_unknown: bool = False) -> Positions:
+        """One position per id. An unknown id raises, or gives -1 when skipped."""
+        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+            raise DataError(f"expected a list of {self.kind} ids, such as [{ids!r}]")
+        names = [cell_text(name) for name in ids]
+        found = np.array([self._positions.get(name, -1) for name in names], np.int64)
+        if not skip_unknown and (found < 0).any():
+            raise UnknownIdError(
+                f"unknown {self.kind} {names[int(found.argmin())]!r}: "
+                "it is not in the training data; pass skip_unknown=True to leave it out"
+            )
+        return found

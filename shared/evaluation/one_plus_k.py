@@ -1,0 +1,94 @@
+"""One-plus-k: the model decides on each test click, and on k random items beside it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dares.shared.errors import SettingsError
+from dares.shared.evaluation.cases import Cases, Model, check_count, choose_users
+from dares.shared.evaluation.histories import Positions, Reals
+from dares.shared.evaluation.metrics import auc, share
+from dares.shared.evaluation.results import PerUser, Result
+from dares.shared.negatives import sample_negatives
+
+if TYPE_CHECKING:
+    from dares.shared.data.dataset import Dataset
+
+KS = (1, 5, 10, 50, 100)
+
+
+def one_plus_k(
+    model: Model,
+    train: "Dataset",
+    test: "Dataset",
+    ks: Sequence[int] = KS,
+    threshold: float | None = None,
+    seed: int = 0,
+) -> dict[str, float]:
+    """The figures of `evaluate_one_plus_k` as a plain dictionary."""
+    return dict(evaluate_one_plus_k(model, train, test, ks=ks, threshold=threshold, seed=seed))
+
+
+def evaluate_one_plus_k(
+    model: Model,
+    train: "Dataset",
+    test: "Dataset",
+    *,
+    ks: Sequence[int] = KS,
+    threshold: float | None = None,
+    seed: int = 0,
+    max_users: int | None = None,
+    skip_unknown: bool = False,
+) -> Result:
+    """`auc`, and for each k `ctr_k*`, `recall_k*` and `ctr_half_k*`.
+
+    Each test click brings k negatives, drawn with replacement from the items its user never
+    clicked. An item is recommended when its score exceeds `threshold`. CTR is the share of
+    recommended items that are clicks (0 when nothing is recommended), and recall the share of
+    clicks recommended. `ctr_half` recommends whatever reaches the median score of the clicks,
+    which is also the rule when `threshold` is None. AUC compares each click with its own user's
+    negatives. A user who has clicked the whole catalogue has no negatives and is left out.
+    """
+    if not len(ks):
+        raise SettingsError("ks is empty: name at least one number of negatives")
+    for k in ks:
+        check_count("k", k)
+    if threshold is not None and np.isnan(threshold):
+        raise SettingsError("threshold must be a number or None, not NaN")
+    cases = Cases.from_split(train, test, skip_unknown=skip_unknown)
+    has_negatives = cases.train.lengths + cases.test.lengths < len(cases.items)
+    users = choose_users((cases.test.lengths > 0) & has_negatives, max_users, seed)
+    clicks = cases.test.lengths[users]
+
+    # Two passes: once the median is known, negatives are counted and never kept.
+    hits = [scores for _, _, scores in cases.scores(model, users, cases.test.__getitem__)]
+    half = np.median(np.concatenate(hits).astype(np.float64))
+
+    def recommended(scores: Reals) -> Positions:
+        """[2, draws]: how many pass each rule, in scores of shape [draws, clicks]."""
+        at_half = (scores >= half).sum(axis=1)
+        own = at_half if threshold is None else (scores > np.float64(threshold)).sum(axis=1)
+        return np.array([own, at_half])
+
+    def negatives(user: int) -> Positions:
+        rng = np.random.default_rng([seed, user])
+        count = max(ks) * len(cases.test[user])
+        return sample_negatives(len(cases.items), cases.touched(user), count, rng)
+
+    aucs = np.empty(len(users))
+    found = np.empty((len(users), 2), np.int64)
+    wasted = np.empty((len(users), 2, len(ks)), np.int64)
+    last_draws = np.array(ks) - 1
+    for row, (_, _, scores) in enumerate(cases.scores(model, users, negatives)):
+        aucs[row] = auc(hits[row], scores)
+        found[row] = recommended(hits[row][None])[:, 0]
+        wasted[row] = recommended(scores.reshape(max(ks), -1)).cumsum(axis=1)[:, last_draws]
+
+    metrics = {"auc": PerUser(aucs, clicks)}
+    for column, k in enumerate(ks):
+        shown = found + wasted[:, :, column]
+        metrics[f"ctr_k{k}"] = PerUser(share(found[:, 0], shown[:, 0]), shown[:, 0])
+        metrics[f"recall_k{k}"] = PerUser(found[:, 0] / clicks, clicks)
+        metrics[f"ctr_half_k{k}"] = PerUser(share(found[:, 1], shown[:, 1]), shown[:, 1])
+    return Result(cases.users.at(users), metrics)

@@ -1,0 +1,193 @@
+"""Ranking against sampled negatives or the whole catalogue, and rating prediction."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from dares.shared.errors import DataError, SettingsError
+from dares.shared.evaluation import beyond_accuracy, metrics
+from dares.shared.evaluation.cases import Cases, Model, check_count, choose_users
+from dares.shared.evaluation.histories import Positions, Reals
+from dares.shared.evaluation.metrics import PredictionMetric, Predictions, RankingMetric, Rankings
+from dares.shared.evaluation.rating_scale import RatingScale
+from dares.shared.evaluation.results import PerUser, Result
+
+if TYPE_CHECKING:
+    from dares.shared.data.dataset import Dataset
+
+RANKING_METRICS: dict[str, RankingMetric] = {
+    "precision": metrics.precision,
+    "recall": metrics.recall,
+    "f1": metrics.f_score,
+    "hr": metrics.hit_ratio,
+    "rr": metrics.reciprocal_rank,
+    "ap": metrics.average_precision,
+    "dcg": metrics.dcg,
+    "ndcg": metrics.ndcg,
+    "dcg_exp": partial(metrics.dcg, exponential=True),
+    "ndcg_exp": partial(metrics.ndcg, exponential=True),
+    "coverage": beyond_accuracy.coverage,
+    "novelty": beyond_accuracy.novelty,
+    "diversity": beyond_accuracy.diversity,
+    "serendipity": beyond_accuracy.serendipity,
+}
+PREDICTION_METRICS: dict[str, PredictionMetric] = {
+    "mae": metrics.mae,
+    "mse": metrics.mse,
+    "rmse": metrics.rmse,
+}
+
+Metric = TypeVar("Metric", bound=Callable[..., object])
+
+
+def evaluate_ranking(
+    model: Model,
+    train: "Dataset",
+    test: "Dataset",
+    *,
+    negatives: int | None = None,
+    k: int | Iterable[int] = 10,
+    metrics: Iterable[str | RankingMetric] | Mapping[str, RankingMetric] = ("hr", "ndcg"),
+    min_rating: float | None = None,
+    graded: bool = False,
+    seed: int = 0,
+    max_users: int | None = None,
+    skip_unknown: bool = False,
+) -> Result:
+    """Rank each user's test items among others, and measure the lists as `name@k`.
+
+    The others are every item that the user never clicked (`negatives=None`), that many distinct
+    ones drawn from them, or with `negatives=0` only the user's real non-clicks in `test`.
+    A test click is relevant if its rating reaches `min_rating`; its grade is 1, or with `graded`
+    the rating. Users with nothing relevant are left out. Ties go to the less relevant item.
+    """
+    chosen = _named(metrics, RANKING_METRICS)
+    ks = list(k) if isinstance(k, Iterable) else [k]
+    if not ks:
+        raise SettingsError("k is empty: name at least one length of list")
+    for cut in ks:
+        check_count("k", cut)
+    if negatives is not None:
+        check_count("negatives", negatives, least=0)
+    cases = Cases.from_split(train, test, skip_unknown=skip_unknown)
+    grades = _grades(cases.test.ratings, min_rating, graded)
+    relevant = np.bincount(cases.test.users[grades > 0], minlength=len(cases.users))
+    users = choose_users(relevant > 0, max_users, seed)
+
+    def candidates(user: int) -> Positions:
+        return np.concatenate([cases.test[user], _others(cases, user, negatives, seed)])
+
+    lists = Rankings.empty(users, max(ks), len(cases.items), cases.train)
+    for row, (user, items, scores) in enumerate(cases.scores(model, users, candidates)):
+        truth = grades[cases.test.starts[user] : cases.test.starts[user + 1]]
+        item_grades = np.zeros(len(items))
+        item_grades[: len(truth)] = truth
+        best = top(scores, max(ks), ties=item_grades)
+        lists.put(row, items[best], item_grades[best], truth)
+    values = {f"{name}@{cut}": f(lists.at(cut)) for name, f in chosen.items() for cut in ks}
+    return _result(cases.users.at(users), values)
+
+
+def next_item(
+    model: Model, train: "Dataset", test: "Dataset", seed: int = 0, max_users: int | None = None
+) -> dict[str, float]:
+    """`hr10_sampled` and `ndcg10_sampled` against 99 negatives; `hr10_full` and `ndcg10_full`."""
+    figures: dict[str, float] = {}
+    for name, negatives in (("sampled", 99), ("full", None)):
+        result = evaluate_ranking(
+            model, train, test, negatives=negatives, seed=seed, max_users=max_users
+        )
+        figures |= {f"hr10_{name}": result["hr@10"], f"ndcg10_{name}": result["ndcg@10"]}
+    return figures
+
+
+def evaluate_predictions(
+    model: Model,
+    train: "Dataset",
+    test: "Dataset",
+    *,
+    metrics: Iterable[str | PredictionMetric] | Mapping[str, PredictionMetric] = ("mae", "rmse"),
+    k: int | None = None,
+    rescale: bool = False,
+    skip_unknown: bool = False,
+) -> Result:
+    """Compare scores with the test ratings; with `k`, only each user's k highest scores.
+
+    `rescale` is for a model that scores from 0 to 1: it maps that onto the training ratings.
+    """
+    chosen = _named(metrics, PREDICTION_METRICS)
+    if k is not None:
+        check_count("k", k)
+    cases = Cases.from_split(train, test, skip_unknown=skip_unknown, repeats=True)
+    held = cases.test
+    rated = np.bincount(held.users[~np.isnan(held.ratings)], minlength=len(held))
+    if not rated.any():
+        raise DataError("the test set has no ratings to predict: use evaluate_ranking")
+    users = np.flatnonzero(rated)
+    predicted, actual = [], []
+    for user, _, scores in cases.scores(model, users, held.__getitem__):
+        kept = np.flatnonzero(~np.isnan(held.ratings_of(user)))
+        kept = kept if k is None else kept[top(scores[kept], k)]
+        predicted.append(scores[kept])
+        actual.append(held.ratings_of(user)[kept])
+    counts = np.array([len(ratings) for ratings in actual])
+    guesses = np.concatenate(predicted)
+    guesses = RatingScale.of(cases.train).from_unit(guesses) if rescale else guesses
+    pairs = Predictions(guesses, np.concatenate(actual), counts)
+    suffix = "" if k is None else f"@{k}"
+    return _result(cases.users.at(users), {name + suffix: f(pairs) for name, f in chosen.items()})
+
+
+def top(scores: Reals, n: int, ties: Reals | None = None) -> Positions:
+    """The places of the n highest scores, best first; ties go to lower `ties`, then to earlier."""
+    places = np.arange(len(scores))
+    if 0 < n < len(scores):
+        places = np.flatnonzero(scores >= np.partition(scores, -n)[-n])
+    keys = (-scores[places],) if ties is None else (ties[places], -scores[places])
+    return places[np.lexsort(keys)[:n]]
+
+
+def _others(cases: Cases, user: int, negatives: int | None, seed: int) -> Positions:
+    if negatives == 0:
+        return cases.passed[user]
+    n_items, touched = len(cases.items), cases.touched(user)
+    if negatives is None:
+        return np.delete(np.arange(n_items), touched)
+    rng = np.random.default_rng([seed, user])
+    drawn = rng.choice(n_items, min(n_items, negatives + len(touched)), replace=False)
+    untouched: Positions = drawn[touched.take(touched.searchsorted(drawn), mode="clip") != drawn]
+    return untouched[:negatives]
+
+
+def _grades(ratings: Reals, min_rating: float | None, graded: bool) -> Reals:
+    if (graded or min_rating is not None) and np.isnan(ratings).all():
+        raise DataError("graded and min_rating need ratings, and the test set has none")
+    grades = np.fmax(ratings, 0) if graded else np.ones(len(ratings))
+    return grades if min_rating is None else grades * (ratings >= min_rating)
+
+
+def _named(
+    wanted: Iterable[str | Metric] | Mapping[str, Metric], known: Mapping[str, Metric]
+) -> dict[str, Metric]:
+    if isinstance(wanted, Mapping):
+        return dict(wanted)
+    named = {}
+    for metric in [wanted] if isinstance(wanted, str) else wanted:
+        name = metric if isinstance(metric, str) else getattr(metric, "__name__", "")
+        if isinstance(metric, str) and name not in known:
+            raise SettingsError(f"unknown metric {name!r}: choose from {', '.join(known)}")
+        if not name.isidentifier() or name in named:
+            raise SettingsError("each metric needs a name of its own: pass {name: function}")
+        named[name] = known[name] if isinstance(metric, str) else metric
+    return named
+
+
+def _result(users: list[str], values: Mapping[str, Reals | PerUser | float]) -> Result:
+    def column(value: Reals | PerUser | float) -> PerUser | float:
+        if isinstance(value, PerUser):
+            return value
+        return PerUser(np.asarray(value, float)) if np.ndim(value) else float(value)
+
+    return Result(users, {name: column(value) for name, value in values.items()})
