@@ -1,0 +1,95 @@
+"""Deep matrix factorisation (Xue et al. 2017): the cosine of a user tower and an item tower."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dares.shared.errors import SettingsError
+from dares.shared.evaluation.cases import check_count
+from dares.shared.evaluation.histories import Positions
+from dares.simulator.toolkit import checks
+from dares.simulator.toolkit.training import Batch, NeuralRecommender
+
+FLOOR = 1e-6  # keeps the logarithms of the loss finite
+
+
+class Tower(nn.Module):
+    """From a sparse row of the rating matrix to a unit vector. The first layer is linear."""
+
+    def __init__(self, inputs: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.first = nn.EmbeddingBag(inputs, widths[0], mode="sum", include_last_offset=True)
+        nn.init.normal_(self.first.weight, std=0.01)
+        self.rest = nn.Sequential()
+        for before, after in pairwise(widths):
+            self.rest.extend([nn.Linear(before, after), nn.ReLU()])
+
+    def forward(self, columns: Tensor, starts: Tensor, values: Tensor) -> Tensor:
+        return functional.normalize(self.rest(self.first(columns, starts, values)), dim=1)
+
+
+@dataclass(kw_only=True, eq=False)
+class DMF(NeuralRecommender):
+    """Scores run from 0 to 1. A batch is `batch_size` users with all their clicks.
+
+    The target of a click is 1 under `objective="ce"`, and its rescaled rating under "nce".
+    """
+
+    layers: Sequence[int] = (128, 64)
+    objective: str = "nce"
+    negatives: int = 5  # per click
+    epochs: int = 30
+    batch_size: int = 64
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.choice(self, "objective", ("ce", "nce"))
+        checks.counts(self, "negatives")
+        if not isinstance(self.layers, list | tuple) or not self.layers:
+            raise SettingsError(f"layers must list widths, such as [128, 64], not {self.layers!r}")
+        for width in self.layers:
+            check_count("a layer's width", width)
+
+    def build(self) -> nn.Module:
+        sides = {"user": len(self.items), "item": len(self.users)}
+        return nn.ModuleDict({side: Tower(inputs, self.layers) for side, inputs in sides.items()})
+
+    def prepare(self) -> None:
+        ratings = self.histories.ratings
+        values = np.ones(len(ratings))  # a click without a rating counts in full
+        if (ratings > 0).any():
+            values = np.nan_to_num(self.rating_scale.to_unit(ratings), nan=1.0)
+        self._by_user = self.histories.matrix(values)
+        self._by_item = self._by_user.T.tocsr()
+        self._values = values
+
+    def batches(self, rng: np.random.Generator) -> Iterator[Sequence[np.ndarray]]:
+        for (users,) in self.shuffled(rng, np.flatnonzero(self.histories.lengths)):
+            rows, items, entries = self.histories.points(users, self.negatives, rng)
+            targets = (entries >= 0) * (self._values[entries] if self.objective == "nce" else 1.0)
+            distinct, columns = np.unique(items, return_inverse=True)
+            inputs = (*_bags(self._by_user[users]), *_bags(self._by_item[distinct]))
+            yield rows, columns, targets, *inputs
+
+    def loss(self, batch: Batch) -> Tensor:
+        rows, columns, targets, *inputs = batch
+        cosines = self._cosines(inputs)[rows, columns]
+        return functional.binary_cross_entropy(cosines.clamp(FLOOR, 1 - FLOOR), targets)
+
+    def scores(self, users: Positions) -> Tensor:
+        inputs = (*_bags(self._by_user[users]), *_bags(self._by_item))
+        return self._cosines([self.tensor(part) for part in inputs]).clamp(FLOOR, 1)
+
+    def _cosines(self, inputs: Sequence[Tensor]) -> Tensor:
+        """[users, items], from the bags of the users and then of the items."""
+        return torch.inner(self.network["user"](*inputs[:3]), self.network["item"](*inputs[3:]))
+
+
+def _bags(rows: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return rows.indices, rows.indptr, rows.data

@@ -1,0 +1,141 @@
+"""Nearest neighbours among users or among items."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dares.shared.data.dataset import Dataset
+from dares.shared.errors import DataError
+from dares.shared.evaluation.histories import Positions, Reals
+from dares.shared.evaluation.ids import Id
+from dares.shared.evaluation.metrics import share
+from dares.shared.evaluation.protocols import top
+from dares.simulator.toolkit import checks
+from dares.simulator.toolkit.recommender import Recommender
+from dares.simulator.toolkit.similarities import SIMILARITIES, Pairs, Rows
+
+PAIRS_AT_ONCE = 2**20
+
+
+@dataclass(kw_only=True, eq=False)
+class _Neighbours(Recommender):
+    """Each row keeps its k most similar others, of similarity above 0; ties go to the earlier.
+
+    Implicit scoring sums the similarities of the neighbours that link user and item. Explicit
+    scoring takes their similarity-weighted mean rating, or with none the user's mean rating.
+    """
+
+    k: int = 50
+    similarity: str = "cosine"
+    scoring: str = "implicit"
+    shrinkage: float = 0.0  # a similarity is multiplied by overlap / (overlap + shrinkage)
+    min_overlap: int = 1
+
+    among_users: ClassVar[bool]
+
+    def __post_init__(self) -> None:
+        checks.counts(self, "k")
+        checks.counts(self, "min_overlap", least=0)
+        checks.number(self, "shrinkage", "[0, inf)")
+        checks.choice(self, "similarity", SIMILARITIES)
+        checks.choice(self, "scoring", ("implicit", "explicit"))
+
+    def similarities(self, pairs: Pairs) -> Reals:
+        """Override this for a similarity of your own."""
+        return SIMILARITIES[self.similarity](pairs)
+
+    def neighbours(self, name: Id) -> dict[str, float]:
+        """The neighbours of a user (UserKNN) or an item (ItemKNN), most similar first."""
+        ids = self.users if self.among_users else self.items
+        row = self.weights[ids.positions([name])]
+        order = top(row.data, row.nnz, ties=row.indices)
+        return dict(zip(ids.at(row.indices[order]), row.data[order].tolist(), strict=True))
+
+    def score_users(self, users: Positions) -> Reals:
+        support = self._sum_over_neighbours(self._table.present, users)
+        if self.scoring == "implicit":
+            return support
+        means = share(self._sum_over_neighbours(self._table.values, users), support)
+        return np.where(support > 0, means, self._user_means[users, None])
+
+    def _sum_over_neighbours(self, cells: csr_array, users: Positions) -> Reals:
+        total = self.weights[users] @ cells if self.among_users else cells[users] @ self._linked
+        return np.asarray(total.toarray())
+
+    def _fit(self, data: Dataset) -> None:
+        self._read_histories()
+        rows = self._table
+        if self.similarity == "adjusted_cosine":
+            rows = Rows(rows.values - rows.present * self._user_means[:, None], rows.present)
+        columns = rows.transposed()
+        if not self.among_users:
+            rows, columns = columns, rows
+        size = rows.values.shape[0]
+        step = max(1, PAIRS_AT_ONCE // size)
+        nearest = [
+            found
+            for start in range(0, size, step)
+            for found in self._nearest(rows, columns, np.arange(start, min(start + step, size)))
+        ]
+        indices, values = zip(*nearest, strict=True)
+        starts = np.cumsum([0, *map(len, indices)])
+        cells = (np.concatenate(values), np.concatenate(indices), starts)
+        self._keep(csr_array(cells, shape=(size, size)))
+
+    def _nearest(
+        self, rows: Rows, columns: Rows, block: Positions
+    ) -> list[tuple[Positions, Reals]]:
+        pairs = Pairs(Rows(rows.values[block], rows.present[block]), columns)
+        alike = self.similarities(pairs) * (pairs.count >= max(1, self.min_overlap))
+        if self.shrinkage:
+            alike *= pairs.count / (pairs.count + self.shrinkage)
+        alike[np.arange(len(block)), block] = 0
+        nearest = []
+        for row in alike:
+            others = np.flatnonzero(row > 0)
+            best = others[top(row[others], self.k)]
+            nearest.append((best, row[best]))
+        return nearest
+
+    def _read_histories(self) -> None:
+        ratings = self.histories.ratings
+        if self.scoring == "implicit" and self.similarity in ("cosine", "jaccard"):
+            clicks = self.histories.matrix(np.ones(len(ratings)))
+            self._table = Rows(clicks, clicks)
+            return
+        rated = ~np.isnan(ratings)
+        if not rated.any():
+            raise DataError(
+                f"{self.similarity} with {self.scoring} scoring needs ratings, and the data has "
+                "none: use cosine or jaccard with implicit scoring"
+            )
+        values = self.histories.matrix(np.nan_to_num(ratings))
+        self._table = Rows(values, self.histories.matrix(rated.astype(np.float64)))
+        counts = self._table.present.sum(axis=1)
+        means = share(values.sum(axis=1), counts)
+        self._user_means = np.where(counts > 0, means, ratings[rated].mean())
+
+    def _keep(self, weights: csr_array) -> None:
+        self.weights = weights  # [row, its neighbours]
+        self._linked = weights.T.tocsr()
+
+    def _state(self) -> dict[str, Any]:
+        return {"weights": self.weights}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._read_histories()
+        self._keep(state["weights"])
+
+
+class UserKNN(_Neighbours):
+    """Scores an item by what the user's k nearest users made of it."""
+
+    among_users = True
+
+
+class ItemKNN(_Neighbours):
+    """Scores an item by what the user made of its k nearest items."""
+
+    among_users = False
