@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -36,11 +37,11 @@ class Contents:
 
     @cached_property
     def user_ids(self) -> "pd.Index[str]":
-        return pd.Index(self.users["user"])
+        return cast("pd.Index[str]", pd.Index(self.users["user"]))
 
     @cached_property
     def item_ids(self) -> "pd.Index[str]":
-        return pd.Index(self.items["item"])
+        return cast("pd.Index[str]", pd.Index(self.items["item"]))
 
 
 def assemble(sources: Sources, options: ReadOptions) -> Contents:
@@ -65,7 +66,8 @@ def assemble(sources: Sources, options: ReadOptions) -> Contents:
     users, user_kinds = read_entities(sources.users, "user", options)
     items, item_kinds = read_entities(sources.items, "item", options)
     check_kinds_used(options, [*context, *users.columns, *items.columns])
-    users, items = _with_unlisted(users, user), _with_unlisted(items, item)
+    kept = _of_active_users(user, values.get("clicked", "true"), options.min_interactions)
+    users, items = _with_unlisted(users, user, kept), _with_unlisted(items, item, kept)
 
     keys, order = _order(values.get("timestamp"), user, item, options)
     selection = ", ".join(f"{value} AS v{at}" for at, value in enumerate(values.values()))
@@ -74,9 +76,12 @@ def assemble(sources: Sources, options: ReadOptions) -> Contents:
         f"""SELECT {names} FROM (
             SELECT {selection}, {raw.table}.rowid AS line FROM {raw.table}
             JOIN users ON users.id = {user.text} JOIN items ON items.id = {item.text}
+            WHERE {kept}
         ) ORDER BY {keys}""",
         frames={"users": _numbered(users), "items": _numbered(items)},
     )
+    if table.size == 0:
+        raise DataError(f"{raw.label} has no user with {options.min_interactions} interactions")
     if options.duplicates != "keep":
         table = without_repeats(table, options.duplicates)
     schema = Schema(item=item_kinds, user=user_kinds, context=context_kinds)
@@ -97,9 +102,21 @@ def without_repeats(table: Table, keep: str) -> Table:
     )
 
 
-def _with_unlisted(listed: pd.DataFrame, column: Column) -> pd.DataFrame:
+def _of_active_users(user: Column, clicked: str, least: int) -> str:
+    """SQL that keeps the rows of users who have so many interactions, non-clicks aside."""
+    if least == 0:
+        return "true"
+    return f"""{user.text} IN (
+        SELECT {user.text} FROM {user.raw.table} WHERE {clicked}
+        GROUP BY 1 HAVING count(*) >= {least}
+    )"""
+
+
+def _with_unlisted(listed: pd.DataFrame, column: Column, kept: str) -> pd.DataFrame:
     """Append, sorted and without features, the ids that only the interactions name."""
-    (seen,) = engine.arrays(f"SELECT DISTINCT {column.text} FROM {column.raw.table} ORDER BY 1")
+    (seen,) = engine.arrays(
+        f"SELECT DISTINCT {column.text} FROM {column.raw.table} WHERE {kept} ORDER BY 1"
+    )
     role = listed.columns[0]
     unlisted = seen[pd.Index(listed[role]).get_indexer(pd.Index(seen)) < 0]
     if len(unlisted) == 0:

@@ -63,8 +63,7 @@ class Dataset:
             None if items is None else from_frame(items, "the items table"),
             None if users is None else from_frame(users, "the users table"),
         )
-        data = cls(assemble(sources, settings), settings.name or "data", synthetic)
-        return data.k_core(user=settings.min_interactions, item=0)
+        return cls(assemble(sources, settings), settings.name or "data", synthetic)
 
     def __len__(self) -> int:
         return self.contents.table.size

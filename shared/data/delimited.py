@@ -3,10 +3,10 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import duckdb
 
@@ -16,6 +16,9 @@ from dares.shared.data.files import MAX_LINE, lines, open_text, scratch_copy
 from dares.shared.data.headers import Spellings, count_roles
 from dares.shared.data.raw import Raw, check_width, trimmed
 from dares.shared.errors import DataError
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 DELIMITERS = (",", ";", "\t", "|", "::", " ")
 HEADER_LINES = 50  # the header must be among this many first lines
@@ -30,9 +33,10 @@ class Dialect:
     quoted: bool = True
     escape: str = '"'
     encoding: str | None = None
+    keep: Callable[[str], bool] | None = None  # picks lines, for a file too large to copy whole
 
 
-def _records(text: Iterable[str], dialect: Dialect) -> "csv.Reader":  # type: ignore[name-defined]
+def _records(text: Iterable[str], dialect: Dialect) -> "Reader":
     return csv.reader(
         (line.replace(dialect.delimiter, _UNIT) for line in text),
         delimiter=_UNIT,
@@ -44,7 +48,7 @@ def _records(text: Iterable[str], dialect: Dialect) -> "csv.Reader":  # type: ig
 
 def _cells(line: str, delimiter: str) -> list[str]:
     try:
-        cells = next(_records([line], Dialect((), delimiter)), [])
+        cells: list[str] = next(_records([line], Dialect((), delimiter)), [])
     except csv.Error:
         return []
     return [cell.replace(_UNIT, delimiter).strip() for cell in cells]
@@ -97,7 +101,7 @@ def read_delimited(path: Path, dialect: Dialect) -> Raw:
         for _ in range(dialect.skip):
             text.readline()
         try:
-            table = _parse(text, dialect)
+            table = _parse(_kept(text, dialect), dialect)
         except duckdb.InvalidInputException:
             table = None
     if table is None:
@@ -108,6 +112,12 @@ def read_delimited(path: Path, dialect: Dialect) -> Raw:
 
     headers, table = _without_unnamed(dialect.headers, table)
     return Raw(table, headers, str(path), locate)
+
+
+def _kept(text: Iterable[str], dialect: Dialect) -> Iterable[str]:
+    """Dropped lines turn blank, so that the others keep their numbers."""
+    keep = dialect.keep
+    return text if keep is None else (line if keep(line) else "\n" for line in text)
 
 
 def table_of(records: Iterable[Sequence[str]], width: int) -> Table:
@@ -134,7 +144,7 @@ def _parse(text: TextIO | Iterable[str], dialect: Dialect) -> Table:
 def _numbered(path: Path, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with the number of the line on which it starts."""
     with open_text(path, dialect.encoding) as text:
-        body = itertools.islice(lines(path, text), dialect.skip, None)
+        body = _kept(itertools.islice(lines(path, text), dialect.skip, None), dialect)
         # A quote that never closes swallows this last line.
         reader = _records(itertools.chain(body, ["\n", "\0"]), dialect)
         number = dialect.skip + 1

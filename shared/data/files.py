@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import re
 import shutil
 import tempfile
 import zipfile
@@ -26,13 +27,29 @@ def plain_name(path: Path) -> str:
     return (path.stem if path.suffix.lower() in COMPRESSIONS else path.name).lower()
 
 
-def files_in(folder: Path) -> dict[str, Path]:
-    """A folder's files by plain name. Of `a.csv` and `a.csv.gz`, the first is taken."""
-    try:
-        paths = sorted(folder.iterdir(), reverse=True)
-    except OSError as error:
-        raise DataError(f"cannot read {folder}: {error.strerror}") from None
-    return {plain_name(path): path for path in paths if path.is_file()}
+class Files:
+    """A folder's files, or one file, by plain name. `a.csv` hides `a.csv.gz`."""
+
+    def __init__(self, path: Path) -> None:
+        self.folder = path if path.is_dir() else path.parent
+        try:
+            paths = [p for p in path.iterdir() if p.is_file()] if path.is_dir() else [path]
+        except OSError as error:
+            raise DataError(f"cannot read {path}: {error.strerror}") from None
+        visible = (p for p in paths if p == path or not p.name.startswith((".", "~$")))
+        self._paths = {plain_name(p): p for p in sorted(visible, reverse=True)}
+        self.names = sorted(self._paths)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._paths
+
+    def __getitem__(self, name: str) -> Path:
+        if name not in self._paths:
+            raise DataError(f"{name} is needed too; give a folder that holds it")
+        return self._paths[name]
+
+    def matching(self, pattern: str) -> list[Path]:
+        return [self._paths[name] for name in self.names if re.fullmatch(pattern, name)]
 
 
 def _open_bytes(path: Path, stack: ExitStack) -> IO[bytes]:

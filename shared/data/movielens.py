@@ -1,12 +1,11 @@
 """The MovieLens layouts that have no header: 100k's `u.data`, and the `::` files of 1M, 10M and
 MovieTweetings. The CSV files of 20M and later are the plain layout."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from dares.shared.data.delimited import Dialect, read_delimited
-from dares.shared.data.engine import Table
+from dares.shared.data.files import Files, plain_name
 from dares.shared.data.options import ColumnKind, ReadOptions
 from dares.shared.data.raw import Raw, Sources
 from dares.shared.schema import TAG_SEPARATOR
@@ -33,32 +32,40 @@ def _read(path: Path, headers: tuple[str, ...], delimiter: str, encoding: str | 
     return replace(raw, kinds=_KINDS)
 
 
-def read_100k(files: Mapping[str, Path], options: ReadOptions) -> Sources:
-    encoding = options.encoding or "latin-1"
-    items = users = None
-    if "u.item" in files:
-        headers = ("item", "title", "released", "video", "link", *GENRES)
-        raw = _read(files["u.item"], headers, "|", encoding)
-        flags = ", ".join(f"CASE c{at + 5} WHEN '1' THEN ? END" for at in range(len(GENRES)))
-        table = Table(
-            f"""SELECT c0, c1, right(c2, 4) AS c2, concat_ws('{TAG_SEPARATOR}', {flags}) AS c3,
-            c4 FROM {raw.table}""",
-            GENRES,
-        )
-        items = replace(raw, table=table, headers=("item", "title", "year", "genres", "link"))
+def read_items(path: Path, options: ReadOptions) -> Raw | None:
+    """`u.item` or `movies.dat`; None for any other file."""
+    if plain_name(path) == "movies.dat":
+        return _read(path, ("item", "title", "genres"), "::", _dat_encoding(path, options))
+    if plain_name(path) != "u.item":
+        return None
+    headers = ("item", "title", "released", "video", "link")
+    raw = _read(path, (*headers, *GENRES), "|", options.encoding or "latin-1")
+    names = (genre.replace("'", "''") for genre in GENRES)
+    flags = ", ".join(f"CASE c{at + 5} WHEN '1' THEN '{name}' END" for at, name in enumerate(names))
+    genres = f"concat_ws('{TAG_SEPARATOR}', {flags})"
+    return raw.reshaped(
+        {"item": "c0", "title": "c1", "year": "right(c2, 4)", "genres": genres, "link": "c4"}
+    )
+
+
+def _dat_encoding(path: Path, options: ReadOptions) -> str | None:
+    """Only 1M has users.dat, and only 1M is latin-1."""
+    return options.encoding or ("latin-1" if "users.dat" in Files(path.parent) else None)
+
+
+def read_100k(files: Files, options: ReadOptions) -> Sources:
+    items = read_items(files["u.item"], options) if "u.item" in files else None
+    users = None
     if "u.user" in files:
-        users = _read(
-            files["u.user"], ("user", "age", "gender", "occupation", "zip"), "|", encoding
-        )
+        headers = ("user", "age", "gender", "occupation", "zip")
+        users = _read(files["u.user"], headers, "|", options.encoding or "latin-1")
     return Sources(_read(files["u.data"], RATINGS, "\t", options.encoding), items, users)
 
 
-def read_dat(files: Mapping[str, Path], options: ReadOptions) -> Sources:
-    # Only 1M has users.dat, and only 1M is latin-1.
-    encoding = options.encoding or ("latin-1" if "users.dat" in files else None)
-    items = users = None
-    if "movies.dat" in files:
-        items = _read(files["movies.dat"], ("item", "title", "genres"), "::", encoding)
+def read_dat(files: Files, options: ReadOptions) -> Sources:
+    encoding = _dat_encoding(files["ratings.dat"], options)
+    items = read_items(files["movies.dat"], options) if "movies.dat" in files else None
+    users = None
     if "users.dat" in files:
         headers = ("user", "gender", "age", "occupation", "zip")
         users = _read(files["users.dat"], headers, "::", encoding)

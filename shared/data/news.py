@@ -5,14 +5,15 @@ threads and drifts towards others as the days pass. A click picks a thread by th
 at that moment and by what is fresh in it, then one of the thread's live articles by its appeal.
 """
 
-from numbers import Integral
+from dataclasses import replace
+from time import time as wall_clock
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from dares.shared.data.dataset import Dataset
-from dares.shared.errors import SettingsError
+from dares.shared.data.options import at_least
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -70,22 +71,35 @@ SECTION_OF = np.repeat(np.arange(len(SECTIONS)), [len(threads) for threads in SE
 LIFETIME_DAYS = 14.0
 FADE_DAYS = 6.0
 FOLLOWED = (0.42, 0.27, 0.16, 0.09)  # interest in each followed thread; the rest is spread evenly
-DRAWS_PER_READER = 33  # on average; a repeat of an article already read is dropped
+DRAWS_PER_READER = 36  # on average; a repeat of an article already read is dropped
 STEPS_PER_DAY = 4
 
 
+def generate_todays_news(seed: int = 0) -> Dataset:
+    """The default log, ending as the current UTC day begins, and a week of articles to come."""
+    data = generate_news(seed=seed, end=wall_clock() // DAY * DAY, upcoming_days=7)
+    return replace(data, name="news-today")
+
+
 def generate_news(
-    readers: int = 600, articles: int = 400, days: int = 30, seed: int = 0
+    readers: int = 600,
+    articles: int = 400,
+    days: int = 30,
+    seed: int = 0,
+    *,
+    end: float | None = None,
+    upcoming_days: int = 0,
 ) -> Dataset:
-    """About 25 clicks a reader at the default size; more where more articles are live at once."""
-    for name, value, least in (
-        ("readers", readers, 1),
-        ("articles", articles, 1),
-        ("days", days, 1),
-        ("seed", seed, 0),
-    ):
-        if not isinstance(value, Integral) or value < least:
-            raise SettingsError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    """About 25 clicks a reader at the default size; more where more articles are live at once.
+
+    The log ends at the Unix time `end`. `upcoming_days` adds articles, at the usual rate, that are
+    published after it. Neither changes who clicked what.
+    """
+    for name, size in (("readers", readers), ("articles", articles), ("days", days)):
+        at_least(name, size, 1)
+    at_least("seed", seed, 0)
+    upcoming = round(at_least("upcoming_days", upcoming_days, 0) * articles / days)
+    start = START if end is None else end - days * DAY
     rng = np.random.default_rng(seed)
     thread = rng.permutation(np.arange(articles) % len(THREADS))
     # The site is already running on the first day, and its first article lasts into it.
@@ -109,19 +123,23 @@ def generate_news(
     usual_device = rng.choice(len(DEVICES), readers, p=(0.6, 0.1, 0.3))
     other_device = rng.integers(len(DEVICES), size=len(reader))
     device = np.where(rng.random(len(reader)) < 0.8, usual_device[reader], other_device)
-    reader_ids, article_ids = _ids("r", readers), _ids("a", articles)
+    titles = _titles(thread, rng)
+    thread = np.append(thread, rng.integers(len(THREADS), size=upcoming))
+    titles += _titles(thread[articles:], rng)
+    published = np.append(published, days + np.sort(rng.uniform(0, upcoming_days, upcoming)))
+    reader_ids, article_ids = _ids("r", readers), _ids("a", articles + upcoming)
     clicks = {
         "user": reader_ids[reader],
         "item": article_ids[article],
-        "timestamp": START + np.floor(time * DAY),
+        "timestamp": start + np.floor(time * DAY),
         "device": np.array(DEVICES, object)[device],
     }
     catalog = {
         "item": article_ids,
-        "title": _titles(thread, rng),
+        "title": titles,
         "topic": np.array(list(SECTIONS))[SECTION_OF[thread]],
-        "published": START + np.round(published * DAY),
-        "expires": START + np.round((published + LIFETIME_DAYS) * DAY),
+        "published": start + np.round(published * DAY),
+        "expires": start + np.round((published + LIFETIME_DAYS) * DAY),
         "link": [f"https://news.example/{article_id}" for article_id in article_ids],
     }
     profiles = {"user": reader_ids, "age": age, "region": np.array(REGIONS)[region]}

@@ -1,7 +1,9 @@
 """The SQL behind `Dataset`'s methods."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from dares.shared.data.numerals import boolean, number
 from dares.shared.data.options import ColumnKind, ReadOptions, read_options
 from dares.shared.data.raw import Raw, cell_text, from_frame
 from dares.shared.data.times import seconds
-from dares.shared.errors import DataError
+from dares.shared.errors import DataError, SettingsError
 from dares.shared.schema import RESERVED_ITEM_COLUMNS, Kind, Schema
 
 IDS = ("user", "item")
@@ -204,6 +206,17 @@ def k_core(table: Table, per_user: int, per_item: int) -> Table:
             break
         table = smaller
     return table
+
+
+def is_positive(contents: Contents, threshold: float | None) -> str:
+    """SQL for "not a non-click, and not rated below the threshold"."""
+    tests = [sql_name(contents, "clicked")] if "clicked" in contents.columns else []
+    if threshold is not None:
+        if not isinstance(threshold, Real) or not math.isfinite(threshold):
+            raise SettingsError(f"a rating threshold must be a number, not {threshold!r}")
+        rating = sql_name(contents, "rating")
+        tests.append(f"coalesce({rating} >= '{float(threshold)}'::DOUBLE, true)")
+    return " AND ".join(tests) or "true"
 
 
 def value_of(contents: Contents) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from dares.shared.data import engine
 from dares.shared.data.engine import Table
+from dares.shared.data.headers import listing, spelling
 from dares.shared.data.options import ColumnKind
 from dares.shared.errors import DataError
 from dares.shared.schema import TAG_SEPARATOR
@@ -33,6 +34,35 @@ class Raw:
 
     def column(self, position: int) -> "Column":
         return Column(self, position)
+
+    def named(self, header: str) -> "Column":
+        """The column that a published format promises."""
+        spelled = [spelling(other) for other in self.headers]
+        if spelling(header) not in spelled:
+            raise DataError(
+                f"{self.label} has no column {header!r}; it has {listing(self.headers)}"
+            )
+        return Column(self, spelled.index(spelling(header)))
+
+    def reshaped(self, columns: Mapping[str, str], where: str = "true") -> "Raw":
+        """New columns, given as SQL over the old, whose errors still name the source's rows."""
+        values = ", ".join(f"{value} AS v{at}" for at, value in enumerate(columns.values()))
+        names = ", ".join(f"v{at} AS c{at}" for at in range(len(columns)))
+        table = Table(
+            f"""SELECT {names}, origin
+            FROM (SELECT {values}, rowid AS origin FROM {self.table} WHERE {where})
+            ORDER BY origin"""
+        )
+        return self.derived(table, list(columns))
+
+    def derived(self, table: Table, headers: Sequence[str]) -> "Raw":
+        """`table` has a column `origin`: the row of this table from which each row came."""
+        locate = self.locate
+
+        def via_origin(index: int) -> str:
+            return locate(engine.row(f"SELECT origin FROM {table} WHERE rowid = {index}")[0])
+
+        return Raw(table, headers, self.label, via_origin, self.kinds)
 
 
 @dataclass(frozen=True)
@@ -82,7 +112,8 @@ class Column:
     def refuse(self, condition: str, problem: str) -> None:
         """Raise at the first row that meets the condition, naming file, row, column and value."""
         found = engine.rows(
-            f"SELECT rowid, {self.text} FROM {self.raw.table} WHERE {condition} LIMIT 1"
+            f"SELECT rowid, {self.text} FROM {self.raw.table} WHERE {condition} "
+            "ORDER BY rowid LIMIT 1"
         )
         if found:
             index, value = found[0]

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from dares.shared.data import engine, queries
 from dares.shared.data.dataset import Dataset
+from dares.shared.data.options import at_least
 from dares.shared.errors import DataError, SettingsError
 
 Mask = NDArray[np.bool_]
@@ -47,12 +48,10 @@ def leave_k_out(
     train on. Non-clicks, and ratings below `min_rating`, are never held out.
     """
     sizes = _rows_per_user(data)
-    eligible = "true" if "clicked" not in data.columns else data.sql_name("clicked")
-    if min_rating is not None:
-        eligible += f" AND {data.sql_name('rating')} >= '{float(min_rating)}'::DOUBLE"
+    eligible = queries.is_positive(data.contents, min_rating)
     candidates = sizes if eligible == "true" else _rows_per_user(data, eligible)
     if isinstance(k, Integral):
-        held = np.full_like(sizes, min(_at_least("k", k, 1), len(data)))
+        held = np.full_like(sizes, min(at_least("k", k, 1), len(data)))
     else:
         held = _share(candidates, _ratio("k", k))
     held[(held > candidates) | (held >= sizes) | (sizes < min_interactions)] = 0
@@ -93,7 +92,7 @@ def random_split(data: Dataset, test_ratio: float = 0.2, *, seed: int = 0) -> Sp
 def matrix_split(
     data: Dataset, user_ratio: float = 0.2, item_ratio: float = 0.2, *, seed: int = 0
 ) -> Split:
-    """Draw a share of the active users and of the active items; a row is test if both were drawn."""
+    """Draw a share of the active users and items; a row is test if both were drawn."""
     rng = _generator(seed)
     chosen = []
     for column, entities, share in (
@@ -110,7 +109,7 @@ def matrix_split(
 
 def k_fold(data: Dataset, k: int = 5, *, seed: int = 0) -> Iterator[Split]:
     """`k` splits, made one at a time, in which each row is tested exactly once."""
-    if _at_least("k", k, 2) > len(data):
+    if at_least("k", k, 2) > len(data):
         raise DataError(f"{len(data)} interactions cannot fill {k} folds")
     folds = np.resize(np.arange(k, dtype=np.min_scalar_type(k)), len(data))
     _generator(seed).shuffle(folds)
@@ -124,14 +123,8 @@ def _ratio(name: str, value: object) -> Fraction:
     return Fraction(float(value)).limit_denominator(10**6)
 
 
-def _at_least(name: str, value: object, least: int) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise SettingsError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
-
-
 def _generator(seed: int) -> np.random.Generator:
-    return np.random.default_rng(_at_least("seed", seed, 0))
+    return np.random.default_rng(at_least("seed", seed, 0))
 
 
 def _share(sizes: Counts, ratio: Fraction) -> Counts:

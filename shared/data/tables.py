@@ -19,7 +19,7 @@ from dares.shared.errors import DataError
 from dares.shared.schema import TAG_SEPARATOR
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON_SUFFIXES)
+TABLE_SUFFIX = r"\.(csv|tsv|txt|parquet|jsonl|ndjson|json)"
 MAX_NESTING = 32
 _RECBOLE_KINDS: dict[str, ColumnKind] = {"token": "category", "float": "number"}
 

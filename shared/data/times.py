@@ -78,10 +78,11 @@ def _written(column: Column, dayfirst: bool | None) -> str:
     text = rf"regexp_replace({text}, '^(69|[7-9]\d)(-\d+-\d+)', '19\1\2')"
     text = rf"regexp_replace({text}, '^(\d\d-\d+-\d+)', '20\1')"
     spaced = rf"regexp_replace({text}, '([[:alnum:]])(?:[-/]|[,.]? +)', '\1 ', 'g')"
+    spaced = rf"regexp_replace({spaced}, '^(\d{{4}})\.(\d+)\.', '\1 \2 ')"
     iso = rf"regexp_matches({text}, '^\d{{4}}[-/]') AND NOT regexp_matches({text}, '(?i)[ap]m$')"
     return f"""coalesce(
         CASE WHEN {iso} THEN epoch(try_cast({text} AS TIMESTAMPTZ)) END,
-        epoch(try_strptime(regexp_replace({spaced}, '^(\\d{{4}})\\.(\\d+)\\.', '\\1 \\2 '), {_FORMATS}))
+        epoch(try_strptime({spaced}, {_FORMATS}))
     )"""
 
 

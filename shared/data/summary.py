@@ -1,0 +1,102 @@
+"""What `dares data describe` says about a data set."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from dares.shared.data import engine
+from dares.shared.data.dataset import Dataset
+from dares.shared.data.headers import INTERACTION_ROLES
+from dares.shared.schema import RESERVED_ITEM_COLUMNS
+
+
+def describe(data: Dataset) -> dict[str, Any]:
+    """Plain values, ready for JSON. `time`, `rating` and `clicks` are None without their column."""
+    table, schema = data.contents.table, data.schema
+    active, fewest, median, most = engine.row(
+        f"""SELECT count(*), min(n), median(n), max(n)
+        FROM (SELECT count(*) AS n FROM {table} GROUP BY c0)"""
+    )
+    pairs = data.count("user", "item")
+    summary = {
+        "name": data.name,
+        "synthetic": data.synthetic,
+        "users": len(data.users),
+        "items": len(data.items),
+        "interactions": len(data),
+        "active_users": active,
+        "active_items": data.count("item"),
+        "repeats": len(data) - pairs,
+        "density": pairs / (len(data.users) * len(data.items)),
+        "per_user": {"min": fewest, "median": median, "max": most},
+        "order": data.contents.order,
+        "time": None,
+        "rating": None,
+        "clicks": None,
+        "schema": schema.model_dump(),
+        "extra_columns": [
+            *_others(data.columns, *INTERACTION_ROLES, *schema.context),
+            *_others(tuple(data.items.columns), *RESERVED_ITEM_COLUMNS, *schema.item),
+            *_others(tuple(data.users.columns), "user", *schema.user),
+        ],
+        "fingerprint": data.fingerprint(),
+    }
+    if "timestamp" in data.columns and len(data):
+        summary["time"] = {
+            "first": _iso(data.min("timestamp")),
+            "last": _iso(data.max("timestamp")),
+        }
+    if "rating" in data.columns:
+        rating = data.sql_name("rating")
+        values = engine.row(
+            f"""SELECT min({rating}), round(favg({rating}), 6), max({rating}),
+            count(*) - count({rating}) FROM {table}"""
+        )
+        summary["rating"] = dict(zip(("min", "mean", "max", "missing"), values, strict=True))
+    if "clicked" in data.columns:
+        query = f"SELECT count(*) FROM {table} WHERE {data.sql_name('clicked')}"
+        summary["clicks"] = engine.row(query)[0]
+    return summary
+
+
+def _others(columns: tuple[str, ...], *known: str) -> list[str]:
+    return [name for name in columns if name not in known]
+
+
+def _iso(seconds: float) -> str:
+    try:
+        return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)).isoformat()
+    except OverflowError:
+        return f"{seconds:g} s"
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    rows = {
+        "data": summary["name"] + " (synthetic)" * summary["synthetic"],
+        "users": f"{summary['users']:,} ({summary['active_users']:,} with interactions)",
+        "items": f"{summary['items']:,} ({summary['active_items']:,} with interactions)",
+        "interactions": f"{summary['interactions']:,} (density {summary['density']:.2%})",
+        "order": summary["order"],
+    }
+    if summary["interactions"]:
+        rows["per user"] = "{min:,} to {max:,}, median {median:,g}".format(**summary["per_user"])
+    if summary["repeats"]:
+        rows["repeats"] = f"{summary['repeats']:,} rows repeat a user and item; all are kept"
+    if summary["time"]:
+        rows["time"] = "{first} to {last}".format(**summary["time"])
+    if (rating := summary["rating"]) and rating["min"] is not None:
+        missing = f", {rating['missing']:,} missing" if rating["missing"] else ""
+        rows["rating"] = "{min:g} to {max:g}, mean {mean:.2f}".format(**rating) + missing
+    if summary["clicks"] is not None:
+        others = summary["interactions"] - summary["clicks"]
+        rows["clicks"] = f"{summary['clicks']:,}, and {others:,} non-clicks"
+    for owner, kinds in summary["schema"].items():
+        listed = ", ".join(f"{name} ({kind})" for name, kind in kinds.items())
+        rows[f"{owner} fields"] = listed or "none"
+    if summary["extra_columns"]:
+        rows["extra columns"] = ", ".join(summary["extra_columns"])
+    return "\n".join(f"{label:<16}{_printable(text)}" for label, text in rows.items())
+
+
+def _printable(text: str) -> str:
+    """A header must not be able to send escape codes to the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
