@@ -1,8 +1,9 @@
 """A seeded, synthetic news site, so that there is something to train on without a download.
 
-Each section has a few threads, and each article belongs to one. A reader follows a handful of
-threads and drifts towards others as the days pass. A click picks a thread by the reader's interest
-at that moment and by what is fresh in it, then one of the thread's live articles by its appeal.
+Each section has a few threads, and each article belongs to one. Readers come and go; each
+follows a handful of threads and drifts towards others as the days pass. A click picks a thread by
+the reader's interest at that moment and by what is fresh in it, then one of the thread's live
+articles by its appeal.
 """
 
 from dataclasses import replace
@@ -71,7 +72,8 @@ SECTION_OF = np.repeat(np.arange(len(SECTIONS)), [len(threads) for threads in SE
 LIFETIME_DAYS = 14.0
 FADE_DAYS = 6.0
 FOLLOWED = (0.42, 0.27, 0.16, 0.09)  # interest in each followed thread; the rest is spread evenly
-DRAWS_PER_READER = 36  # on average; a repeat of an article already read is dropped
+DRAWS_PER_READER = 47  # on average; a repeat of an article already read is dropped
+STAY = (0.35, 0.7)  # the share of the days for which a reader keeps coming
 STEPS_PER_DAY = 4
 
 
@@ -112,7 +114,10 @@ def generate_news(
 
     activity = rng.lognormal(-0.125, 0.5, readers)
     reader = np.repeat(np.arange(readers), 4 + rng.poisson((DRAWS_PER_READER - 4) * activity))
-    time = rng.uniform(0, days, len(reader))
+    stay = days * rng.uniform(*STAY, readers)
+    middle = rng.uniform(0, days, readers)
+    arrives, leaves = (middle - stay / 2).clip(min=0), (middle + stay / 2).clip(max=days)
+    time = rng.uniform(arrives[reader], leaves[reader])
     order = np.argsort(time)
     reader, time = reader[order], time[order]
     time[0] = 0
@@ -129,10 +134,10 @@ def generate_news(
     published = np.append(published, days + np.sort(rng.uniform(0, upcoming_days, upcoming)))
     reader_ids, article_ids = _ids("r", readers), _ids("a", articles + upcoming)
     clicks = {
-        "user": reader_ids[reader],
-        "item": article_ids[article],
+        "user": _repeated(reader_ids, reader),
+        "item": _repeated(article_ids, article),
         "timestamp": start + np.floor(time * DAY),
-        "device": np.array(DEVICES, object)[device],
+        "device": _repeated(np.array(DEVICES, object), device),
     }
     catalog = {
         "item": article_ids,
@@ -156,6 +161,10 @@ def generate_news(
 
 def _ids(prefix: str, count: int) -> NDArray[np.object_]:
     return np.array([f"{prefix}{number}" for number in range(1, count + 1)], object)
+
+
+def _repeated(names: NDArray[np.object_], codes: Ints) -> "pd.Categorical[str]":
+    return pd.Categorical.from_codes(codes, pd.Index(names))
 
 
 def _titles(thread: Ints, rng: np.random.Generator) -> list[str]:

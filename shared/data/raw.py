@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_string_dtype
 
 from dares.shared.data import engine
 from dares.shared.data.engine import Table
@@ -157,6 +158,8 @@ def trimmed(text: str) -> str:
 def _storable(values: "pd.Series[float]") -> "pd.Series[float] | pd.Series[str]":
     if values.dtype.kind in "biufM" or isinstance(values.dtype, pd.StringDtype):
         return values
+    if isinstance(values.dtype, pd.CategoricalDtype) and is_string_dtype(values.cat.categories):
+        return values if len(values.cat.categories) else values.astype(object)
     return values.astype(object).map(cell_text).astype(object)
 
 
