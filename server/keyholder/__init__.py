@@ -1,0 +1,1 @@
+"""The keyholder: it picks batches and unmasks only their sums. It never imports torch."""

@@ -1,0 +1,110 @@
+"""Which offered updates form the next batch. This is a pure function: it does no I/O."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dares.shared.privacy.envelope import LAYOUT, Claim
+from dares.shared.terms import MAX_LIFETIME, Terms
+
+RATE_PERIOD = 3600  # seconds
+MAX_AHEAD = 2 * MAX_LIFETIME  # a tag is remembered until it expires, so that must be soon enough
+
+
+class Spent(NamedTuple):
+    """A tag that has been unmasked."""
+
+    claim: bytes  # the digest of the claim that carried it
+    batch: bytes
+
+
+class Standing(NamedTuple):
+    """What is on record about a pseudonym."""
+
+    contributions: int = 0
+    period: int = 0  # the latest rate period that it contributed in
+    in_period: int = 0
+    revoked: bool = False
+
+
+class Records(NamedTuple):
+    """The part of the ledger that concerns one offer."""
+
+    spent: Mapping[bytes, Spent]  # by tag
+    devices: Mapping[bytes, Standing]  # by pseudonym
+
+
+@dataclass
+class Decision:
+    """Offered updates that are neither members nor unusable are deferred."""
+
+    members: list[str] = field(default_factory=list)  # a whole batch, or none
+    unusable: dict[str, str] = field(default_factory=dict)  # update id -> reason
+    need: int = 0  # further devices, when there is no batch
+    batch: bytes = b""
+    repeated: bool = False  # this batch was answered before, and spends nothing more
+
+
+def digest(claim: Claim) -> bytes:
+    return hashlib.sha256(LAYOUT.pack(*claim)).digest()[:16]
+
+
+def select(
+    claims: Mapping[str, Claim], records: Records, terms: Terms, now: float, rate: int | None
+) -> Decision:
+    """Pick exactly `terms.batch_size` updates, oldest first, from as many devices; or none."""
+    decision, agreed = Decision(), terms.digest()
+    fresh: dict[str, Claim] = {}
+    answered: dict[bytes, dict[bytes, str]] = defaultdict(dict)  # batch -> tag -> update id
+    for update, claim in claims.items():
+        spent, standing = records.spent.get(claim.tag), records.devices[claim.pseudonym]
+        if claim.terms != agreed:
+            decision.unusable[update] = "other_terms"
+        elif not now < claim.expires <= now + MAX_AHEAD:
+            decision.unusable[update] = "expired"
+        elif spent and spent.claim == digest(claim):
+            answered[spent.batch].setdefault(claim.tag, update)
+        elif spent:
+            decision.unusable[update] = "replayed"
+        elif standing.revoked:
+            decision.unusable[update] = "revoked"
+        elif terms.budget and standing.contributions >= terms.budget.contributions:
+            decision.unusable[update] = "budget_spent"
+        elif rate is None or standing.period != now // RATE_PERIOD or standing.in_period < rate:
+            fresh[update] = claim
+
+    # A learner that lost an answer offers the same updates again. It gets the very same batch, and
+    # never part of one, so that no two answers can be subtracted from each other.
+    for batch, members in answered.items():
+        if len(members) == terms.batch_size:
+            decision.members, decision.batch, decision.repeated = [*members.values()], batch, True
+            return decision
+
+    chosen = _one_per_device(_one_model_per_version(fresh))[: terms.batch_size]
+    decision.need = terms.batch_size - len(chosen)
+    if not decision.need:
+        decision.members = chosen
+        digests = sorted(digest(claims[update]) for update in chosen)
+        decision.batch = hashlib.sha256(b"".join(digests)).digest()[:16]
+    return decision
+
+
+def _one_model_per_version(claims: Mapping[str, Claim]) -> dict[str, Claim]:
+    """Keep, for each version, the claims that agree with the most devices about its hash."""
+    voters = dict.fromkeys((c.version, c.model, c.pseudonym) for c in claims.values())
+    usual: dict[int, bytes] = {}
+    for (version, model), _ in Counter(voter[:2] for voter in voters).most_common():
+        usual.setdefault(version, model)
+    return {update: c for update, c in claims.items() if c.model == usual[c.version]}
+
+
+def _one_per_device(claims: Mapping[str, Claim]) -> list[str]:
+    chosen, pseudonyms, tags = [], set(), set()
+    for update, claim in claims.items():
+        if claim.pseudonym not in pseudonyms and claim.tag not in tags:
+            chosen.append(update)
+            pseudonyms.add(claim.pseudonym)
+            tags.add(claim.tag)
+    return chosen

@@ -1,0 +1,101 @@
+"""The protocol that every agent follows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor
+
+from dares.shared.arrays import Floats, Ints
+from dares.shared.episodes import Episode, Log
+from dares.shared.features import Encoder
+from dares.shared.items import ItemTable
+from dares.shared.layout import Layout
+
+Weights = Mapping[str, Tensor]
+
+
+class Query(NamedTuple):
+    """A request to score items for one person."""
+
+    history: Log  # their clicks, and no skips
+    time: float
+    context: Floats  # [encoder.context_width]
+    candidates: Ints | None = None  # positions in the item table; None for every item
+
+
+Scorer = Callable[[Query], Floats]  # the logit of *recommend* for each candidate
+
+
+class Options(BaseModel):
+    """An agent's own settings. They are served with the model, so give each one bounds."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Agent(ABC):
+    """A network and its loss. An agent holds no weights and no data, and does no I/O."""
+
+    name: ClassVar[str]
+    options_type: ClassVar[type[Options]] = Options
+    defaults: ClassVar[Mapping[str, Any]] = {}  # this agent's values for the federation's settings
+    row_tensors: ClassVar[tuple[str, ...]] = ()  # tensors with one row per slot; zero when fresh
+
+    def __init__(self, options: Any, encoder: Encoder) -> None:
+        self.options = options
+        self.encoder = encoder
+
+    @classmethod
+    def sized_for(cls, options: Any, encoder: Encoder, n_items: int) -> Options:
+        """Fill in options that depend on the first catalogue's size. They never change again."""
+        sized: Options = options
+        return sized
+
+    @abstractmethod
+    def initial(self, rng: np.random.Generator) -> dict[str, Floats]:
+        """The untrained weights."""
+
+    @abstractmethod
+    def loss(
+        self, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
+    ) -> tuple[Tensor, Ints]:
+        """Each device's loss [devices], and its counters [devices, 4] from `actor_critic`.
+
+        Every weight has a leading device axis. Draw randomness only from each episode's seed.
+        """
+
+    @abstractmethod
+    def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
+        """Prepare to rank with these weights, which have no device axis."""
+
+    def gradients(
+        self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
+    ) -> tuple[Floats, Ints]:
+        """Each device's flat gradient [devices, layout.size], and its counters.
+
+        Every device gets its own view of the weights, so one backward pass keeps them apart.
+        """
+        views = {
+            name: tensor.expand(len(episodes), *tensor.shape).requires_grad_()
+            for name, tensor in self.tensors(flat).items()
+        }
+        with torch.enable_grad():
+            losses, counters = self.loss(views, items, episodes)
+            parts = torch.autograd.grad(losses.sum(), [*views.values()], materialize_grads=True)
+        return torch.cat([part.reshape(len(episodes), -1) for part in parts], 1).numpy(), counters
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.initial(np.random.default_rng(0)))
+
+    @property
+    def capacity(self) -> int:
+        """How many items can have a row of their own."""
+        return self.layout.shapes[self.row_tensors[0]][0] if self.row_tensors else 0
+
+    def tensors(self, flat: Floats) -> dict[str, Tensor]:
+        return {name: torch.from_numpy(part) for name, part in self.layout.split(flat).items()}

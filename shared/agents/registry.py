@@ -1,0 +1,37 @@
+"""Finding an agent by name."""
+
+from importlib import import_module
+
+from dares.shared.agents.agent import Agent
+from dares.shared.agents.paper import PaperAgent
+from dares.shared.agents.sequence import SequenceAgent
+from dares.shared.errors import ProtocolError, SettingsError
+
+BUILT_IN: dict[str, type[Agent]] = {agent.name: agent for agent in (SequenceAgent, PaperAgent)}
+
+
+def chosen_agent(choice: str | type[Agent]) -> type[Agent]:
+    """The agent that *this user* asked for: a built-in name, `module:Class` or a class."""
+    found: object = choice
+    if isinstance(choice, str) and ":" in choice:
+        module, _, attribute = choice.partition(":")
+        try:
+            found = getattr(import_module(module), attribute)
+        except (ImportError, AttributeError, ValueError, TypeError) as error:
+            raise SettingsError(f"cannot import the agent {choice!r}: {error}") from error
+    elif isinstance(choice, str):
+        found = BUILT_IN.get(choice)
+    if not (isinstance(found, type) and issubclass(found, Agent)):
+        raise SettingsError(
+            f"unknown agent {choice!r}: use {', '.join(BUILT_IN)}, or module:Class for a "
+            "subclass of dares.Agent"
+        )
+    return found
+
+
+def named_agent(name: str, own: str | type[Agent] | None = None) -> type[Agent]:
+    """The agent that a *model* names. It is built in or it is `own`: nothing is imported for it."""
+    known = BUILT_IN if own is None else BUILT_IN | {(mine := chosen_agent(own)).name: mine}
+    if name not in known:
+        raise ProtocolError(f"the model is for the agent {name!r:.60}: pass its class as `agent`")
+    return known[name]

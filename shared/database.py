@@ -1,0 +1,75 @@
+"""SQLite files that only their owner can read, that threads can share, and that have a version."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dares.shared.errors import ServiceError
+
+MEMORY = ":memory:"
+BUSY_SECONDS = 30
+
+
+class Database:
+    def __init__(
+        self, path: str | Path, what: str, schema: str, *, kind: int, synchronous: str = "NORMAL"
+    ) -> None:
+        """Open or create a file of format 1. `kind` tells the project's files apart.
+
+        NORMAL survives a killed process; FULL also survives a power cut.
+        """
+        self._name = f"{what} {path}"
+        self._lock = threading.RLock()
+        with self._reporting():
+            if str(path) != MEMORY:
+                Path(path).parent.mkdir(parents=True, exist_ok=True)
+                if not Path(path).exists():  # closing an open database's file would drop its locks
+                    os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+            self._db = sqlite3.connect(
+                path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            self._db.execute(f"PRAGMA synchronous={synchronous}")
+        with self.writing() as db:
+            found = db.execute(
+                "SELECT * FROM pragma_application_id, pragma_user_version"
+            ).fetchone()
+            if found == (0, 0) and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                for statement in schema.split(";"):
+                    db.execute(statement)
+                db.execute(f"PRAGMA application_id={kind}")
+                db.execute("PRAGMA user_version=1")
+            elif found != (kind, 1):
+                raise ServiceError(f"{self._name} is another kind of file, or from a later release")
+        with self.reading() as db:
+            db.execute("PRAGMA journal_mode=WAL")
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """For single statements, each of which sees one consistent state."""
+        with self._lock, self._reporting():
+            yield self._db
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """One transaction, which excludes other writers from its start. It may be nested."""
+        with self.reading() as db:
+            if db.in_transaction:
+                yield db
+                return
+            db.execute("BEGIN IMMEDIATE")
+            with db:
+                yield db
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise ServiceError(f"cannot use {self._name}: {error}") from error

@@ -1,0 +1,97 @@
+"""One person's events, and how they are cut into m-step episodes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from dares.shared.arrays import Flags, Floats, Ints, Times
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """One person's events, oldest first. It never leaves the device."""
+
+    items: Ints  # [events] positions in the item table
+    clicked: Flags  # [events] False for an item that was shown and skipped
+    times: Times  # [events] all zero for data without timestamps
+    context: Floats  # [events, encoder.context_width]
+    profile: Floats  # [encoder.user_width]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def take(self, events: Ints | Flags | slice) -> Self:
+        parts = self.items, self.clicked, self.times, self.context
+        items, clicked, times, context = (part[events] for part in parts)
+        return type(self)(items, clicked, times, context, self.profile)  # type: ignore[arg-type]
+
+
+class EpisodeRules(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    episode_length: int = Field(20, ge=1, le=1000)  # m
+    negatives: int = Field(0, ge=0, le=100)  # sampled steps that go before each click
+    warmup: int = Field(0, ge=0, le=100)  # random clicks that form the first history
+    passes: int = Field(1, ge=1, le=1000)  # how often each episode is sent
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """Which events an episode covers.
+
+    A step `e >= 0` is event `e` of the log. A step `~e < 0` is a sampled negative, offered in the
+    state just before event `e`. The history at either is the clicks before `e`, plus `known`.
+    """
+
+    steps: Ints
+    following: int | None  # the step after the last, to bootstrap from; None if the visit ended
+    known: Ints  # events that are in the history from the start, and are never steps
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    log: Log
+    cut: Cut
+    seed: int  # all of an episode's randomness, so that stacking it with others changes nothing
+
+
+def events_of(steps: Ints) -> Ints:
+    return np.where(steps < 0, ~steps, steps)
+
+
+def count_steps(clicked: Flags, rules: EpisodeRules) -> Ints:
+    """How many steps each event makes."""
+    return 1 + rules.negatives * clicked.astype(np.int64)
+
+
+def cut_episodes(
+    clicked: Flags, visit: Ints, rules: EpisodeRules, rng: np.random.Generator
+) -> list[Cut]:
+    """Cut the events `visit` of a log, whose click flags are `clicked`, into episodes.
+
+    Until the person has more than `rules.warmup` clicks, there are none.
+    """
+    known = visit[:0]
+    if rules.warmup and len(visit):
+        clicks = visit[clicked[visit]]
+        missing = max(0, rules.warmup - int(clicked[: visit[0]].sum()))
+        if missing and len(clicks) <= missing:
+            return []
+        known = np.sort(rng.choice(clicks, missing, replace=False))
+        visit = np.setdiff1d(visit, known)
+    steps = visit
+    if rules.negatives:
+        sizes = count_steps(clicked[visit], rules)
+        steps = np.repeat(~visit, sizes)
+        steps[np.cumsum(sizes) - 1] = visit
+    m = rules.episode_length
+    return [
+        Cut(
+            steps[start : start + m],
+            int(steps[start + m]) if steps[start + m :].size else None,
+            known,
+        )
+        for start in range(0, len(steps), m)
+    ]

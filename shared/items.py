@@ -1,0 +1,112 @@
+"""The catalogue as agents see it: one position per item, and an array per property."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from dares.shared.arrays import Array, Flags, Ints, Keys, Times
+from dares.shared.features import Encoder, Record
+from dares.shared.negatives import sample_negatives
+from dares.shared.sparse import SparseRows
+
+NEGATIVE_TRIES = 16
+
+
+def item_keys(ids: Sequence[str]) -> Keys:
+    """The first eight bytes of each id's SHA-256. A model names the owner of each slot by it."""
+    digests = b"".join(hashlib.sha256(item.encode()).digest()[:8] for item in ids)
+    return np.frombuffer(digests, "<u8")
+
+
+def reserved_column(records: Sequence[Record], name: str, default: float) -> Times:
+    values = np.array([record.get(name) for record in records], np.float64)  # None becomes NaN
+    return np.where(np.isnan(values), default, values)
+
+
+def find(keys: Keys, wanted: Keys) -> Ints:
+    """Where each of `wanted` stands in `keys`, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1)
+    order = np.argsort(keys)
+    places = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
+    return np.where(keys[places] == wanted, places, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class ItemTable:
+    """Immutable, and hashed by identity, so that an agent may cache what it derives from one."""
+
+    ids: list[str]
+    keys: Keys
+    content: SparseRows  # [items, encoder.item_width]
+    published: Times  # -inf where the catalogue gives no time
+    expires: Times  # +inf where the catalogue gives no time; -inf for a retired item
+    slots: Ints  # the item's row in the model, or -1 if it is ranked from its content alone
+
+    @classmethod
+    def build(cls, records: Sequence[Record], encoder: Encoder) -> Self:
+        ids = [record["item"] for record in records]
+        return cls(
+            ids=ids,
+            keys=item_keys(ids),
+            content=encoder.items(records),
+            published=reserved_column(records, "published", -np.inf),
+            expires=reserved_column(records, "expires", np.inf),
+            slots=np.full(len(ids), -1),
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {item: position for position, item in enumerate(self.ids)}
+
+    @cached_property
+    def timed(self) -> bool:
+        """Whether any item is ever unavailable."""
+        return bool((self.published > -np.inf).any() or (self.expires < np.inf).any())
+
+    def with_slots(self, owners: Keys) -> Self:
+        return replace(self, slots=find(owners, self.keys))
+
+    def take(self, positions: Ints) -> Self:
+        return type(self)(
+            [self.ids[position] for position in positions.tolist()],
+            self.keys[positions],
+            self.content.take(positions),
+            self.published[positions],
+            self.expires[positions],
+            self.slots[positions],
+        )
+
+    def append(self, other: Self) -> Self:
+        return type(self)(
+            self.ids + other.ids,
+            np.r_[self.keys, other.keys],
+            self.content.append(other.content),
+            np.r_[self.published, other.published],
+            np.r_[self.expires, other.expires],
+            np.r_[self.slots, other.slots],
+        )
+
+    def available(self, time: float | Array, positions: Array | slice = slice(None)) -> Flags:
+        """Which items could be shown at `time`."""
+        return (self.published[positions] <= time) & (time < self.expires[positions])
+
+    def negatives(self, touched: Ints, times: Times, rng: np.random.Generator) -> Ints:
+        """One untouched item for each time, available then if a few tries find one.
+
+        It is -1 for a person who has touched every item.
+        """
+        tries = NEGATIVE_TRIES if self.timed else 1
+        drawn = sample_negatives(len(self), touched, len(times) * tries, rng)
+        if not len(drawn):
+            return np.full(len(times), -1)
+        drawn = drawn.reshape(len(times), tries)
+        first = self.available(times[:, None], drawn).argmax(axis=1)
+        return np.take_along_axis(drawn, first[:, None], axis=1)[:, 0]

@@ -1,0 +1,91 @@
+"""The terms of a federation: what a device agrees to when it sends an update."""
+
+import hashlib
+import math
+import struct
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+DEFAULT_BATCH_SIZE = 32
+MAX_BATCH_SIZE = 4096
+MAX_PARAMETERS = 8_000_000
+MAX_LIFETIME = 7 * 86_400
+COUNTERS = ("steps", "reward", "shown", "clicked")
+REPLAY_ARM = "replay"  # counts the policy's choices on imported history, which nobody saw
+COUNTER_SHARE = 0.1  # of the privacy budget; the gradient has the rest
+NOISE_HEADROOM = 10  # standard deviations; the noise generator cannot reach nine
+
+ArmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
+
+
+class Budget(BaseModel):
+    """User-level differential privacy: (epsilon, delta) over all that one device ever sends."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    epsilon: float = Field(ge=0.01, le=1000)
+    delta: float = Field(1e-6, ge=1e-15, le=0.1)
+    contributions: int = Field(5, ge=1, le=1000)  # updates unmasked per device, ever
+
+
+class Terms(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    masked: bool
+    batch_size: int = Field(ge=1, le=MAX_BATCH_SIZE)
+    size: int = Field(ge=1, le=MAX_PARAMETERS)  # numbers in a gradient
+    clip: float | None = Field(ge=1e-6, le=1e6)
+    arms: tuple[ArmName, ...] = Field(min_length=1, max_length=16)
+    counter_norm: int = Field(ge=1, le=8000)  # bound on the length of one update's counters
+    lifetime: int = Field(ge=1, le=MAX_LIFETIME)  # seconds that an update may wait for a batch
+    budget: Budget | None = None
+    noise: float = Field(0.0, ge=0, le=5000)  # the multiplier that `budget` needs
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.masked and (self.clip is None or self.batch_size < 2):
+            raise ValueError("masked updates need a clip and a batch_size of at least 2")
+        if (self.budget is None) != (self.noise == 0) or (self.budget and not self.masked):
+            raise ValueError("differential privacy needs masked updates, a budget and noise")
+        return self
+
+    @property
+    def bits(self) -> int:
+        """Sixteen bits leave too little precision for a large batch, or beside noise."""
+        return 16 if self.masked and self.batch_size <= 64 and not self.noise else 32
+
+    @property
+    def dtype(self) -> np.dtype[np.generic]:
+        return np.dtype(f"<i{self.bits // 8}" if self.masked else "<f4")
+
+    @property
+    def n_counters(self) -> int:
+        return len(self.arms) * len(COUNTERS)
+
+    @property
+    def limit(self) -> int:
+        """The integer that stands for `clip`. A batch of them, with noise, cannot overflow."""
+        room = self.batch_size + NOISE_HEADROOM * self.noise / math.sqrt(1 - COUNTER_SHARE)
+        return min(2**20, math.floor((2 ** (self.bits - 1) - 1) / room))
+
+    @property
+    def gradient_noise(self) -> float:
+        return self.noise * self.limit / math.sqrt(1 - COUNTER_SHARE)
+
+    @property
+    def counter_noise(self) -> float:
+        return self.noise * self.counter_norm / math.sqrt(COUNTER_SHARE)
+
+    def digest(self) -> bytes:
+        """Sealed into each envelope, so that the keyholder unmasks on these terms or none."""
+        budget = self.budget
+        numbers = struct.pack(
+            "<6Q4d",
+            *(self.batch_size, self.size, self.n_counters, self.counter_norm, self.lifetime),
+            budget.contributions if budget else 0,
+            *(self.clip or 0.0, self.noise),
+            *((budget.epsilon, budget.delta) if budget else (0.0, 0.0)),
+        )
+        return hashlib.sha256(numbers).digest()

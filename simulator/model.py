@@ -1,0 +1,135 @@
+"""`Dares`: a federation that is fitted and asked like any other recommender."""
+
+import json
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, cast
+
+import numpy as np
+
+from dares.server.learner import Learner
+from dares.shared.agents.agent import Agent, Query
+from dares.shared.agents.registry import named_agent
+from dares.shared.arrays import Floats, Ints
+from dares.shared.data.dataset import Dataset
+from dares.shared.data.splits import leave_k_out
+from dares.shared.errors import NotFittedError
+from dares.shared.evaluation.one_plus_k import evaluate_one_plus_k
+from dares.shared.features import Record
+from dares.shared.items import ItemTable
+from dares.shared.model import Model
+from dares.shared.ranker import Ranker
+from dares.shared.settings import Settings
+from dares.simulator.population import Population, catalog_of
+from dares.simulator.toolkit import model_files
+from dares.simulator.toolkit.recommender import Recommender
+from dares.simulator.training import Driver, History, Job, Progress, train, virtual_driver
+
+VALIDATION_USERS = 500
+
+
+class Dares(Recommender):
+    """Takes any name in docs/settings.md, such as `seed`, `agent`, `passes` or `preset`.
+
+    Scores are logits: above zero, the agent's most likely action is to recommend. They are for the
+    moment `now` (Unix seconds) if that is set, and otherwise for that of the user's last event.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        self.config = Settings.of(**settings)
+        self.now: float | None = None
+        self.history = History()
+        self.catalog: list[Record] = []
+        self._driver: Driver = virtual_driver
+        self._watch: Callable[[Progress], None] | None = None
+        self._serving: tuple[Ranker, Population] | None = None
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        driver: Driver = virtual_driver,
+        watch: Callable[[Progress], None] | None = None,
+    ) -> Self:
+        """Train with one device per user. `watch` is told of the progress."""
+        self._driver, self._watch = driver, watch
+        return super().fit(data)
+
+    @property
+    def model(self) -> Model:
+        """The trained model, as a server would publish it."""
+        return self._served()[0].model
+
+    def score_users(self, users: Ints) -> Floats:
+        ranker, personalize = self._served()[0], self.config.simulation.personalize
+        scores = np.empty((len(users), len(ranker.items)), np.float32)
+        for row, user in enumerate(users.tolist()):
+            scores[row] = ranker.scores(self._query(user), personalize=personalize)
+        return scores
+
+    def settings(self) -> dict[str, Any]:
+        return self.config.flat()
+
+    def _fit(self, data: Dataset) -> None:
+        simulation = self.config.simulation
+        fitting, held = leave_k_out(data, share) if (share := simulation.validation) else (data, ())
+        self.catalog, fields = catalog_of(fitting, click_counts=simulation.click_counts)
+        learner = Learner.start(self.config, fields, self.catalog)
+        agent, encoder = learner.agent, learner.card.encoder
+        items, people = ItemTable.build(self.catalog, encoder), Population.of(fitting, encoder)
+
+        def validate(model: Model) -> float:
+            self._serve(agent, model, items, people)
+            return evaluate_one_plus_k(
+                self, fitting, cast(Dataset, held), ks=[10], max_users=VALIDATION_USERS
+            )["auc"]
+
+        job = Job(learner, self.catalog, fitting, items, people)
+        model, self.history = train(job, self._driver, validate if held else None, self._watch)
+        self._serve(agent, model, items, Population.of(data, encoder) if held else people)
+
+    def _serve(self, agent: Agent, model: Model, items: ItemTable, people: Population) -> None:
+        self._serving = Ranker(agent, model, items.with_slots(model.slots)), people
+
+    def _served(self) -> tuple[Ranker, Population]:
+        if self._serving is None:
+            raise NotFittedError("this Dares has no model yet: call fit first")
+        return self._serving
+
+    def _query(self, user: int) -> Query:
+        population = self._served()[1]
+        log = population.log(user)
+        latest = log.times[-1] if len(log) else population.times.max()
+        context = log.context[-1] if len(log) else np.zeros(log.context.shape[1], np.float32)
+        return Query(log.take(log.clicked), latest if self.now is None else self.now, context)
+
+    def _ruled_out(self, user: int) -> Ints:
+        time = self._query(user).time
+        if not time:  # a log without a clock says nothing about what has expired
+            return np.empty(0, np.int64)
+        return np.flatnonzero(~self._served()[0].items.available(time))
+
+    def _state(self) -> dict[str, Any]:
+        ranker, population = self._served()
+        return population.arrays() | {
+            "model": np.frombuffer(ranker.model.to_bytes(), np.uint8),
+            "catalog": json.dumps(self.catalog),
+            "history": vars(self.history),
+            "now": self.now,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        model = Model.from_bytes(state["model"].tobytes())
+        agent, encoder = model.card.build_agent(self.config.agent), model.card.encoder
+        model.check_fits(agent)
+        self.catalog, self.now = json.loads(state["catalog"]), state["now"]
+        self.history = History(**state["history"])
+        items = ItemTable.build(self.catalog, encoder)
+        self._serve(agent, model, items, Population.from_arrays(state, encoder))
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], **settings: Any) -> Self:
+        """Read a saved model. One with an agent of your own needs it again: `agent=YourClass`."""
+        name = str(model_files.read(Path(path)).get("settings", {}).get("agent", "sequence"))
+        return super().load(path, **settings | {"agent": named_agent(name, settings.get("agent"))})

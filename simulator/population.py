@@ -1,0 +1,119 @@
+"""A data set as devices hold it: one log per person."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from dares.shared.arrays import Array, Flags, Ints, Times
+from dares.shared.data.dataset import Dataset
+from dares.shared.episodes import Log
+from dares.shared.errors import DataError
+from dares.shared.features import Encoder, Record, is_missing
+from dares.shared.schema import Schema
+from dares.shared.sparse import SparseRows
+
+CLICK_COUNT = "click_count"
+
+
+def records_of(frame: pd.DataFrame) -> list[Record]:
+    """Each row as a dictionary of plain values, without its empty cells."""
+    columns = {str(name): frame[name].tolist() for name in frame}
+    return [
+        {name: values[row] for name, values in columns.items() if not is_missing(values[row])}
+        for row in range(len(frame))
+    ]
+
+
+def catalog_of(train: Dataset, *, click_counts: bool) -> tuple[list[Record], Schema]:
+    """The public catalogue. Click counts are the one thing in it that comes from people."""
+    items, schema = train.items, train.schema
+    if click_counts:
+        if CLICK_COUNT in items:
+            raise DataError(f"the catalogue has its own {CLICK_COUNT}: set click_counts=false")
+        codes = train.codes()
+        clicked = codes.item if codes.clicked is None else codes.item[codes.clicked]
+        items = items.assign(**{CLICK_COUNT: np.bincount(clicked, minlength=len(items))})
+        schema = schema.model_copy(update={"item": {**schema.item, CLICK_COUNT: "number"}})
+    return records_of(items), schema
+
+
+def rows_by_user(data: Dataset) -> tuple[Ints, Ints]:
+    """User `u` has the rows `order[starts[u]:starts[u + 1]]`, oldest first."""
+    users = data.codes().user
+    sizes = np.bincount(users, minlength=len(data.users))
+    return np.argsort(users, kind="stable"), np.r_[0, np.cumsum(sizes)]
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Device `d` is row `d` of the data set's users, and owns events `starts[d]:starts[d + 1]`."""
+
+    starts: Ints
+    items: Ints
+    clicked: Flags
+    times: Times
+    contexts: SparseRows  # one row per event
+    profiles: SparseRows  # one row per device
+
+    @classmethod
+    def of(cls, data: Dataset, encoder: Encoder) -> Self:
+        order, starts = rows_by_user(data)
+        codes = data.codes()
+        context = data.to_pandas() if encoder.fields.context else pd.DataFrame(index=order)
+        return cls(
+            starts=starts,
+            items=codes.item[order],
+            clicked=np.ones(len(order), bool) if codes.clicked is None else codes.clicked[order],
+            times=np.zeros(len(order)) if codes.timestamp is None else codes.timestamp[order],
+            contexts=_encoded(context[list(encoder.fields.context)], encoder.contexts).take(order),
+            profiles=_encoded(data.users[list(encoder.fields.user)], encoder.users),
+        )
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def events(self, device: int) -> slice:
+        return slice(int(self.starts[device]), int(self.starts[device + 1]))
+
+    def log(self, device: int) -> Log:
+        events = self.events(device)
+        return Log(
+            self.items[events],
+            self.clicked[events],
+            self.times[events],
+            self.contexts.dense(events),
+            self.profiles.dense(slice(device, device + 1))[0],
+        )
+
+    def arrays(self) -> dict[str, Array]:
+        flat = {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        for name in ("contexts", "profiles"):
+            for part in ("offsets", "columns", "values"):
+                flat[f"{name}.{part}"] = getattr(getattr(self, name), part)
+        return flat
+
+    @classmethod
+    def from_arrays(cls, flat: dict[str, Array], encoder: Encoder) -> Self:
+        def sparse(name: str, width: int) -> SparseRows:
+            offsets, columns, values = (
+                flat[f"{name}.{p}"] for p in ("offsets", "columns", "values")
+            )
+            return SparseRows(offsets, columns, values, width)
+
+        return cls(
+            *(flat["starts"], flat["items"], flat["clicked"], flat["times"]),
+            sparse("contexts", encoder.context_width),
+            sparse("profiles", encoder.user_width),
+        )
+
+
+def _encoded(frame: pd.DataFrame, encode: Any) -> SparseRows:
+    """Encode each distinct row once."""
+    groups = np.zeros(len(frame), np.int64)
+    if len(frame.columns):
+        groups[:] = frame.groupby(list(frame), dropna=False, sort=False).ngroup()
+    _, first, back = np.unique(groups, return_index=True, return_inverse=True)
+    distinct: SparseRows = encode(records_of(frame.iloc[first]))
+    return distinct.take(back)

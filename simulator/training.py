@@ -1,0 +1,107 @@
+"""Following a federation while it trains: learning curves, and early stopping."""
+
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dares.server.learner import Learner
+from dares.shared.data.dataset import Dataset
+from dares.shared.features import Record
+from dares.shared.items import ItemTable
+from dares.shared.model import Model
+from dares.shared.terms import REPLAY_ARM
+from dares.simulator.population import Population
+from dares.simulator.virtual import VirtualFederation
+
+CURVE_POINTS = 40
+VALIDATIONS = 20
+
+
+class Progress(NamedTuple):
+    """What a driver reports as it goes. The last report's `model` outlives the driver."""
+
+    planned: int  # episodes in the whole run
+    updates: Mapping[str, int]  # sent, applied, discarded, recomputed
+    counters: Mapping[str, Mapping[str, int]]  # by arm, since the start
+    model: Callable[[], Model]
+
+
+@dataclass
+class Job:
+    """What a driver is given. Once `stop` is set, it starts no further episode."""
+
+    learner: Learner
+    catalog: list[Record]
+    data: Dataset
+    items: ItemTable  # of `catalog`
+    population: Population  # of `data`
+    stop: bool = False
+
+
+Driver = Callable[[Job], Generator[Progress, None, None]]
+
+
+@dataclass
+class History:
+    """`curve` has, at each number of applied `updates`, the figures since the point before."""
+
+    updates: dict[str, int] = field(default_factory=dict)
+    curve: list[dict[str, float]] = field(default_factory=list)
+    stopped_early: bool = False
+
+
+def virtual_driver(job: Job) -> Generator[Progress, None, None]:
+    learner = job.learner
+    federation = VirtualFederation(learner, job.items, job.population)
+
+    def progress() -> Progress:
+        return Progress(len(federation.turns), federation.updates, learner.totals(), learner.model)
+
+    for _ in federation.run(until=lambda: job.stop):
+        yield progress()
+    yield progress()
+
+
+def train(
+    job: Job,
+    driver: Driver,
+    validate: Callable[[Model], float] | None,
+    watch: Callable[[Progress], None] | None = None,
+) -> tuple[Model, History]:
+    """Run the driver. With `validate`, keep the best model, and stop when none has come lately."""
+    history, patience = History(), job.learner.settings.simulation.patience
+    before: Mapping[str, int] = {}
+    best: tuple[float, Model] | None = None
+    drawn = validated = misses = 0
+
+    def add_point(progress: Progress, *, validating: bool) -> None:
+        nonlocal before, best, misses
+        now = progress.counters[REPLAY_ARM]
+        new = {name: now[name] - before.get(name, 0) for name in now}
+        point = {
+            "updates": progress.updates["applied"],
+            "reward": new["reward"] / max(new["steps"], 1),
+            "ctr": new["clicked"] / max(new["shown"], 1),
+        }
+        if validating and validate:
+            model = progress.model()
+            point["validation_auc"] = score = validate(model)
+            misses = 0 if best is None or score > best[0] else misses + 1
+            best = best if misses else (score, model)
+        history.curve.append(point)
+        before = now
+
+    with closing(driver(job)) as run:
+        for progress in run:
+            if watch:
+                watch(progress)
+            done = progress.updates["applied"] / max(progress.planned, 1)
+            if not job.stop and int(done * CURVE_POINTS) > drawn:
+                add_point(progress, validating=int(done * VALIDATIONS) > validated)
+                drawn, validated = int(done * CURVE_POINTS), int(done * VALIDATIONS)
+                job.stop = history.stopped_early = misses >= patience and done < 1
+    history.updates, final = dict(progress.updates), progress.model()
+    if best and validate and not job.stop and validate(final) > best[0]:
+        best = None
+    return best[1] if best else final, history

@@ -1,0 +1,165 @@
+"""The virtual-time driver: a whole federation in one process, exactly repeatable from a seed.
+
+It uses the real agent, rounding, keyholder's ledger and learner. Only the network is simulated,
+and masks are skipped because they cancel. Staleness arises from the devices' simulated delays.
+"""
+
+import hashlib
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+
+import numpy as np
+
+from dares.server.keyholder.ledger import Ledger
+from dares.server.learner import Learner, is_stale
+from dares.shared.counters import in_arm
+from dares.shared.database import MEMORY
+from dares.shared.episodes import Episode
+from dares.shared.items import ItemTable
+from dares.shared.model import Model
+from dares.shared.privacy.envelope import Claim
+from dares.shared.privacy.masks import expand_noise
+from dares.shared.privacy.rounding import Payload, add, subtract, to_payloads
+from dares.shared.update import Label, Receipt
+from dares.simulator.population import Population
+from dares.simulator.rota import Rota, check_enough_devices, cuts_for, turns_for
+
+STACK_NUMBERS = 4_000_000  # gradient entries computed at once; more would fall out of the cache
+
+
+@dataclass(eq=False)
+class Flight:
+    """An update, from the moment that its device fetches the model."""
+
+    device: int
+    turn: int  # how many episodes this device has sent before
+    episode: Episode
+    label: Label
+    payload: Payload | None = None  # computed before the model moves on
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One step of the learner."""
+
+    members: list[Flight]
+    total: Payload  # all that a server learns from masked updates
+    model: Model  # before the step
+    receipt: Receipt
+
+
+class VirtualFederation:
+    def __init__(self, learner: Learner, items: ItemTable, population: Population) -> None:
+        self.learner, self.population = learner, population
+        self._settings = settings = learner.settings
+        self._items = items.with_slots(learner.slots)
+        streams = np.random.default_rng([settings.simulation.seed, 1]).spawn(4)
+        cutting, ordering, self._delays, self._seeds = streams
+        self.cuts = cuts_for(population, settings.episodes, cutting)
+        check_enough_devices(sum(map(bool, self.cuts)), learner.terms.batch_size)
+        by_time = settings.simulation.order == "time"
+        self.turns = turns_for(self.cuts, population, learner.card, ordering, by_time=by_time)
+        # A device is slow or fast for life, and each episode varies around that.
+        spread = settings.simulation.delay_spread
+        self.slowness = self._delays.lognormal(0, spread, len(population))
+        self.updates: Counter[str] = Counter(sent=0, applied=0, discarded=0, recomputed=0)
+        self._sent = np.zeros(len(population), np.int64)
+        self._ledger = Ledger(MEMORY)
+        self._numbers = count()
+        self._now = 0.0
+        self._travelling: list[tuple[float, str, Flight]] = []  # a heap, by time of arrival
+        self._uncomputed: list[Flight] = []
+        self._queue: dict[str, Flight] = {}
+
+    @property
+    def now(self) -> float:
+        """Virtual time, in units of the median delay of a device."""
+        return self._now
+
+    def run(self, until: Callable[[], bool] = lambda: False) -> Iterator[Batch]:
+        """Yield each step until every episode is sent, or too few devices are left for a batch.
+
+        Once `until` is true, updates in flight finish and no more start.
+        """
+        rota, size = Rota(self.turns), self.learner.terms.batch_size
+        while True:
+            while len(self._travelling) + len(self._queue) < self._settings.concurrency:
+                if until() or (device := rota.take()) is None:
+                    break
+                self._start(device)
+            if not self._travelling:
+                break
+            self._arrive()
+            if len(self._queue) >= size:
+                batch = self._step()
+                for flight in batch.members:
+                    rota.release(flight.device)
+                yield batch
+        self.updates["discarded"] += len(self._queue)  # they would expire, waiting for a batch
+        self._ledger.close()
+
+    def _start(self, device: int) -> None:
+        """The device fetches the model now, and its update arrives after a heavy-tailed delay."""
+        turn, cuts = int(self._sent[device]), self.cuts[device]
+        seed = int(self._seeds.integers(2**63))
+        episode = Episode(self.population.log(device), cuts[turn % len(cuts)], seed)
+        name = f"{next(self._numbers):032x}"
+        label = Label(id=name, version=self.learner.version, step=self.learner.step)
+        flight = Flight(device, turn, episode, label)
+        spread = self._settings.simulation.delay_spread / 2
+        arrival = self._now + self.slowness[device] * self._delays.lognormal(0, spread)
+        heapq.heappush(self._travelling, (arrival, name, flight))
+        self._uncomputed.append(flight)
+
+    def _arrive(self) -> None:
+        self._now, name, flight = heapq.heappop(self._travelling)
+        if is_stale(flight.label, self.learner.step, self._settings.batching.max_staleness):
+            self.updates["recomputed"] += 1
+            self._start(flight.device)
+        else:
+            self.updates["sent"] += 1
+            self._sent[flight.device] += 1
+            self._queue[name] = flight
+
+    def _step(self) -> Batch:
+        terms, model = self.learner.terms, self.learner.model(ranking=False)
+        self._compute(model)
+        names, batch = list(islice(self._queue, terms.batch_size)), b""
+        if terms.masked:
+            agreed = terms.digest()
+            claims = {name: _claim(flight, agreed) for name, flight in self._queue.items()}
+            decision = self._ledger.decide(claims, terms, now=0)
+            if not decision.members:
+                raise RuntimeError(f"the keyholder refused honest devices: {decision}")
+            names, batch = decision.members, decision.batch
+        members = [self._queue.pop(name) for name in names]
+        total = add((flight.payload for flight in members if flight.payload), terms)
+        if terms.noise:
+            secret = str(self._settings.simulation.seed).encode()
+            total = subtract(total, expand_noise(hashlib.sha256(secret + batch).digest(), terms))
+        receipt = self.learner.apply(total, [flight.label for flight in members])
+        self.updates[receipt.state] += len(members)
+        return Batch(members, total, model, receipt)
+
+    def _compute(self, model: Model) -> None:
+        """Stack all the devices that fetched this version."""
+        terms, agent = self.learner.terms, self.learner.agent
+        flights, self._uncomputed = self._uncomputed, []
+        stack = max(1, STACK_NUMBERS // terms.size)
+        for start in range(0, len(flights), stack):
+            group = flights[start : start + stack]
+            episodes = [flight.episode for flight in group]
+            gradients, counts = agent.gradients(model.training, self._items, episodes)
+            payloads = to_payloads(
+                gradients, in_arm(counts, terms), terms, [self._seeds] * len(group)
+            )
+            for flight, payload in zip(group, payloads, strict=True):
+                flight.payload = payload
+
+
+def _claim(flight: Flight, agreed: bytes) -> Claim:
+    device, turn = flight.device.to_bytes(8), flight.turn.to_bytes(8)
+    return Claim(b"", device, device + turn, 1, flight.label.version, b"", agreed)
