@@ -32,12 +32,16 @@ class Histories:
     ) -> Self:
         """Group rows given in time order. A repeated pair keeps its first place and last rating."""
         pairs = users.astype(np.int64) * shape[1] + items
-        order = np.argsort(pairs, kind="stable")
-        first = order[np.diff(pairs[order], prepend=-1) != 0]
-        last = order[np.diff(pairs[order], append=-1) != 0]
-        in_time = np.argsort(users[first].astype(np.int64) * len(users) + first)
-        starts = np.append(0, np.bincount(users[first], minlength=shape[0]).cumsum())
-        return cls(starts, items[first[in_time]].astype(np.int64), ratings[last[in_time]], shape[1])
+        if not np.diff(np.sort(pairs)).all():
+            order = np.argsort(pairs, kind="stable")
+            first = order[np.diff(pairs[order], prepend=-1) != 0]
+            last = order[np.diff(pairs[order], append=-1) != 0]
+            last, first = last[np.argsort(first)], np.sort(first)
+            users, items, ratings = users[first], items[first], ratings[last]
+        # Narrow integers get a radix sort.
+        by_user = np.argsort(users.astype(np.min_scalar_type(shape[0])), kind="stable")
+        starts = np.append(0, np.bincount(users, minlength=shape[0]).cumsum())
+        return cls(starts, items[by_user].astype(np.int64), ratings[by_user], shape[1])
 
     @classmethod
     def from_dataset(cls, data: "Dataset") -> Self:

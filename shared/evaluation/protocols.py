@@ -142,11 +142,13 @@ def evaluate_predictions(
 
 def top(scores: Reals, n: int, ties: Reals | None = None) -> Positions:
     """The places of the n highest scores, best first; ties go to lower `ties`, then to earlier."""
-    places = np.arange(len(scores))
     if 0 < n < len(scores):
-        places = np.flatnonzero(scores >= np.partition(scores, -n)[-n])
+        places = (scores >= np.partition(scores, -n)[-n]).nonzero()[0]
+    else:
+        places = np.arange(len(scores))
     keys = (-scores[places],) if ties is None else (ties[places], -scores[places])
-    return places[np.lexsort(keys)[:n]]
+    order: Positions = np.lexsort(keys)
+    return places[order[:n]]
 
 
 def _others(cases: Cases, user: int, negatives: int | None, seed: int) -> Positions:
