@@ -14,7 +14,7 @@ from dares.shared.evaluation.metrics import share
 from dares.shared.evaluation.protocols import top
 from dares.simulator.toolkit import checks
 from dares.simulator.toolkit.recommender import Recommender
-from dares.simulator.toolkit.similarities import SIMILARITIES, Pairs, Rows
+from dares.simulator.toolkit.similarities import SIMILARITIES, Pairs, Rows, product
 
 PAIRS_AT_ONCE = 2**20
 
@@ -61,8 +61,9 @@ class _Neighbours(Recommender):
         return np.where(support > 0, means, self._user_means[users, None])
 
     def _sum_over_neighbours(self, cells: csr_array, users: Positions) -> Reals:
-        total = self.weights[users] @ cells if self.among_users else cells[users] @ self._linked
-        return np.asarray(total.toarray())
+        if self.among_users:
+            return product(self.weights[users], cells)
+        return product(cells[users], self._linked)
 
     def _fit(self, data: Dataset) -> None:
         self._read_histories()
@@ -94,7 +95,7 @@ class _Neighbours(Recommender):
         alike[np.arange(len(block)), block] = 0
         nearest = []
         for row in alike:
-            others = np.flatnonzero(row > 0)
+            others = (row > 0).nonzero()[0]
             best = others[top(row[others], self.k)]
             nearest.append((best, row[best]))
         return nearest

@@ -12,6 +12,7 @@ from dares.shared.evaluation.metrics import share
 
 # A variance this small beside the sum of squares is rounding error, not signal.
 ROUNDING = 1e-12
+DENSE_SPEEDUP, DENSE_CELLS = 12, 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,29 +40,30 @@ class Pairs:
 
     @cached_property
     def count(self) -> Reals:
-        return _product(self.some.present, self.all.present)
+        some, others = (rows.present.astype(np.float32) for rows in (self.some, self.all))
+        return product(some, others).astype(np.float64)  # counts are exact in either
 
     @cached_property
     def ab(self) -> Reals:
         if self.all.values is self.all.present:
             return self.count
-        return _product(self.some.values, self.all.values)
+        return product(self.some.values, self.all.values)
 
     @cached_property
     def a(self) -> Reals:
-        return _product(self.some.values, self.all.present)
+        return product(self.some.values, self.all.present)
 
     @cached_property
     def b(self) -> Reals:
-        return _product(self.some.present, self.all.values)
+        return product(self.some.present, self.all.values)
 
     @cached_property
     def aa(self) -> Reals:
-        return _product(self.some.squares, self.all.present)
+        return product(self.some.squares, self.all.present)
 
     @cached_property
     def bb(self) -> Reals:
-        return _product(self.some.present, self.all.squares)
+        return product(self.some.present, self.all.squares)
 
     @property
     def mean_squared_difference(self) -> Reals:
@@ -108,5 +110,10 @@ SIMILARITIES: dict[str, Callable[[Pairs], Reals]] = {
 }
 
 
-def _product(left: csr_array, right: csr_array) -> Reals:
-    return np.asarray((left @ right).toarray())
+def product(left: csr_array, right: csr_array) -> Reals:
+    """`left @ right`, dense. Where most cells will be filled, a dense `right` is the faster."""
+    sparse_work = np.diff(right.indptr)[left.indices].sum()
+    dense_work = (left.nnz + right.shape[0]) * right.shape[1]
+    if dense_work > DENSE_SPEEDUP * sparse_work or np.prod(right.shape) > DENSE_CELLS:
+        return np.asarray((left @ right).toarray())
+    return np.asarray(left @ right.toarray())

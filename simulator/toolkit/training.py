@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from dares.shared.data.dataset import Dataset
-from dares.shared.errors import DataError, ProtocolError, SettingsError
+from dares.shared.errors import DataError, NotFittedError, ProtocolError, SettingsError
 from dares.shared.evaluation.cases import check_count
 from dares.shared.evaluation.histories import Positions, Reals
 from dares.simulator.toolkit import checks
@@ -72,6 +72,7 @@ class NeuralRecommender(Recommender):
         checks.number(self, "learning_rate", "(0, inf)")
         checks.number(self, "weight_decay", "[0, inf)")
         self._device = torch_device(self.device)
+        self._data: Dataset | None = None
 
     def build(self) -> nn.Module:
         """A new network, holding every weight to be trained."""
@@ -132,10 +133,11 @@ class NeuralRecommender(Recommender):
         check_count("every", every)
         known = self._fitted()
         if data is not None:
-            self._read(data)
+            dataset = self._read(data)
             if (self.users.ids, self.items.ids) != (known.users.ids, known.items.ids):
                 self._known = known
                 raise DataError("resume needs the users and items that fit saw: fit again instead")
+            self._data = dataset
             self.prepare()
         if epochs:
             self._train(self._checks(epochs, callbacks, every), stopping)
@@ -163,7 +165,15 @@ class NeuralRecommender(Recommender):
         for start in range(0, len(order), self.batch_size):
             yield [column[order[start : start + self.batch_size]] for column in columns]
 
+    @property
+    def data(self) -> Dataset:
+        """The training set, for a `batches` that draws from a sampler. It is not saved."""
+        if self._data is None:
+            raise NotFittedError("this model needs its training data: pass it to fit or resume")
+        return self._data
+
     def _fit(self, data: Dataset) -> None:
+        self._data = data
         self._start()
 
     def _start(self) -> None:
