@@ -3,10 +3,11 @@
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from dares.shared.data import engine
 from dares.shared.data.engine import Table
@@ -14,7 +15,7 @@ from dares.shared.data.fields import frame_of, read_entities, read_features, rea
 from dares.shared.data.headers import INTERACTION_ROLES, assign_roles, column_name
 from dares.shared.data.numerals import boolean, number
 from dares.shared.data.options import ReadOptions
-from dares.shared.data.raw import Column, Sources
+from dares.shared.data.raw import Column, Raw, Sources
 from dares.shared.data.times import seconds
 from dares.shared.errors import DataError, SettingsError
 from dares.shared.schema import Schema
@@ -45,7 +46,7 @@ class Contents:
 
 
 def assemble(sources: Sources, options: ReadOptions) -> Contents:
-    raw = sources.interactions
+    raw = sources.interactions if options.timestamp else _with_clock_joined(sources.interactions)
     chosen = {role: getattr(options, role) for role in INTERACTION_ROLES}
     positions = assign_roles(raw.label, raw.headers, INTERACTION_ROLES, chosen)
     user, item = read_id(raw, positions, "user"), read_id(raw, positions, "item")
@@ -88,6 +89,19 @@ def assemble(sources: Sources, options: ReadOptions) -> Contents:
     return Contents(table, tuple(values), users, items, schema, order)
 
 
+def _with_clock_joined(raw: Raw) -> Raw:
+    """Separate columns `date` and `time` (of day) become one."""
+    names = [column_name(header) for header in raw.headers]
+    if "date" not in names or "time" not in names or len(set(names)) < len(names):
+        return raw
+    date, clock = raw.column(names.index("date")), raw.column(names.index("time"))
+    if not clock.ask(rf"bool_and(regexp_matches({clock.text}, '^\d\d?:\d\d'))")[0]:
+        return raw
+    columns = {header: f"c{at}" for at, header in enumerate(raw.headers) if at != clock.position}
+    joined = f"{date.text} || ' ' || {clock.text}"
+    return raw.reshaped(columns | {raw.headers[date.position]: joined})
+
+
 def check_kinds_used(options: ReadOptions, names: list[str]) -> None:
     for name in options.kinds:
         if column_name(name) not in names:
@@ -121,12 +135,27 @@ def _with_unlisted(listed: pd.DataFrame, column: Column, kept: str) -> pd.DataFr
     unlisted = seen[pd.Index(listed[role]).get_indexer(pd.Index(seen)) < 0]
     if len(unlisted) == 0:
         return listed
+    if len(listed):
+        _check_leading_zeros(listed[role], seen, unlisted, column)
     columns = {}
     for name in listed.columns:
         known = listed[name].to_numpy()
         blank = np.full(len(unlisted), np.nan if known.dtype.kind == "f" else "", known.dtype)
         columns[name] = np.concatenate([known, unlisted if name == role else blank])
     return frame_of(columns)
+
+
+def _check_leading_zeros(
+    listed: "pd.Series[str]", seen: NDArray[Any], unlisted: NDArray[Any], column: Column
+) -> None:
+    """A spreadsheet turns 007 into 7 in one file and not the other, and all features are lost."""
+    unused = listed[~listed.isin(seen)]
+    by_digits = dict(zip(unused.str.lstrip("0"), unused, strict=True))
+    if len(unlisted) > 1 and by_digits and all(id_.lstrip("0") in by_digits for id_ in unlisted):
+        raise DataError(
+            f"{column.raw.label} has the {listed.name} {unlisted[0]!r} where the {listed.name}s "
+            f"table has {by_digits[unlisted[0].lstrip('0')]!r}; one file lost its leading zeros"
+        )
 
 
 def _numbered(entities: pd.DataFrame) -> pd.DataFrame:

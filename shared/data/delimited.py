@@ -67,7 +67,7 @@ def find_dialect(
         head = list(itertools.islice(lines(path, text), HEADER_LINES))
     if any("\0" in line for line in head):
         raise DataError(
-            f"{path} is not UTF-8 text; save it as CSV, or set the option encoding (such as utf-16)"
+            f"{path} holds zero bytes; save it as UTF-8 CSV, or set the option encoding to utf-16"
         )
     delimiters = [delimiter.replace("\\t", "\t")] if delimiter else DELIMITERS
     splits = [
@@ -76,7 +76,7 @@ def find_dialect(
         for mark in delimiters
         if not re.fullmatch(r"sep=.\s*", line) and any(cells := _cells(line, mark))
     ]
-    if not splits:
+    if not splits or not re.search(r"\w", "".join(head)):
         raise DataError(f"{path} is empty")
     if columns is not None:
         first = [split for split in splits if split[0] == splits[0][0]]
@@ -128,7 +128,7 @@ def table_of(records: Iterable[Sequence[str]], width: int) -> Table:
 
 def _parse(text: TextIO | Iterable[str], dialect: Dialect) -> Table:
     names = [f"c{position}" for position in range(len(dialect.headers))]
-    values = ", ".join(f"nullif({trimmed(name)}, '') AS {name}" for name in names)
+    values = ", ".join(f"{trimmed(name)} AS {name}" for name in names)
     quote, escape = ('"', dialect.escape) if dialect.quoted else ("", "")
     with scratch_copy(text) as copy:
         return Table(

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from dares.shared.errors import DataError, SettingsError
 
 MEMORY_VARIABLE = "DARES_DATA_MEMORY"
-DEFAULT_MEMORY = "900MB"
+DEFAULT_MEMORY = "600MB"
 MAX_THREADS = 4  # each one needs its own sort and join buffers within the memory limit
 BATCH_ROWS = 1 << 20
 

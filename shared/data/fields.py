@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ from numpy.typing import NDArray
 
 from dares.shared.data import engine
 from dares.shared.data.headers import ITEM_ROLES, USER_ROLES, assign_roles, column_name, listing
-from dares.shared.data.numerals import is_missing, looks_numeric, number
+from dares.shared.data.numerals import ROUNDED, is_placeholder, looks_numeric, number
 from dares.shared.data.options import ColumnKind, ReadOptions
 from dares.shared.data.raw import Column, Raw
 from dares.shared.data.times import seconds
 from dares.shared.errors import DataError
 from dares.shared.schema import TAG_SEPARATOR, Kind
 
+MOSTLY = 0.98
 _TEXT_NAMES = re.compile(r"(^|[\W_])(title|headline|description|abstract|summary|text|body)$")
 _TAG_NAMES = re.compile(r"(^|[\W_])(tags|genres|keywords|categories|topics)$")
 _CODE_NAMES = re.compile(r"(^|[\W_])(id|zip|zipcode|postcode|code|isbn)$")
@@ -32,18 +34,25 @@ def infer_kind(name: str, column: Column) -> Kind:
     if column.is_numeric:
         return "number"
     text = column.text
-    present, numeric, tagged, words, distinct = engine.row(
-        f"""SELECT count(*),
-            count(*) FILTER ({looks_numeric(column)} AND NOT regexp_matches({text}, '^0\\d')),
-            count(*) FILTER (contains({text}, '{TAG_SEPARATOR}')),
-            avg(len(string_split({text}, ' '))), approx_count_distinct({text})
-        FROM {column.raw.table} WHERE NOT {is_missing(column)} AND {text} NOT IN ('-', '?')"""
+    present, numeric, padded, tagged, words, distinct = engine.row(
+        f"""SELECT coalesce(sum(n), 0), sum(n * {looks_numeric(column)}::INT),
+            bool_or(regexp_matches({text}, '^0\\d')),
+            sum(n * contains({text}, '{TAG_SEPARATOR}')::INT),
+            avg(len(string_split({text}, ' '))), count(*)
+        FROM (SELECT {column.sql}, count(*) AS n FROM {column.raw.table} GROUP BY 1)
+        WHERE NOT {is_placeholder(column)}"""
     )
-    if present and numeric == present:
+    if not present:
+        return "category"
+    if numeric >= MOSTLY * present and not padded:
+        column.refuse(
+            f"NOT {is_placeholder(column)} AND NOT {looks_numeric(column)}",
+            "is not a number, unlike the rest; correct it, or set the column's kind to category",
+        )
         return "number"
     if tagged > 0.02 * present:
         return "tags"
-    return "text" if present and words >= 3 and distinct > 0.5 * present else "category"
+    return "text" if words >= 3 and distinct > 0.5 * present else "category"
 
 
 def read_features(
@@ -62,7 +71,7 @@ def read_features(
         if wanted != "extra":
             kinds[name] = kind
         if kind == "number":
-            values[name] = number(column, options.decimal, dashes=True)
+            values[name] = number(column, options.decimal, feature=True)
         elif kind == "tags":
             values[name] = rf"regexp_replace({column.text}, '\s*\|\s*', '{TAG_SEPARATOR}', 'g')"
         else:
@@ -77,7 +86,19 @@ def read_id(raw: Raw, positions: Mapping[str, int], role: str) -> Column:
             f"option {role}, or give the option columns if the file has no header"
         )
     column = raw.column(positions[role])
-    column.refuse(f"{column.text} = ''", f"is not an id; every row needs its {role}")
+    blank = f"{column.sql} IS NULL" if column.type == "VARCHAR" else f"{column.text} = ''"
+    column.refuse(blank, f"is not an id; every row needs its {role}")
+    if column.type in ("FLOAT", "DOUBLE"):
+        exact = 2 ** (24 if column.type == "FLOAT" else 53)
+        column.refuse(f"abs({column.sql}) >= {exact}", "is too long for a float; read ids as text")
+    elif column.type == "VARCHAR" and column.ask(f"bool_or(contains({column.sql}, '.'))")[0]:
+        column.refuse(
+            rf"regexp_full_match({column.sql}, '{ROUNDED}')",
+            "was rounded by a spreadsheet; export the column as text",
+        )
+        # pandas writes whole numbers this way once their column has held a blank.
+        if column.ask(rf"bool_and(regexp_full_match({column.sql}, '-?\d+\.0'))")[0]:
+            return replace(column, without_point=True)
     return column
 
 

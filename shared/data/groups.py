@@ -27,7 +27,7 @@ class Groups:
         sorted by item within each group, and the last of equal neighbours is kept."""
         (levels,) = engine.arrays(f"SELECT DISTINCT value FROM {rows} ORDER BY value")
         items = np.empty(rows.size, np.int32)
-        level_of = np.empty(rows.size, np.min_scalar_type(len(levels)))
+        level_of = np.zeros(rows.size, np.min_scalar_type(len(levels)))
         sizes = np.zeros(count, np.int64)
         end, previous = 0, (-1, -1)
         for group, item, value in rows.batches("g, item, value"):
@@ -39,7 +39,8 @@ class Groups:
                 last = np.append((np.diff(group) != 0) | (np.diff(item) != 0), True)
                 group, item, value = group[last], item[last], value[last]
             items[end : end + len(item)] = item
-            level_of[end : end + len(item)] = np.searchsorted(levels, value)
+            if len(levels) > 1:  # zeros that are never written take no memory
+                level_of[end : end + len(item)] = np.searchsorted(levels, value)
             sizes += np.bincount(group, minlength=count)
             end += len(item)
         return cls(np.append(0, np.cumsum(sizes)), items[:end], levels, level_of[:end])

@@ -2,10 +2,19 @@
 
 from dares.shared.data.raw import Column
 
+ROUNDED = r"-?\d[.,]\d{1,5}E\+(0[89]|[1-9]\d)"  # how a spreadsheet shows a long number
 _MISSING = r"('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', '\n')"
 _YES = "('1', '1.0', '1,0', 'true', 't', 'yes', 'y')"
 _NO = "('0', '0.0', '0,0', 'false', 'f', 'no', 'n')"
 _CURRENCY = "[$€£¥]"
+
+_TYPESET = "".join(map(chr, (*range(0xFF10, 0xFF1A), 0xFF0E, 0xFF0C, 0xFF0D, 0x2212)))
+
+
+def is_placeholder(column: Column) -> str:
+    """Missing, or what people and spreadsheets put in a feature's cell for "not known"."""
+    marks = "('-', '--', '?', 'unknown', '#div/0!', '#value!', '#ref!', '#num!', '#name?')"
+    return f"({is_missing(column)} OR lower({column.text}) IN {marks})"
 
 
 def is_missing(column: Column) -> str:
@@ -19,9 +28,11 @@ def _pattern(decimal: str) -> str:
 
 
 def _bare(column: Column) -> str:
-    """The text without a currency sign, and with a typeset minus as a hyphen."""
-    signs = rf"^{_CURRENCY}[ \x{{a0}}]?|[ \x{{a0}}]?{_CURRENCY}$"
-    return f"regexp_replace(replace({column.text}, '\u2212', '-'), '{signs}', '')"
+    """The text without a currency sign, in ASCII digits, and with its minus sign in front."""
+    text = f"translate({column.text}, '{_TYPESET}', '0123456789.,--')"
+    text = rf"regexp_replace({text}, '^\((.+)\)$|^([\d.,]+)-$', '-\1\2')"
+    signs = rf"^(-?){_CURRENCY}[ \x{{a0}}]?|[ \x{{a0}}]?{_CURRENCY}$"
+    return rf"regexp_replace({text}, '{signs}', '\1')"
 
 
 def _fits(column: Column, decimal: str) -> str:
@@ -38,18 +49,18 @@ def plain_number(column: Column) -> str:
     return f"CASE WHEN isfinite({value}) THEN {value} END"
 
 
-def number(column: Column, decimal: str | None, *, dashes: bool = False) -> str:
+def number(column: Column, decimal: str | None, *, feature: bool = False) -> str:
     """A DOUBLE, NULL where the value is missing. One decimal mark holds for the whole column.
 
-    With `dashes`, a lone `-` or `?` also means that the value is missing.
+    In a `feature`, placeholders such as `-` also mean that the value is missing.
     """
     plain = plain_number(column)
-    if column.is_numeric:
+    if column.is_numeric or column.type == "BOOLEAN":
         column.refuse(f"isinf({column.sql}::DOUBLE)", "is not a finite number")
-        return plain
+        return f"nullif({column.sql}::DOUBLE, 'NaN')"
     if decimal != "," and column.ask(f"count({plain}) = count({column.sql})")[0]:
         return f"try_cast({column.text} AS DOUBLE)"
-    present = f"NOT {is_missing(column)}" + f" AND {column.text} NOT IN ('-', '?')" * dashes
+    present = f"NOT {is_placeholder(column) if feature else is_missing(column)}"
     column.refuse(f"{present} AND NOT {looks_numeric(column)}", "is not a number")
     decimal = decimal or _decimal_mark(column)
     column.refuse(

@@ -146,12 +146,12 @@ def apply(contents: Contents, column: str, function: Callable[[Any], object]) ->
     if name in INTERACTION_ROLES:
         value = _typed(name, raw)
     else:
-        values, kinds = read_features(raw, {name: 0}, ReadOptions())
-        value = values[name]
-        if name in schema.context and (kinds[name] == "number") != (
-            schema.context[name] == "number"
-        ):
-            schema = schema.model_copy(update={"context": schema.context | kinds})
+        column_read, old = raw.column(0), schema.context.get(name)
+        is_number = column_read.is_numeric
+        value = number(column_read, None) if is_number else column_read.text
+        if old is not None and is_number != (old == "number"):
+            changes = {name: "number" if is_number else "category"}
+            schema = schema.model_copy(update={"context": schema.context | changes})
     order = "new, " if name == "timestamp" else ""
     changed = Table(
         f"""SELECT {table}.* REPLACE (new AS {stored}) FROM {table} JOIN (

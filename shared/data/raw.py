@@ -79,6 +79,7 @@ class Sources:
 class Column:
     raw: Raw
     position: int
+    without_point: bool = False  # read "196.0" as "196"
 
     @property
     def sql(self) -> str:
@@ -103,7 +104,7 @@ class Column:
         value = self.sql
         if self.is_list:
             value = f"array_to_string({value}, '{TAG_SEPARATOR}')"
-        elif self.type in ("FLOAT", "DOUBLE"):
+        elif self.without_point or self.type in ("FLOAT", "DOUBLE"):
             value = rf"regexp_replace({value}::VARCHAR, '\.0$|^-?nan$', '')"
         return f"coalesce({value}::VARCHAR, '')"
 
@@ -142,7 +143,7 @@ def from_frame(frame: pd.DataFrame, label: str) -> Raw:
     columns = {f"c{at}": _storable(frame.iloc[:, at]) for at in range(frame.shape[1])}
     stored = pd.DataFrame({name: values.array for name, values in columns.items()}, copy=False)
     casts = (
-        f"nullif({trimmed(f'{name}::VARCHAR')}, '') AS {name}" if values.dtype.kind == "O" else name
+        f"{trimmed(f'{name}::VARCHAR')} AS {name}" if values.dtype.kind == "O" else name
         for name, values in columns.items()
     )
     table = Table(f"SELECT {', '.join(casts)} FROM frame", frames={"frame": stored})
@@ -150,9 +151,10 @@ def from_frame(frame: pd.DataFrame, label: str) -> Raw:
 
 
 def trimmed(text: str) -> str:
-    """SQL without the spaces around a value. The test is far cheaper than `trim` itself."""
-    padded = f"ord({text}) IN (9, 32, 160) OR suffix({text}, ' ') OR suffix({text}, '\u00a0')"
-    return f"CASE WHEN {padded} THEN trim({text}, ' \t\u00a0') ELSE {text} END"
+    """SQL for a value without the spaces around it, NULL if that leaves nothing."""
+    # This test is far cheaper than `trim`. An empty text has the code -1.
+    padded = f"ord({text}) IN (-1, 9, 32, 160) OR suffix({text}, ' ') OR suffix({text}, '\u00a0')"
+    return f"CASE WHEN {padded} THEN nullif(trim({text}, ' \t\u00a0'), '') ELSE {text} END"
 
 
 def _storable(values: "pd.Series[float]") -> "pd.Series[float] | pd.Series[str]":

@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -72,10 +73,7 @@ def _read_parquet(path: Path) -> Raw:
         check_width(str(path), len(described))
         kept = [at for at, column in enumerate(described) if not column[0].startswith("__index")]
         values = [
-            f"nullif({trimmed(f'#{at + 1}')}, '')"
-            if described[at][1] == "VARCHAR"
-            else f"#{at + 1}"
-            for at in kept
+            trimmed(f"#{at + 1}") if described[at][1] == "VARCHAR" else f"#{at + 1}" for at in kept
         ]
         selection = ", ".join(f"{value} AS c{at}" for at, value in enumerate(values))
         table = Table(f"SELECT {selection} FROM {source}", argument)
@@ -84,15 +82,27 @@ def _read_parquet(path: Path) -> Raw:
     return Raw(table, [described[at][0] for at in kept], str(path))
 
 
+def _records(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
+    """The numbered lines of a JSON Lines file, or the elements of a file that is one list."""
+    with open_text(path, encoding) as text:
+        is_list = text.read(4096).lstrip().startswith("[")
+    with open_text(path, encoding) as text:
+        try:
+            records = map(json.dumps, json.load(text)) if is_list else lines(path, text)
+            for number, record in enumerate(map(str.strip, records), 1):
+                if record:
+                    yield number, record
+        except json.JSONDecodeError as error:
+            raise DataError(f"{path}, row {error.lineno}: not JSON ({error.msg})") from None
+        except RecursionError:
+            raise DataError(f"{path} is nested more than {MAX_NESTING} deep") from None
+
+
 def read_objects(paths: Sequence[Path], encoding: str | None) -> Raw:
     """One column that holds each line of JSON Lines files, every one checked to be an object."""
 
     def numbered() -> Iterator[tuple[Path, int, str]]:
-        for path in paths:
-            with open_text(path, encoding) as text:
-                for number, line in enumerate(lines(path, text), 1):
-                    if line.strip():
-                        yield path, number, line.strip()
+        return ((path, *record) for path in paths for record in _records(path, encoding))
 
     def locate(index: int) -> str:
         path, number, _ = next(itertools.islice(numbered(), index, None))

@@ -2,12 +2,13 @@
 
 import duckdb
 
-from dares.shared.data.numerals import is_missing, looks_numeric, number, plain_number
+from dares.shared.data.numerals import ROUNDED, is_missing, looks_numeric, number, plain_number
 from dares.shared.data.options import ReadOptions
 from dares.shared.data.raw import Column
 from dares.shared.errors import SettingsError
 
 _SHORT_DATE = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})\b,?"
+_ZONE = r"(:\d\d(?: [AP]M)?) ?(?:GMT|UTC|([-+])(\d\d):?(\d\d))$"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_MONTHS = [
     date.replace("%b", month)
@@ -16,8 +17,9 @@ _NAMED_MONTHS = [
 ]
 _FORMATS = [
     *(date + clock for date in ("%Y %m %d", *_NAMED_MONTHS) for clock in _CLOCKS),
-    *("%a %d %b %Y %H:%M:%S %z", "%a %d %b %Y %H:%M:%S GMT", "%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ"),
+    *("%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ"),
 ]
+_SPREADSHEET_DAYS = (25569, 73051)  # 1970 and 2100, counted from the end of 1899
 _UNREADABLE = "is not a time; use Unix time or ISO 8601, or set the option time_format"
 
 
@@ -25,14 +27,30 @@ def seconds(column: Column, options: ReadOptions, *, required: bool) -> str:
     """A DOUBLE, NULL where the value is missing and need not be there."""
     if options.time_format is None and not column.type.startswith(("TIMESTAMP", "DATE")):
         plain = plain_number(column)
-        count, low, high = column.ask(f"count({plain}), min({plain}), max({plain})")
-        if count == column.raw.table.size and (count == 0 or (low < 19000101 or high > 21001231)):
-            return plain if count == 0 or max(-low, high) < 1e11 else _rescaled(plain)
+        count, low, high, exponents = column.ask(
+            f"count({plain}), min({plain}), max({plain}), bool_or(contains({column.text}, 'E+'))"
+        )
+        if exponents:
+            column.refuse(
+                f"regexp_full_match({column.text}, '{ROUNDED}')",
+                "was rounded by a spreadsheet; export the column in full",
+            )
+        if count == column.raw.table.size and count and not _might_be_dates(low, high):
+            return plain if max(-low, high) < 1e11 else _rescaled(plain)
+        year_first = rf"regexp_matches({column.text}, '^\d{{4}}-[^Mm]*$')"  # and not AM or PM
+        iso = f"epoch(try_cast({column.text} AS TIMESTAMPTZ))"
+        if not count and column.ask(f"bool_and({year_first} AND {iso} IS NOT NULL)")[0]:
+            return iso
     if required:
         column.refuse(is_missing(column), "is not a time; fill it in or remove the row")
     value = _value(column, options)
     column.refuse(f"NOT {is_missing(column)} AND ({value}) IS NULL", _UNREADABLE)
     return value
+
+
+def _might_be_dates(low: float, high: float) -> bool:
+    spans = (_SPREADSHEET_DAYS, (19000101, 21001231), (19000101e6, 21001232e6))
+    return any(first <= low and high <= last for first, last in spans)
 
 
 def _rescaled(value: str) -> str:
@@ -46,6 +64,10 @@ def _value(column: Column, options: ReadOptions) -> str:
     text = column.text
     if column.type.startswith(("TIMESTAMP", "DATE")):
         return f"epoch({column.sql})"
+    if options.time_format == "unix":
+        return _rescaled(number(column, options.decimal))
+    if options.time_format == "excel":
+        return f"round(({number(column, options.decimal)} - {_SPREADSHEET_DAYS[0]}) * 86400, 3)"
     if options.time_format is not None:
         # The one piece of a caller's text inside SQL: strptime wants a constant.
         literal = options.time_format.replace("'", "''")
@@ -57,8 +79,8 @@ def _value(column: Column, options: ReadOptions) -> str:
                 f"time_format {options.time_format!r} is not a pattern such as '%d/%m/%Y %H:%M'"
             ) from None
         return value
-    compact = f"CASE WHEN regexp_full_match({text}, '(19|20)\\d{{6}}') THEN {text} END"
-    compact = f"epoch(try_strptime({compact}, '%Y%m%d'))"
+    compact = f"CASE WHEN regexp_full_match({text}, '(19|20)(\\d{{6}}){{1,2}}') THEN {text} END"
+    compact = f"epoch(try_strptime({compact}, ['%Y%m%d', '%Y%m%d%H%M%S']))"
     present = f"FILTER (NOT {is_missing(column)})"
     all_compact, numeric, total = column.ask(
         f"bool_and({compact} IS NOT NULL) {present}, "
@@ -67,7 +89,13 @@ def _value(column: Column, options: ReadOptions) -> str:
     if all_compact:
         return compact
     if 2 * numeric > total:
-        return _rescaled(number(column, options.decimal))
+        value = number(column, options.decimal)
+        if column.ask(f"bool_and({value} BETWEEN ? AND ?)", _SPREADSHEET_DAYS)[0]:
+            column.refuse(
+                f"{value} IS NOT NULL",
+                "could be a spreadsheet's day number; set the option time_format to excel or unix",
+            )
+        return _rescaled(value)
     return _written(column, options.dayfirst)
 
 
@@ -77,12 +105,18 @@ def _written(column: Column, dayfirst: bool | None) -> str:
     # Two-digit years turn at 1969, as in POSIX.
     text = rf"regexp_replace({text}, '^(69|[7-9]\d)(-\d+-\d+)', '19\1\2')"
     text = rf"regexp_replace({text}, '^(\d\d-\d+-\d+)', '20\1')"
-    spaced = rf"regexp_replace({text}, '([[:alnum:]])(?:[-/]|[,.]? +)', '\1 ', 'g')"
+    # The zone is read here: with %z among its formats, strptime turns 30 February into 1 March.
+    sign, hours, minutes = (f"regexp_extract({column.text}, '{_ZONE}', {n})" for n in (2, 3, 4))
+    offset = (
+        f"try_cast({sign} || {hours} AS INT) * 3600 + try_cast({sign} || {minutes} AS INT) * 60"
+    )
+    local = rf"regexp_replace({text}, '{_ZONE}', '\1')"
+    spaced = rf"regexp_replace({local}, '([[:alnum:]])(?:[-/]|[,.]? +)', '\1 ', 'g')"
     spaced = rf"regexp_replace({spaced}, '^(\d{{4}})\.(\d+)\.', '\1 \2 ')"
     iso = rf"regexp_matches({text}, '^\d{{4}}[-/]') AND NOT regexp_matches({text}, '(?i)[ap]m$')"
     return f"""coalesce(
         CASE WHEN {iso} THEN epoch(try_cast({text} AS TIMESTAMPTZ)) END,
-        epoch(try_strptime({spaced}, {_FORMATS}))
+        epoch(try_strptime({spaced}, {_FORMATS})) - coalesce({offset}, 0)
     )"""
 
 
