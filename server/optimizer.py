@@ -1,4 +1,10 @@
-"""The server's optimiser: Adam without momentum, which would compound stale gradients."""
+"""The server's optimiser: Adam without momentum, which would compound stale gradients.
+
+It never needs to know how long the run is. The rate settles to a floor, and a running average of
+the weights does the ranking, in place of a final decay.
+"""
+
+import math
 
 import numpy as np
 
@@ -8,6 +14,13 @@ from dares.shared.optimizer_settings import OptimizerSettings
 from dares.shared.privacy.rounding import norm
 
 OUTLIER = 3.0  # times the typical norm
+RATE_FLOOR = 0.25  # of the learning rate, so that an old server still follows its catalogue
+AVERAGED_SHARE = 0.1  # of the steps so far, until `average` sets the limit
+ROW_CAUTION = 0.1  # few batches touch any one row, so a stale gradient harms it less
+COVARIANCE_DECAY = 0.9
+EPSILON = 1e-8
+WHITE = 0.5
+SHARED = 1.5
 
 
 class Optimizer:
@@ -18,10 +31,15 @@ class Optimizer:
         self.agent = agent
         self.state: dict[str, Array] = {
             "weights": weights.copy(),
-            "squares": np.zeros_like(weights),
             "steps": np.zeros(1, np.int64),
             "typical_norm": np.zeros(1),
         }
+        for name, shape in agent.layout.shapes.items():
+            if name in agent.row_tensors:
+                width = math.prod(shape[1:])
+                self.state[f"covariance/{name}"] = np.zeros((width, width))
+                shape = (shape[0], 1)
+            self.state[f"squares/{name}"] = np.zeros(shape, np.float32)
         if settings.average:
             self.state["average"] = weights.copy()
 
@@ -35,23 +53,56 @@ class Optimizer:
 
     def step(self, gradient: Floats, staleness: float, *, clipped: bool) -> None:
         """Apply a batch's mean gradient, computed `staleness` steps ago on average."""
-        state, settings = self.state, self.settings
+        state, settings, layout = self.state, self.settings, self.agent.layout
         state["steps"] += 1
         steps = int(state["steps"][0])
         if clipped:
             self._tame(gradient)
-        state["squares"] += (1 - settings.second_moment) * (gradient**2 - state["squares"])
-        spread = np.sqrt(state["squares"] / (1 - settings.second_moment**steps)) + 1e-8
-        state["weights"] -= settings.learning_rate * gradient / spread
+        rate = settings.learning_rate
+        if settings.anneal:
+            rate *= max(RATE_FLOOR, (1 + steps / settings.anneal) ** -0.5)
+        delay = settings.caution * staleness
+        gradients = layout.split(gradient)
+        for name, tensor in layout.split(self.weights).items():
+            if name in self.agent.row_tensors:
+                self._step_rows(name, tensor, gradients[name], rate / (1 + ROW_CAUTION * delay))
+            elif tensor.size:
+                spread = self._spread(name, gradients[name] ** 2)
+                tensor -= SHARED * rate / (1 + delay) * gradients[name] / spread
         if settings.average:
-            share = max(1 - settings.average, 1 / steps)
-            state["average"] += share * (state["weights"] - state["average"])
+            share = max(1 - settings.average, 1 / (1 + AVERAGED_SHARE * (steps - 1)))
+            state["average"] += share * (self.weights - state["average"])
 
     def reset_rows(self, slots: Ints) -> None:
-        for vector in self.state.values():
-            if vector.shape == self.weights.shape:
-                for name in self.agent.row_tensors:
+        """Forget all that was learned about the last owners of these slots."""
+        for name in self.agent.row_tensors:
+            self.state[f"squares/{name}"][slots] = 0
+            for vector in (self.weights, self.average):
+                if vector is not None:
                     self.agent.layout.split(vector)[name][slots] = 0
+
+    def _step_rows(self, name: str, tensor: Floats, gradient: Floats, rate: float) -> None:
+        """One second moment for each row, so a rare item learns much from each click.
+
+        The columns are whitened first, as in Shampoo, so that weak tastes are learned together
+        with popularity instead of after it.
+        """
+        rows = gradient.reshape(len(gradient), -1)
+        covariance = self.state[f"covariance/{name}"]
+        covariance *= COVARIANCE_DECAY
+        covariance += rows.T @ rows
+        rows = rows @ _inverse_root(covariance)
+        squares = np.einsum("ij,ij->i", rows, rows)[:, None] / rows.shape[1]
+        rows *= rate / self._spread(name, squares)
+        tensor *= max(0.0, 1 - rate * self.settings.row_decay)
+        tensor -= rows.reshape(tensor.shape)
+
+    def _spread(self, name: str, squares: Floats) -> Floats:
+        """Take in a tensor's squared gradient, and return what Adam divides by."""
+        mean, decay = self.state[f"squares/{name}"], self.settings.second_moment
+        mean += (1 - decay) * (squares - mean)
+        spread: Floats = np.sqrt(mean / (1 - decay ** int(self.state["steps"][0])))
+        return spread + (self.settings.damping * float(spread.mean()) + EPSILON)
 
     def _tame(self, gradient: Floats) -> None:
         """Shrink a gradient that is far longer than recent ones."""
@@ -60,3 +111,11 @@ class Optimizer:
             gradient *= OUTLIER * typical[0] / length
             length = OUTLIER * typical[0]
         typical += (0.1 if typical[0] else 1.0) * (length - typical)
+
+
+def _inverse_root(covariance: Array) -> Floats:
+    """Of the covariance scaled to a mean eigenvalue of 1. No direction gains more than tenfold."""
+    values, vectors = np.linalg.eigh(covariance)
+    relative = values.clip(min=0) / max(values.mean(), EPSILON**2)
+    root: Array = vectors * (relative + 0.01) ** -WHITE @ vectors.T
+    return root.astype(np.float32)

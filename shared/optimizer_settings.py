@@ -1,4 +1,4 @@
-"""The settings of the server's optimiser."""
+"""The settings of the server's optimiser. As they stand, they give Adam without momentum."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -8,4 +8,8 @@ class OptimizerSettings(BaseModel):
 
     learning_rate: float = Field(0.01, gt=0, le=10)
     second_moment: float = Field(0.99, ge=0, lt=1)
-    average: float = Field(0.95, ge=0, lt=1)  # decay of the weights that rank; 0 for the latest
+    average: float = Field(0.998, ge=0, lt=1)  # decay of the weights that rank; 0 for the latest
+    anneal: int = Field(0, ge=0)  # steps until the rate has fallen by a factor of √2; 0 for never
+    damping: float = Field(0.0, ge=0, le=100)  # Adam's epsilon, relative to a tensor's gradients
+    caution: float = Field(0.0, ge=0, le=100)  # how much each step of staleness shortens a step
+    row_decay: float = Field(0.0, ge=0, le=1)  # weight decay of the items' rows

@@ -1,0 +1,54 @@
+"""Ranking with the sequence agent: one state, and one product with the catalogue's vectors."""
+
+import math
+
+import numpy as np
+import torch
+
+from dares.shared.agents.agent import Query, Weights
+from dares.shared.agents.sequence_items import age_bands, derived
+from dares.shared.agents.sequence_softmax import echoed_part
+from dares.shared.agents.sequence_state import HIDDEN, Window, encode
+from dares.shared.arrays import Floats
+from dares.shared.items import ItemTable
+
+
+class SequenceScorer:
+    def __init__(self, weights: Weights, items: ItemTable, memory: int) -> None:
+        self._items, self._memory = items, memory
+        self._weights = {name: tensor[None] for name, tensor in weights.items()}  # one device
+        self._age = weights["age"].numpy()
+        self._words = derived(items).words
+        vectors = derived(items).everything.vectors(weights["rows"], weights["content"])
+        self._vectors: Floats = np.ascontiguousarray(vectors.numpy().T)  # [width, items]
+
+    def __call__(self, query: Query) -> Floats:
+        """The policy's logits, as in training. Seen and unavailable items get one too."""
+        items, history = self._items, query.history
+        if not len(items):
+            return np.empty(0, np.float32)
+        window = Window.before(np.array([len(history)]), history, query.context[None], self._memory)
+        clicks = torch.from_numpy(self._vectors[:, window.items].T[None])
+        states = encode(self._weights, [window], clicks, self._memory, 1.0)
+        vector, echoes, heads = (part[0, 0].numpy() for part in states)
+
+        logits: Floats = vector @ self._vectors
+        echoed = echoed_part(window)
+        related, cosines = self._words.overlap(window.items[echoed])
+        logits[related] += echoes[echoed] @ cosines
+        if items.timed and query.time:
+            logits += self._age.take(age_bands(np.array([query.time]), items.published)[0])
+            rivals = np.where(items.available(query.time), logits, np.float32(HIDDEN))
+        else:
+            rivals = logits.copy()
+        rivals[history.items] = HIDDEN
+        normalizer = _log_sum_exp(rivals if rivals.max() > HIDDEN else logits.copy())
+        logits += math.log(len(items)) + heads[0] - normalizer
+        return logits if query.candidates is None else logits[query.candidates]
+
+
+def _log_sum_exp(logits: Floats) -> float:
+    """It overwrites `logits`."""
+    top = logits.max()
+    logits -= top
+    return float(top + np.log(np.exp(logits, out=logits).sum()))

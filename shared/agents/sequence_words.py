@@ -1,0 +1,46 @@
+"""Which items share rare words: sequels, variants of a product, articles on one story.
+
+Item vectors are too narrow to tell such small families apart. This similarity has no weights to
+learn, so it also holds for items and words that training has never seen.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dares.shared.arrays import Floats, Ints
+from dares.shared.sparse import SparseRows
+
+MAX_HOLDERS = 128  # a word that more items have is left to the learned vectors
+
+
+class Overlap(NamedTuple):
+    items: Ints  # [related] positions in the item table, ascending
+    cosines: Floats  # [asked, related]
+
+
+class WordIndex:
+    """An inverted index of the catalogue's tf-idf vectors."""
+
+    def __init__(self, words: SparseRows) -> None:
+        n = len(words)
+        items = np.repeat(np.arange(n), np.diff(words.offsets))
+        _, word, holders = np.unique(words.columns, return_inverse=True, return_counts=True)
+        weights = np.log((1 + n) / holders)[word]
+        weights /= np.sqrt(np.bincount(items, weights**2))[items]
+        rare = (holders[word] > 1) & (holders[word] <= MAX_HOLDERS)
+        items, word, weights = items[rare], word[rare], weights[rare]
+        self._words = SparseRows.from_cells(items, word, weights, (n, len(holders)))
+        self._holders = SparseRows.from_cells(word, items, weights, (len(holders), n))
+
+    def overlap(self, asked: Ints) -> Overlap:
+        """The items that share a rare word with any of `asked`, and how alike they are."""
+        words = self._words.take(asked)
+        holders = self._holders.take(words.columns)
+        sizes = np.diff(holders.offsets)
+        rows = np.repeat(np.arange(len(asked)), np.diff(words.offsets)).repeat(sizes)
+        related, columns = np.unique(holders.columns, return_inverse=True)
+        shape = len(asked), len(related)
+        products = words.values.repeat(sizes) * holders.values
+        sums = np.bincount(rows * shape[1] + columns, products, shape[0] * shape[1])
+        return Overlap(related, sums.reshape(shape).astype(np.float32))
