@@ -48,7 +48,7 @@ class Contents:
 def assemble(sources: Sources, options: ReadOptions) -> Contents:
     raw = sources.interactions if options.timestamp else _with_clock_joined(sources.interactions)
     chosen = {role: getattr(options, role) for role in INTERACTION_ROLES}
-    positions = assign_roles(raw.label, raw.headers, INTERACTION_ROLES, chosen)
+    positions = assign_roles(raw.label, raw.headers, INTERACTION_ROLES, chosen, options.kinds)
     user, item = read_id(raw, positions, "user"), read_id(raw, positions, "item")
     if raw.table.size == 0:
         raise DataError(f"{raw.label} is empty: it has no interactions")
@@ -66,7 +66,7 @@ def assemble(sources: Sources, options: ReadOptions) -> Contents:
 
     users, user_kinds = read_entities(sources.users, "user", options)
     items, item_kinds = read_entities(sources.items, "item", options)
-    check_kinds_used(options, [*context, *users.columns, *items.columns])
+    check_kinds_used(options, [*context, *users.columns[1:], *items.columns[1:]])
     kept = _of_active_users(user, values.get("clicked", "true"), options.min_interactions)
     users, items = _with_unlisted(users, user, kept), _with_unlisted(items, item, kept)
 

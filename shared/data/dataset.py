@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -201,11 +202,9 @@ class Dataset:
         users, items = self.contents.users, self.contents.items
         names = [self.columns, list(users), list(items), self.schema.model_dump()]
         digest = hashlib.sha256(json.dumps(names, sort_keys=True).encode())
-        frames = ([table[name].to_numpy() for name in table] for table in (users, items))
-        for arrays in frames:
-            _digest(digest.update, arrays)
-        for arrays in self.contents.table.batches("*"):
-            _digest(digest.update, arrays)
+        for table in (users, items):
+            digest.update(_digest([[table[name].to_numpy() for name in table]]))
+        digest.update(_digest(self.contents.table.batches("*")))
         return digest.hexdigest()
 
     def save(self, folder: str | PathLike[str]) -> None:
@@ -223,10 +222,16 @@ class Dataset:
         return replace(self, contents=replace(self.contents, table=table))
 
 
-def _digest(update: Callable[[bytes], None], arrays: Iterable[NDArray[Any]]) -> None:
-    for array in arrays:
-        text = array.dtype.kind == "O"
-        update(json.dumps(array.tolist()).encode() if text else array.tobytes())
+def _digest(batches: Iterable[list[NDArray[Any]]]) -> bytes:
+    """A hash per column, so that the size of the batches does not matter."""
+    hashes: defaultdict[int, Any] = defaultdict(hashlib.sha256)
+    for batch in batches:
+        for position, array in enumerate(batch):
+            if array.dtype.kind == "O":
+                hashes[position].update(f"{json.dumps(array.tolist())[1:-1]}, ".encode())
+            else:
+                hashes[position].update(array.tobytes())
+    return b"".join(column.digest() for column in hashes.values())
 
 
 def _rebuild(

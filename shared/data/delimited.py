@@ -36,11 +36,12 @@ class Dialect:
     keep: Callable[[str], bool] | None = None  # picks lines, for a file too large to copy whole
 
 
-def _records(text: Iterable[str], dialect: Dialect) -> "Reader":
+def _records(text: Iterable[str], dialect: Dialect, *, strict: bool = False) -> "Reader":
     return csv.reader(
         (line.replace(dialect.delimiter, _UNIT) for line in text),
         delimiter=_UNIT,
         skipinitialspace=True,
+        strict=strict,
         quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
         escapechar=None if dialect.escape == '"' else dialect.escape,
     )
@@ -111,7 +112,7 @@ def read_delimited(path: Path, dialect: Dialect) -> Raw:
         return f"row {next(itertools.islice(_numbered(path, dialect), index, None))[0]}"
 
     headers, table = _without_unnamed(dialect.headers, table)
-    return Raw(table, headers, str(path), locate)
+    return Raw(table, headers, str(path), locate, semicolons=dialect.delimiter == ";")
 
 
 def _kept(text: Iterable[str], dialect: Dialect) -> Iterable[str]:
@@ -146,20 +147,25 @@ def _numbered(path: Path, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
     with open_text(path, dialect.encoding) as text:
         body = _kept(itertools.islice(lines(path, text), dialect.skip, None), dialect)
         # A quote that never closes swallows this last line.
-        reader = _records(itertools.chain(body, ["\n", "\0"]), dialect)
-        number = dialect.skip + 1
+        parsed, read = itertools.tee(itertools.chain(body, ["\n", "\0"]))
+        reader, done = _records(parsed, dialect), 0
         try:
             for cells in reader:
+                spanned = list(itertools.islice(read, reader.line_num - done))
                 if cells == ["\0"]:
                     return
-                if cells and cells[-1].endswith("\0"):
-                    break
+                if len(spanned) > 1:  # two stray quotes must not merge the rows between them
+                    next(_records(spanned, dialect, strict=True))
                 if any(cell.strip() for cell in cells):
-                    yield number, [cell.replace(_UNIT, dialect.delimiter) for cell in cells]
-                number = dialect.skip + reader.line_num + 1
+                    values = [cell.replace(_UNIT, dialect.delimiter) for cell in cells]
+                    yield dialect.skip + done + 1, values
+                done = reader.line_num
         except csv.Error:
             pass
-        raise DataError(f"{path}, row {number}: a quote opens here and never closes")
+        raise DataError(
+            f"{path}, row {dialect.skip + done + 1}: a quote opens here and never closes, or a "
+            f"value is longer than {csv.field_size_limit():,} characters"
+        )
 
 
 def _checked_rows(path: Path, dialect: Dialect) -> Iterator[list[str]]:

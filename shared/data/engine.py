@@ -8,12 +8,11 @@ import atexit
 import functools
 import itertools
 import os
+import shutil
 import tempfile
-import uuid
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -40,13 +39,15 @@ def _database() -> duckdb.DuckDBPyConnection:
     memory = os.environ.get(MEMORY_VARIABLE, DEFAULT_MEMORY)
     wanted = os.environ.get("OMP_NUM_THREADS", "")
     threads = int(wanted) if wanted.isdecimal() else os.cpu_count() or 1
+    spill = tempfile.mkdtemp(prefix="dares-")  # readable by its owner only: it holds histories
+    atexit.register(shutil.rmtree, spill, ignore_errors=True)
     try:
         database = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
                 "memory_limit": memory,
                 "threads": max(1, min(threads, MAX_THREADS)),
-                "temp_directory": str(Path(tempfile.gettempdir(), f"dares-{uuid.uuid4().hex}")),
+                "temp_directory": spill,
             }
         )
     except duckdb.Error:
@@ -54,7 +55,7 @@ def _database() -> duckdb.DuckDBPyConnection:
             f"{MEMORY_VARIABLE} must be a size such as 4GB, not {memory!r}"
         ) from None
     database.execute("SET GLOBAL TimeZone = 'UTC'")
-    atexit.register(database.close)  # which removes the spill folder
+    atexit.register(database.close)
     return database
 
 

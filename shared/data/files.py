@@ -69,7 +69,7 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
     try:
         codec = codecs.lookup(encoding or "utf-8").name
         "".encode(codec)  # base64 and the like are codecs, but not of text
-    except LookupError:
+    except (LookupError, ValueError):
         raise SettingsError(f"unknown encoding {encoding!r}; try cp1252 or utf-16") from None
     try:
         with ExitStack() as stack:

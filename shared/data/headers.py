@@ -1,7 +1,7 @@
 """Which column is which, from the usual spellings of their headers."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from dares.shared.errors import DataError
 
@@ -26,7 +26,7 @@ INTERACTION_ROLES: Spellings = {
     "user": USER,
     "item": ITEM,
     "timestamp": TIME,
-    "rating": ["rating", "bookrating", "stars", "score", "interaction"],
+    "rating": ["rating", "bookrating", "stars", "score"],
     "clicked": ["clicked", "click", "isclick", "isclicked"],
 }
 ITEM_ROLES: Spellings = {
@@ -56,9 +56,16 @@ def count_roles(headers: Sequence[str], roles: Spellings) -> int:
 
 
 def assign_roles(
-    label: str, headers: Sequence[str], roles: Spellings, chosen: Mapping[str, str | None]
+    label: str,
+    headers: Sequence[str],
+    roles: Spellings,
+    chosen: Mapping[str, str | None],
+    features: Iterable[str] = (),
 ) -> dict[str, int]:
-    """Map each column's name to its position: the roles that are present, then the others."""
+    """Map each column's name to its position: the roles that are present, then the others.
+
+    Columns named in `features` take no role that is merely a guess, such as `time` or `score`.
+    """
     names = [column_name(header) for header in headers]
     for name in names:
         if names.count(name) > 1:
@@ -69,7 +76,8 @@ def assign_roles(
             if column_name(wanted) not in names:
                 raise DataError(f"{label} has no column {wanted!r}; it has {listing(headers)}")
             found[role] = names.index(column_name(wanted))
-    spelled = [spelling(header) for header in headers]
+    declared = set(map(column_name, features)) - set(roles)
+    spelled = ["" if name in declared else spelling(name) for name in names]
     for role, spellings in roles.items():
         matches = (at for s in spellings for at, other in enumerate(spelled) if other == s)
         free = [at for at in matches if at not in found.values()]

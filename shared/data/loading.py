@@ -70,7 +70,7 @@ def load_dataset(source: Source, **options: object) -> Dataset:
 def load_catalog(path: str | PathLike[str], **options: object) -> tuple[pd.DataFrame, Schema]:
     """The items of an items file, or those of a data set with its user and context fields too."""
     settings = read_options(options)
-    file = None if path in GENERATORS else _locate(path)[0]
+    file = None if isinstance(path, str) and path in GENERATORS else _locate(path)[0]
     if file is not None and file.is_dir():
         files = Files(file)
         has_log = any(map(files.matching, (*_INTERACTIONS, *_LAYOUTS)))
@@ -82,7 +82,7 @@ def load_catalog(path: str | PathLike[str], **options: object) -> tuple[pd.DataF
         file, ITEM_ROLES, settings, settings.columns
     )
     items, kinds = read_entities(raw, "item", settings)
-    check_kinds_used(settings, list(items.columns))
+    check_kinds_used(settings, list(items.columns[1:]))
     if items.empty:
         raise DataError(f"{file} is empty: it lists no items")
     return items, Schema(item=kinds)
@@ -105,6 +105,8 @@ def _locate(source: object) -> tuple[Path, str]:
                 f"{path} does not exist; give a file, a folder, or one of {', '.join(KNOWN_NAMES)}"
             )
         path = downloads.fetch(str(source))
+    if not path.is_dir() and not path.is_file():  # readers open a file more than once
+        raise DataError(f"{path} is a pipe or a device; write the data to a file first")
     if path.is_dir() and not Files(path).names:  # an archive unpacks into one more folder
         inner = [p for p in path.iterdir() if p.is_dir() and not p.name.startswith((".", "__"))]
         path = inner[0] if len(inner) == 1 else path

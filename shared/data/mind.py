@@ -12,7 +12,7 @@ from dares.shared.data.times import seconds
 _BEHAVIORS = ("impression", "user", "time", "history", "shown")
 _NEWS = ("item", "category", "subcategory", "title", "abstract", "link", "in title", "in abstract")
 _KINDS: dict[str, ColumnKind] = {
-    "impression": "extra",
+    "impression_id": "extra",
     "category": "category",
     "subcategory": "category",
     "title": "text",
@@ -48,7 +48,7 @@ def read_mind(files: Files, options: ReadOptions) -> Sources:
         SELECT c1, shown[:-3], time, suffix(shown, '1'), c0, origin
         FROM (SELECT c0, c1, time, {words.format("c4")} AS shown, rowid AS origin FROM {visits})"""
     )
-    interactions = raw.derived(table, ["user", "item", "timestamp", "clicked", "impression"])
+    interactions = raw.derived(table, ["user", "item", "timestamp", "clicked", "impression_id"])
     if "news.tsv" not in files:
         return Sources(interactions)
     news = read("news.tsv", _NEWS)

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from dares.shared.data.delimited import Dialect, read_delimited
 from dares.shared.data.files import Files, plain_name
+from dares.shared.data.headers import INTERACTION_ROLES
 from dares.shared.data.options import ColumnKind, ReadOptions
 from dares.shared.data.raw import Raw, Sources
+from dares.shared.data.tables import read_table
 from dares.shared.schema import TAG_SEPARATOR
 
 RATINGS = ("user", "item", "rating", "timestamp")
@@ -59,7 +61,7 @@ def read_100k(files: Files, options: ReadOptions) -> Sources:
     if "u.user" in files:
         headers = ("user", "age", "gender", "occupation", "zip")
         users = _read(files["u.user"], headers, "|", options.encoding or "latin-1")
-    return Sources(_read(files["u.data"], RATINGS, "\t", options.encoding), items, users)
+    return Sources(read_table(files["u.data"], INTERACTION_ROLES, options, RATINGS), items, users)
 
 
 def read_dat(files: Files, options: ReadOptions) -> Sources:

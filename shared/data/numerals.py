@@ -6,6 +6,7 @@ ROUNDED = r"-?\d[.,]\d{1,5}E\+(0[89]|[1-9]\d)"  # how a spreadsheet shows a long
 _MISSING = r"('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', '\n')"
 _YES = "('1', '1.0', '1,0', 'true', 't', 'yes', 'y')"
 _NO = "('0', '0.0', '0,0', 'false', 'f', 'no', 'n')"
+_SET_DECIMAL = "set the option decimal to ',' or '.'"
 _CURRENCY = "[$€£¥]"
 
 _TYPESET = "".join(map(chr, (*range(0xFF10, 0xFF1A), 0xFF0E, 0xFF0C, 0xFF0D, 0x2212)))
@@ -59,6 +60,8 @@ def number(column: Column, decimal: str | None, *, feature: bool = False) -> str
         column.refuse(f"isinf({column.sql}::DOUBLE)", "is not a finite number")
         return f"nullif({column.sql}::DOUBLE, 'NaN')"
     if decimal != "," and column.ask(f"count({plain}) = count({column.sql})")[0]:
+        if decimal is None and column.raw.semicolons:
+            _refuse_if_only_thousands(column)
         return f"try_cast({column.text} AS DOUBLE)"
     present = f"NOT {is_placeholder(column) if feature else is_missing(column)}"
     column.refuse(f"{present} AND NOT {looks_numeric(column)}", "is not a number")
@@ -82,9 +85,19 @@ def _decimal_mark(column: Column) -> str:
         return "." if only_point >= only_comma else ","
     column.refuse(
         f"{comma} AND contains({column.text}, ',')",
-        "has either a decimal comma or a thousands separator; set the option decimal to ',' or '.'",
+        f"has either a decimal comma or a thousands separator; {_SET_DECIMAL}",
     )
+    if column.raw.semicolons:
+        _refuse_if_only_thousands(column)
     return "."
+
+
+def _refuse_if_only_thousands(column: Column) -> None:
+    dotted = f"contains({column.text}, '.')"
+    if column.ask(f"bool_and(CASE WHEN {dotted} THEN {_fits(column, ',')} END)")[0]:
+        column.refuse(
+            dotted, f"has either a decimal point or a thousands separator; {_SET_DECIMAL}"
+        )
 
 
 def boolean(column: Column) -> str:

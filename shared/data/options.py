@@ -1,7 +1,7 @@
 """What a caller can tell the readers."""
 
 from numbers import Integral
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -23,10 +23,10 @@ class ReadOptions(BaseModel):
     timestamp: str | None = None
     rating: str | None = None
     clicked: str | None = None
-    columns: list[str] | None = None
+    columns: list[Annotated[str, Field(min_length=1)]] | None = Field(default=None, min_length=1)
     kinds: dict[str, ColumnKind] = {}
     encoding: str | None = None
-    delimiter: str | None = Field(default=None, min_length=1)
+    delimiter: str | None = Field(default=None, pattern=r'^[^"\r\n]{1,4}$')
     decimal: Literal[".", ","] | None = None
     dayfirst: bool | None = None
     time_format: str | None = None

@@ -9,7 +9,7 @@ from dares.shared.data.delimited import find_dialect, read_delimited
 from dares.shared.data.engine import Table
 from dares.shared.data.files import Files
 from dares.shared.data.headers import column_name
-from dares.shared.data.numerals import boolean, number
+from dares.shared.data.numerals import boolean, is_missing, number
 from dares.shared.data.options import ColumnKind, ReadOptions
 from dares.shared.data.raw import Raw, Sources
 from dares.shared.errors import DataError
@@ -22,7 +22,7 @@ _TAGS = {"categories": "category_id", "topics": "topic_id", "entities": "entity_
 _KINDS: dict[str, ColumnKind] = {
     **dict.fromkeys(("platform", "country", "state", "area", "source", "publisher"), "category"),
     **dict.fromkeys(_TAGS, "tags"),
-    "display": "extra",
+    "display_id": "extra",
     "traffic_source": "extra",
 }
 
@@ -45,7 +45,7 @@ def read_outbrain(files: Files, options: ReadOptions) -> Sources:
     if "clicks_train.csv" in files:
         parts.append(_shown_ads(files, options, wanted))
     table = parts[0] if len(parts) == 1 else Table(f"FROM {parts[0]} UNION ALL FROM {parts[1]}")
-    headers = [*_HEADERS, "display", "traffic_source"]
+    headers = [*_HEADERS, "display_id", "traffic_source"]
     log = Raw(table, headers, str(files.folder), kinds=_KINDS)
     return Sources(log, None if meta is None else _documents(files, meta, log, options))
 
@@ -72,8 +72,8 @@ def _about(documents: set[str], position: int, delimiter: str) -> Callable[[str]
 def _visit(raw: Raw, options: ReadOptions) -> dict[str, str]:
     """The columns that page views and ad displays share."""
     user, time = raw.named("uuid"), raw.named("timestamp")
-    for column in (user, time):
-        column.refuse(f"{column.sql} IS NULL", "is not allowed here")
+    user.refuse(f"{user.sql} IS NULL", "is not an id; every row needs its user")
+    time.refuse(is_missing(time), "is not a time; fill it in or remove the row")
     place = f"string_split(nullif({raw.named('geo_location').sql}, '--'), '>')"
     return {
         "user": user.sql,

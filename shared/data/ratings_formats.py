@@ -75,6 +75,7 @@ def read_jester(files: Files, options: ReadOptions) -> Sources:
             path, {}, encoding=options.encoding, delimiter=options.delimiter, columns=headers
         )
         wide = read_delimited(path, dialect)
+        number(wide.named("count"), options.decimal)  # a title would shift every user's number
         cells = ", ".join(f"c{joke}" for joke in range(1, JOKES + 1))
 
         def locate(index: int, wide: Raw = wide) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import duckdb
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_string_dtype
@@ -32,6 +33,7 @@ class Raw:
     label: str
     locate: Callable[[int], str] = _nth_row
     kinds: Mapping[str, ColumnKind] = field(default_factory=dict)  # those that the format fixes
+    semicolons: bool = False  # as spreadsheets save CSV where the comma is the decimal mark
 
     def column(self, position: int) -> "Column":
         return Column(self, position)
@@ -63,7 +65,7 @@ class Raw:
         def via_origin(index: int) -> str:
             return locate(engine.row(f"SELECT origin FROM {table} WHERE rowid = {index}")[0])
 
-        return Raw(table, headers, self.label, via_origin, self.kinds)
+        return Raw(table, headers, self.label, via_origin, self.kinds, self.semicolons)
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,10 @@ def from_frame(frame: pd.DataFrame, label: str) -> Raw:
         f"{trimmed(f'{name}::VARCHAR')} AS {name}" if values.dtype.kind == "O" else name
         for name, values in columns.items()
     )
-    table = Table(f"SELECT {', '.join(casts)} FROM frame", frames={"frame": stored})
+    try:
+        table = Table(f"SELECT {', '.join(casts)} FROM frame", frames={"frame": stored})
+    except (duckdb.InvalidInputException, duckdb.NotImplementedException) as error:
+        raise DataError(f"cannot store {label}: {str(error).splitlines()[0]}") from None
     return Raw(table, [str(header) for header in frame.columns], label)
 
 

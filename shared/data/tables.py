@@ -41,7 +41,9 @@ def read_table(
         path, expected, encoding=options.encoding, delimiter=options.delimiter, columns=columns
     )
     if name.endswith((".inter", ".item", ".user")):
-        return _with_recbole_types(read_delimited(path, replace(dialect, quoted=False)))
+        # RecBole quotes nothing, so a title may start with a quote that never closes.
+        dialect = replace(dialect, quoted=name.endswith(".inter"))
+        return _with_recbole_types(read_delimited(path, dialect))
     return read_delimited(path, dialect)
 
 

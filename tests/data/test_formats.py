@@ -85,6 +85,8 @@ def test_jester(write):
     expected = [["1", "1", -7.82], ["1", "100", 0], ["2", "2", 8.5]]
     assert table(data.to_pandas(), "user", "item", "rating") == expected
     assert len(data.items) == 100
+    with pytest.raises(DataError, match=r"row 1.*'Jester' is not a number"):
+        load_dataset(write("jester.csv", "Jester" + "," * 100 + "\n" + ",".join(first)))
     with pytest.raises(DataError, match=r"row 1, joke 2.*'x' is not a number"):
         load_dataset(write("jester.csv", ";".join(second).replace("8,5", "x")))
 

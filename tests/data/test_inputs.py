@@ -123,6 +123,14 @@ def test_options_name_the_columns(write):
         assert rows(write("bare.txt", text), columns=list(EXPECTED)) == EXPECTED
 
 
+def test_a_column_with_a_declared_kind_is_not_mistaken_for_the_time(write):
+    data = load_dataset(
+        write("log.csv", "user,item,time\na,x,9\nb,x,3\n"), kinds={"time": "number"}
+    )
+    assert data.schema.context == {"time": "number"}
+    assert data.to_pandas()["user"].tolist() == ["a", "b"]
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_needs_its_option(write, encoding):
     path = write("log.csv", CLEAN, encoding)
@@ -182,9 +190,10 @@ def test_numbers_as_people_write_them(write, values, numbers):
     np.testing.assert_array_equal(column(write, "rating", values), numbers)
 
 
-def test_a_comma_that_could_be_either_needs_the_option(write):
-    with pytest.raises(DataError, match=r"'1,234'.*option decimal"):
-        column(write, "rating", ["1,234"])
+def test_a_mark_that_could_be_either_needs_the_option(write):
+    for value in ("1,234", "1.234"):
+        with pytest.raises(DataError, match=rf"'{value}'.*option decimal"):
+            column(write, "rating", [value])
     assert column(write, "rating", ["1,234"], decimal=",") == [1.234]
     assert column(write, "rating", ["1,234"], decimal=".") == [1234]
 
@@ -207,6 +216,7 @@ def test_a_comma_that_could_be_either_needs_the_option(write):
         ("user,item,rating\na,x,1\nb,y,4,5\n", "row 3: expected 3 values, found 4"),
         ("user,item,rating\na,x,1\nb,y\n", "row 3: expected 3 values, found 2"),
         ('user,item\na,x\nb,"y\nc,z\n', "row 3: a quote opens here and never closes"),
+        ('user,item\na,"x\nb,y\nc,12" z\n', "row 2: a quote opens here and never closes"),
         ("user,item,User\na,x,b\n", "two columns called 'user'"),
         ("", "is empty"),
         ("\n , \n", "is empty"),
@@ -239,7 +249,15 @@ def test_bad_files_of_other_formats(write, name, text, message):
 
 @pytest.mark.parametrize(
     "options",
-    [{"encodng": "x"}, {"encoding": "hex"}, {"ties": "x"}, {"time_format": "%Q"}, {"publisher": 1}],
+    [
+        {"encodng": "x"},
+        {"delimiter": '"'},
+        {"columns": ["", ""]},
+        {"encoding": "hex"},
+        {"ties": "x"},
+        {"time_format": "%Q"},
+        {"publisher": 1},
+    ],
 )
 def test_bad_options(write, options):
     with pytest.raises(SettingsError, match=next(iter(options))):
