@@ -3,16 +3,17 @@
 import csv
 import itertools
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 import duckdb
 
 from dares.shared.data import engine
 from dares.shared.data.engine import Table
-from dares.shared.data.files import MAX_LINE, lines, open_text, scratch_copy
+from dares.shared.data.files import MAX_LINE, chunks, lines, open_text
 from dares.shared.data.headers import Spellings, count_roles
 from dares.shared.data.raw import Raw, check_width, trimmed
 from dares.shared.errors import DataError
@@ -106,7 +107,7 @@ def read_delimited(path: Path, dialect: Dialect) -> Raw:
         except duckdb.InvalidInputException:
             table = None
     if table is None:
-        table = table_of(_checked_rows(path, dialect), len(dialect.headers))
+        table = table_of(checked_rows(path, dialect), len(dialect.headers))
 
     def locate(index: int) -> str:
         return f"row {next(itertools.islice(_numbered(path, dialect), index, None))[0]}"
@@ -127,18 +128,25 @@ def table_of(records: Iterable[Sequence[str]], width: int) -> Table:
     return _parse(quoted, Dialect([""] * width))
 
 
-def _parse(text: TextIO | Iterable[str], dialect: Dialect) -> Table:
+def _parse(text: Iterable[str], dialect: Dialect) -> Table:
+    """DuckDB reads a plain UTF-8 copy, so encodings, compression and line ends are Python's job."""
     names = [f"c{position}" for position in range(len(dialect.headers))]
-    values = ", ".join(f"{trimmed(name)} AS {name}" for name in names)
     quote, escape = ('"', dialect.escape) if dialect.quoted else ("", "")
-    with scratch_copy(text) as copy:
+    spaces, has_spaces = set(" \t\u00a0") - {dialect.delimiter}, dialect.delimiter == " "
+    with tempfile.TemporaryDirectory(prefix="dares-") as folder:
+        copy = Path(folder, "copy")
+        with copy.open("w", encoding="utf-8", newline="\n") as target:
+            for chunk in chunks(text):
+                has_spaces = has_spaces or any(space in chunk for space in spaces)
+                target.write(chunk)
+        values = ", ".join(f"{trimmed(name)} AS {name}" for name in names) if has_spaces else "*"
         return Table(
             f"""FROM (SELECT {values} FROM read_csv(
                 ?, delim = ?, quote = ?, escape = ?, header = false, auto_detect = false,
                 new_line = '\\n', max_line_size = {4 * MAX_LINE}, buffer_size = {8 * MAX_LINE},
                 columns = {dict.fromkeys(names, "VARCHAR")}
             )) WHERE coalesce({", ".join(names)}) IS NOT NULL""",
-            [copy, dialect.delimiter, quote, escape],
+            [str(copy), dialect.delimiter, quote, escape],
         )
 
 
@@ -168,8 +176,8 @@ def _numbered(path: Path, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
         )
 
 
-def _checked_rows(path: Path, dialect: Dialect) -> Iterator[list[str]]:
-    """The slow way through a file that is not strict CSV, which names the row at fault."""
+def checked_rows(path: Path, dialect: Dialect) -> Iterator[list[str]]:
+    """Rows as Python parses them: slower than DuckDB, more lenient, and able to name a bad row."""
     width = len(dialect.headers)
     named = max((at + 1 for at, header in enumerate(dialect.headers) if header), default=0)
     for number, cells in _numbered(path, dialect):

@@ -4,10 +4,9 @@ import bz2
 import codecs
 import gzip
 import io
+import itertools
 import lzma
 import re
-import shutil
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -94,14 +93,9 @@ def lines(path: Path, text: TextIO) -> Iterator[str]:
         yield line
 
 
-@contextmanager
-def scratch_copy(text: TextIO | Iterable[str]) -> Iterator[str]:
-    """The path of a UTF-8 copy, which is the only kind of text that DuckDB is given."""
-    with tempfile.TemporaryDirectory(prefix="dares-") as folder:
-        copy = Path(folder, "copy")
-        with copy.open("w", encoding="utf-8", newline="\n") as target:
-            if isinstance(text, io.TextIOBase):
-                shutil.copyfileobj(text, target)
-            else:
-                target.writelines(text)
-        yield str(copy)
+def chunks(text: Iterable[str]) -> Iterator[str]:
+    """An open file, or any lines, in pieces large enough to copy quickly."""
+    if isinstance(text, io.TextIOBase):
+        return iter(lambda: text.read(1 << 18), "")
+    remaining = iter(text)
+    return iter(lambda: "".join(itertools.islice(remaining, 256)), "")

@@ -4,7 +4,7 @@ MovieTweetings. The CSV files of 20M and later are the plain layout."""
 from dataclasses import replace
 from pathlib import Path
 
-from dares.shared.data.delimited import Dialect, read_delimited
+from dares.shared.data.delimited import Dialect, checked_rows, read_delimited, table_of
 from dares.shared.data.files import Files, plain_name
 from dares.shared.data.headers import INTERACTION_ROLES
 from dares.shared.data.options import ColumnKind, ReadOptions
@@ -40,14 +40,19 @@ def read_items(path: Path, options: ReadOptions) -> Raw | None:
         return _read(path, ("item", "title", "genres"), "::", _dat_encoding(path, options))
     if plain_name(path) != "u.item":
         return None
-    headers = ("item", "title", "released", "video", "link")
-    raw = _read(path, (*headers, *GENRES), "|", options.encoding or "latin-1")
-    names = (genre.replace("'", "''") for genre in GENRES)
-    flags = ", ".join(f"CASE c{at + 5} WHEN '1' THEN '{name}' END" for at, name in enumerate(names))
-    genres = f"concat_ws('{TAG_SEPARATOR}', {flags})"
-    return raw.reshaped(
-        {"item": "c0", "title": "c1", "year": "right(c2, 4)", "genres": genres, "link": "c4"}
+    headers = ("item", "title", "released", "video", "link", *GENRES)
+    dialect = Dialect(headers, "|", quoted=False, encoding=options.encoding or "latin-1")
+    films = (
+        (item, title, released.strip()[-4:], _genres(flags), link)
+        for item, title, released, _, link, *flags in checked_rows(path, dialect)
     )
+    names = ("item", "title", "year", "genres", "link")
+    return Raw(table_of(films, len(names)), names, str(path), kinds=_KINDS)
+
+
+def _genres(flags: list[str]) -> str:
+    named = zip(GENRES, flags, strict=True)
+    return TAG_SEPARATOR.join(genre for genre, flag in named if flag.strip() == "1")
 
 
 def _dat_encoding(path: Path, options: ReadOptions) -> str | None:
