@@ -24,6 +24,7 @@ Cells = tuple[Ints, Ints, Array]  # rows, columns, values
 
 ITEM_WIDTHS: dict[Kind, int] = {"number": 1, "category": 64, "tags": 64, "text": 128}
 PERSONAL_WIDTHS: dict[Kind, int] = {"number": 17, "category": 32, "tags": 32, "text": 64}
+WORD_COLUMNS = 2**20  # so many that two words rarely share one
 MAX_TOKENS = 128  # per value; the rest of a long text is ignored
 MAX_DEVIATIONS = 5.0
 WORD = re.compile(r"\w+")
@@ -81,6 +82,18 @@ class Encoder(BaseModel):
 
     def items(self, records: Sequence[Record]) -> SparseRows:
         return self._encode(records, self.fields.item, public=True)
+
+    def words(self, records: Sequence[Record]) -> SparseRows:
+        """A one for each distinct word, tag and category of an item, whatever its field."""
+        cells = [np.empty(0, np.int64)]
+        for name, kind in self.fields.item.items():
+            if kind != "number":
+                values = [record.get(name) for record in records]
+                rows, columns, _ = _counts(kind, values, WORD_COLUMNS)
+                cells.append(rows * WORD_COLUMNS + columns)
+        rows, columns = np.divmod(np.unique(np.concatenate(cells)), WORD_COLUMNS)
+        shape = len(records), WORD_COLUMNS
+        return SparseRows.from_cells(rows, columns, np.ones(len(rows)), shape)
 
     def users(self, records: Sequence[Record]) -> SparseRows:
         return self._encode(records, self.fields.user, public=False)

@@ -43,6 +43,7 @@ class ItemTable:
     ids: list[str]
     keys: Keys
     content: SparseRows  # [items, encoder.item_width]
+    words: SparseRows  # [items, WORD_COLUMNS]
     published: Times  # -inf where the catalogue gives no time
     expires: Times  # +inf where the catalogue gives no time; -inf for a retired item
     slots: Ints  # the item's row in the model, or -1 if it is ranked from its content alone
@@ -54,6 +55,7 @@ class ItemTable:
             ids=ids,
             keys=item_keys(ids),
             content=encoder.items(records),
+            words=encoder.words(records),
             published=reserved_column(records, "published", -np.inf),
             expires=reserved_column(records, "expires", np.inf),
             slots=np.full(len(ids), -1),
@@ -79,6 +81,7 @@ class ItemTable:
             [self.ids[position] for position in positions.tolist()],
             self.keys[positions],
             self.content.take(positions),
+            self.words.take(positions),
             self.published[positions],
             self.expires[positions],
             self.slots[positions],
@@ -89,6 +92,7 @@ class ItemTable:
             self.ids + other.ids,
             np.r_[self.keys, other.keys],
             self.content.append(other.content),
+            self.words.append(other.words),
             np.r_[self.published, other.published],
             np.r_[self.expires, other.expires],
             np.r_[self.slots, other.slots],

@@ -98,6 +98,35 @@ class SequenceAgent(Agent):
     def loss(
         self, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Tensor, Ints]:
+        return self._loss(weights, items, episodes, None)
+
+    def gradients(
+        self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
+    ) -> tuple[Floats, Ints]:
+        """The gradients of `loss`. The rows are most of them, and are written straight in place."""
+        result = np.empty((len(episodes), self.layout.size), np.float32)
+        views = {
+            name: tensor.expand(len(episodes), *tensor.shape).requires_grad_()
+            for name, tensor in self.tensors(flat).items()
+        }
+        with torch.enable_grad():
+            d_rows = self.layout.split(result)["rows"]
+            losses, counters = self._loss(views, items, episodes, d_rows)
+            parts = torch.autograd.grad(losses.sum(), [*views.values()])
+        for (name, target), part in zip(self.tensors(result).items(), parts, strict=True):
+            if name == "rows":
+                # What the episode's own clicks add as inputs is a sparse tensor.
+                target.index_put_(tuple(part._indices()), part._values(), accumulate=True)
+            else:
+                target.copy_(part)
+        return result, counters
+
+    def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
+        return SequenceScorer(weights, items, self.options.memory)
+
+    def _loss(
+        self, weights: Weights, items: ItemTable, episodes: Sequence[Episode], d_rows: Floats | None
+    ) -> tuple[Tensor, Ints]:
         options, rows, content = self.options, weights["rows"], weights["content"]
         prepared = [self._prepare(episode, items) for episode in episodes]
 
@@ -107,9 +136,7 @@ class SequenceAgent(Agent):
         windows, contests = [each.window for each in prepared], [each.contest for each in prepared]
         clicks = self._click_vectors(rows, content, items, windows) * stacked("kept_clicks")
         states = encode(weights, windows, clicks, options.memory, stacked("kept_units"))
-        log_p = log_probabilities(
-            contests, states.vectors, states.echoes, rows, content, weights["age"]
-        )  # [devices, states, steps]
+        log_p = log_probabilities(weights, contests, states, d_rows)  # [devices, states, steps]
 
         state, clicked, valid = stacked("state"), stacked("clicked"), stacked("valid")
         possible = log_p.detach() > HIDDEN / 2
@@ -126,9 +153,6 @@ class SequenceAgent(Agent):
         )
         policy_loss, counters = actor_critic(logits, values, feedback, options)
         return next_click_loss + options.policy_weight * policy_loss, counters
-
-    def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
-        return SequenceScorer(weights, items, self.options.memory)
 
     def _prepare(self, episode: Episode, items: ItemTable) -> Prepared:
         log, cut, options = episode.log, episode.cut, self.options
@@ -174,7 +198,7 @@ class SequenceAgent(Agent):
 
 
 def _targets(state: Tensor, clicked: Tensor, possible: Tensor, lookahead: float) -> Tensor:
-    """[devices, states, steps]: mostly a state's own click, and a little of the episode's later ones.
+    """[devices, states, steps]: mostly a state's own click, and a little of the later ones.
 
     A state whose event is not a click has no target.
     """

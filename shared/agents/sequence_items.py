@@ -34,22 +34,26 @@ class Selection:
 
     def vectors(self, rows: Tensor, content: Tensor) -> Tensor:
         """[items, width], from one device's `rows` [slots, width] and `content` weights."""
+        vectors = _multiply(self.content, CONTENT_SCALE * content)
+        if self._aligned:
+            return vectors.add_(rows[: len(vectors)])
         own = rows.index_select(0, torch.from_numpy(self.slots.clip(min=0)))
-        own[torch.from_numpy(self.slots < 0)] = 0
-        return own.add_(_multiply(self.content, content), alpha=CONTENT_SCALE)
+        return vectors.add_(own.index_fill_(0, torch.from_numpy(np.flatnonzero(self.slots < 0)), 0))
 
-    def backward(self, gradient: Tensor, rows: Tensor, content: Tensor) -> None:
-        """Fill `rows` and `content` with their gradients, given that of distinct items' vectors."""
-        owners, free = self._owners(len(rows))
-        torch.index_select(gradient, 0, owners, out=rows).index_fill_(0, free, 0)
-        torch.mul(_multiply(self._transposed, gradient), CONTENT_SCALE, out=content)
+    def backward(self, d_logits: Tensor, states: Tensor, d_rows: Tensor, d_content: Tensor) -> None:
+        """Fill `d_rows` and `d_content`, given the gradient of `states @ vectors.T`."""
+        if self._aligned:
+            d_vectors = torch.mm(d_logits.T, states, out=d_rows[: len(self.slots)])
+            d_rows[len(self.slots) :] = 0
+        else:
+            d_vectors, slotted = d_logits.T @ states, np.flatnonzero(self.slots >= 0)
+            d_rows.zero_()[self.slots[slotted]] = d_vectors[slotted]
+        torch.mul(_multiply(self._transposed, d_vectors), CONTENT_SCALE, out=d_content)
 
-    def _owners(self, capacity: int) -> tuple[Tensor, Tensor]:
-        """The item in each slot, and the slots that hold none of these items."""
-        owners = np.full(capacity + 1, -1)  # the spare last place takes the items without a slot
-        owners[self.slots] = np.arange(len(self.slots))
-        owners = owners[:-1]
-        return torch.from_numpy(owners.clip(min=0)), torch.from_numpy(np.flatnonzero(owners < 0))
+    @cached_property
+    def _aligned(self) -> bool:
+        """Whether item i has slot i, as it does until a catalogue changes. That saves a copy."""
+        return np.array_equal(self.slots, np.arange(len(self.slots)))
 
     @cached_property
     def _transposed(self) -> SparseRows:
@@ -72,7 +76,7 @@ _DERIVED: WeakKeyDictionary[ItemTable, Derived] = WeakKeyDictionary()
 def derived(items: ItemTable) -> Derived:
     if items not in _DERIVED:
         everything = Selection(np.arange(len(items)), items.slots, items.content)
-        _DERIVED[items] = Derived(everything, WordIndex(getattr(items, "words", items.content)))
+        _DERIVED[items] = Derived(everything, WordIndex(items.words))
     return _DERIVED[items]
 
 

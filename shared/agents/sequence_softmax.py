@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dares.shared.agents.agent import Weights
 from dares.shared.agents.sequence_items import Selection, age_bands, derived
-from dares.shared.agents.sequence_state import HIDDEN, Window
-from dares.shared.arrays import Array, Flags, Ints, Times
+from dares.shared.agents.sequence_state import HIDDEN, States, Window
+from dares.shared.arrays import Flags, Floats, Ints, Times
 from dares.shared.episodes import Log
 from dares.shared.items import ItemTable
 
@@ -27,7 +28,9 @@ class Contest:
 
     rivals: Selection
     columns: Tensor  # [steps] each step's item, among the rivals
-    offsets: Tensor  # [states, rivals] HIDDEN for those that cannot be next; sampling weights
+    barred: Ints  # cells of [states, rivals], counted flat, whose item cannot be next
+    log_weights: Floats | None  # [rivals] how many items each stands for, if they are a sample
+    states: int
     ages: Tensor | None  # [states, rivals] bands, if the catalogue has times
     echoed: slice  # of the window
     related: Tensor  # [related] rivals that share words with the echoed clicks
@@ -48,29 +51,28 @@ class Contest:
         times = log.times[events]
         rivals, log_weights = _rivals(items, times, offered, limit, rng)
         n = len(rivals.positions)
-        column = np.full(len(items), n)  # items that are not rivals share a spare last column
+        column = np.full(len(items), -1)
         column[rivals.positions] = np.arange(n)
 
-        offsets = np.zeros((len(events), n + 1), np.float32)
-        offsets[:, :n], ages = log_weights, None
+        barred, ages = np.zeros((len(events), n + 1), bool), None  # column -1 is a spare one
         if items.timed and times.any():
-            offsets[:, :n][~items.available(times[:, None], rivals.positions)] = HIDDEN
+            barred[:, :n] = ~items.available(times[:, None], rivals.positions)
             ages = torch.from_numpy(age_bands(times, items.published[rivals.positions])).long()
         seen = column[log.items[log.clicked]]
-        offsets[:, seen[: window.counts[0]]] = HIDDEN
-        since = np.arange(window.counts[0], window.counts[-1])
-        state, click = np.nonzero(since < window.counts[:, None])
-        offsets[state, seen[since[click]]] = HIDDEN
-        offsets[np.arange(len(events)), column[log.items[events]]] = 0  # what happened was possible
+        for row, count in zip(barred, window.counts.tolist(), strict=True):
+            row[seen[:count]] = True
+        barred[np.arange(len(events)), column[log.items[events]]] = False  # it did happen
 
         echoed = echoed_part(window)
         related, cosines = derived(items).words.overlap(window.items[echoed])
-        competing: Flags = column[related] < n
+        competing: Flags = column[related] >= 0
         tensor = torch.from_numpy
         return cls(
             rivals=rivals,
             columns=tensor(column[offered]),
-            offsets=tensor(offsets[:, :n]),
+            barred=np.flatnonzero(barred[:, :n]),
+            log_weights=log_weights,
+            states=len(events),
             ages=ages,
             echoed=echoed,
             related=tensor(column[related[competing]]),
@@ -83,34 +85,42 @@ def echoed_part(window: Window) -> slice:
 
 
 def log_probabilities(
-    contests: Sequence[Contest], states: Tensor, echoes: Tensor, *weights: Tensor
+    weights: Weights, contests: Sequence[Contest], states: States, d_rows: Floats | None
 ) -> Tensor:
-    """[devices, states, steps]: of each step's item in each state. Padding is near HIDDEN.
+    """[devices, states, steps]: of each step's item in each state. Barred ones are near HIDDEN.
 
-    `weights` are the rows, content and age weights, which must be the same on every device.
+    Every device must have the same weights. Given `d_rows` [devices, slots, width], the backward
+    pass writes the rows' gradient there, and autograd never sees it.
     """
-    result: Tensor = _LogSoftmax.apply(contests, states, echoes, *weights)  # type: ignore[no-untyped-call]
+    inputs = states.vectors, states.echoes, weights["rows"], weights["content"], weights["age"]
+    result: Tensor = _LogSoftmax.apply(contests, d_rows, *inputs)  # type: ignore[no-untyped-call]
     return result
 
 
 class _LogSoftmax(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, contests: Sequence[Contest], *inputs: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, contests: Sequence[Contest], d_rows: Floats | None, *inputs: Tensor
+    ) -> Tensor:
         states, echoes, rows, content, age = (tensor.detach() for tensor in inputs)
         distinct = {contest.rivals for contest in contests}
         vectors = {rivals: rivals.vectors(rows[0], content[0]) for rivals in distinct}
         steps = max(len(contest.columns) for contest in contests)
         result = torch.full((*states.shape[:2], steps), HIDDEN)
-        ctx.contests, ctx.vectors, ctx.probabilities = contests, vectors, []
+        ctx.contests, ctx.vectors, ctx.d_rows, ctx.probabilities = contests, vectors, d_rows, []
         ctx.save_for_backward(*inputs)
         for device, contest in enumerate(contests):
-            n = len(contest.offsets)
-            logits = torch.addmm(contest.offsets, states[device, :n], vectors[contest.rivals].T)
+            n = contest.states
+            logits = states[device, :n] @ vectors[contest.rivals].T
             words = echoes[device, :n, contest.echoed] @ contest.cosines
             logits.scatter_add_(1, contest.related.expand(n, -1), words)
             if contest.ages is not None:
                 logits += age[0].take(contest.ages)
-            chosen, top = logits[:, contest.columns], logits.amax(1, keepdim=True)
+            if contest.log_weights is not None:
+                logits += torch.from_numpy(contest.log_weights)
+            logits.numpy().put(contest.barred, HIDDEN)
+            chosen = logits.gather(1, contest.columns.expand(n, -1))
+            top = logits.amax(1, keepdim=True)
             probabilities = torch.softmax(logits, 1, out=logits)
             normalizer = top - probabilities.amax(1, keepdim=True).log()
             result[device, :n, : chosen.shape[1]] = chosen - normalizer
@@ -121,9 +131,11 @@ class _LogSoftmax(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         states, echoes, rows, content, age = ctx.saved_tensors
         d_states, d_echoes, d_age = (torch.zeros(part.shape) for part in (states, echoes, age))
-        d_rows, d_content = torch.empty(rows.shape), torch.empty(content.shape)
+        diverted = ctx.d_rows is not None
+        d_rows = torch.from_numpy(ctx.d_rows) if diverted else torch.empty(rows.shape)
+        d_content = torch.empty(content.shape)
         for device, contest in enumerate(ctx.contests):
-            n = len(contest.offsets)
+            n = contest.states
             given = upstream[0][device, :n, : len(contest.columns)]
             d_logits = ctx.probabilities[device].mul_(-given.sum(1, keepdim=True))
             d_logits.scatter_add_(1, contest.columns.expand(n, -1), given)
@@ -132,17 +144,16 @@ class _LogSoftmax(torch.autograd.Function):
             d_echoes[device, :n, contest.echoed] = d_words @ contest.cosines.T
             if contest.ages is not None:
                 d_age[device].scatter_add_(0, contest.ages.flatten(), d_logits.flatten())
-            d_vectors = d_logits.T @ states[device, :n]
-            contest.rivals.backward(d_vectors, d_rows[device], d_content[device])
-        return None, d_states, d_echoes, d_rows, d_content, d_age
+            contest.rivals.backward(d_logits, states[device, :n], d_rows[device], d_content[device])
+        return None, None, d_states, d_echoes, None if diverted else d_rows, d_content, d_age
 
 
 def _rivals(
     items: ItemTable, times: Times, offered: Ints, limit: int, rng: np.random.Generator
-) -> tuple[Selection, Array | float]:
+) -> tuple[Selection, Floats | None]:
     """Every item, or else the episode's own and a sample that is weighted to stand for the rest."""
     if len(items) <= limit:
-        return derived(items).everything, 0.0
+        return derived(items).everything, None
     alive = (items.published <= times.max()) & (times.min() < items.expires)
     if not times.any():  # a log without a clock
         alive = items.expires > -np.inf
@@ -151,4 +162,4 @@ def _rivals(
     drawn = rng.choice(others, min(limit, len(others)), replace=False)
     log_weight = np.log(max(len(others) / limit, 1))
     weights = np.r_[np.zeros(len(own)), np.full(len(drawn), log_weight)]
-    return Selection.of(items, np.r_[own, drawn]), weights
+    return Selection.of(items, np.r_[own, drawn]), weights.astype(np.float32)

@@ -39,8 +39,12 @@ class WordIndex:
         holders = self._holders.take(words.columns)
         sizes = np.diff(holders.offsets)
         rows = np.repeat(np.arange(len(asked)), np.diff(words.offsets)).repeat(sizes)
-        related, columns = np.unique(holders.columns, return_inverse=True)
+        found = np.zeros(self._holders.width, bool)  # several times faster than np.unique
+        found[holders.columns] = True
+        related, column = np.flatnonzero(found), np.empty(len(found), np.int64)
+        column[related] = np.arange(len(related))
         shape = len(asked), len(related)
         products = words.values.repeat(sizes) * holders.values
-        sums = np.bincount(rows * shape[1] + columns, products, shape[0] * shape[1])
-        return Overlap(related, sums.reshape(shape).astype(np.float32))
+        sums = np.zeros(shape[0] * shape[1], np.float32)
+        np.add.at(sums, rows * shape[1] + column[holders.columns], products)
+        return Overlap(related, sums.reshape(shape))
