@@ -91,6 +91,15 @@ class Learner:
             self.slot_since[moved] = self.version
             self.optimizer.reset_rows(moved)
 
+    def adopt(self, model: Model) -> None:
+        """Start from a trained model of the same shape."""
+        self.optimizer.start_from(model.ranking)
+        self.slots, self.step = model.slots, model.step
+
+    def rename(self, version: int) -> None:
+        """Give earlier weights a new, higher version. Updates under way may not touch any row."""
+        self.version = self.slot_since[:] = version
+
     def model(self, *, ranking: bool = True) -> Model:
         """A snapshot, with exactly the numbers that a device would download.
 

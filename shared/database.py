@@ -15,7 +15,14 @@ BUSY_SECONDS = 30
 
 class Database:
     def __init__(
-        self, path: str | Path, what: str, schema: str, *, kind: int, synchronous: str = "NORMAL"
+        self,
+        path: str | Path,
+        what: str,
+        schema: str,
+        *,
+        kind: int,
+        synchronous: str = "NORMAL",
+        page_size: int = 4096,
     ) -> None:
         """Open or create a file of format 1. `kind` tells the project's files apart.
 
@@ -32,6 +39,8 @@ class Database:
                 path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             self._db.execute(f"PRAGMA synchronous={synchronous}")
+            self._db.execute(f"PRAGMA page_size={page_size}")
+            self._db.execute("PRAGMA secure_delete=ON")  # what is deleted is overwritten
         with self.writing() as db:
             found = db.execute(
                 "SELECT * FROM pragma_application_id, pragma_user_version"

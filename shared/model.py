@@ -14,7 +14,7 @@ from dares.shared.episodes import EpisodeRules
 from dares.shared.errors import ProtocolError
 from dares.shared.features import Encoder
 from dares.shared.layout import Layout
-from dares.shared.parsing import pack, parse, unpack
+from dares.shared.parsing import metadata_of, pack, parse, unpack
 from dares.shared.terms import Terms
 
 SLOTS = "slots"
@@ -67,8 +67,7 @@ class Model:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        tensors, metadata = unpack(data, "the model")
-        header = parse(Header, metadata.get("dares", ""), "the model's header")
+        tensors, header = unpack(data, "the model")[0], read_header(data)
         slots = tensors.pop(SLOTS, np.empty(()))
         apart = {
             name.removeprefix(TRAINING): tensors.pop(name)
@@ -93,6 +92,10 @@ class Model:
     def check_fits(self, agent: Agent) -> None:
         if agent.layout != self.layout or agent.capacity != len(self.slots):
             raise ProtocolError(f"the model's tensors do not fit the {agent.name} agent")
+
+
+def read_header(data: bytes) -> Header:
+    return parse(Header, metadata_of(data, "the model").get("dares", ""), "the model's header")
 
 
 def to_half(weights: Floats) -> Array:

@@ -1,7 +1,8 @@
 """Checked reading of settings, JSON and safetensors, with one-line errors."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
@@ -38,9 +39,19 @@ def pack(tensors: Mapping[str, Array], metadata: Mapping[str, str]) -> bytes:
 
 def unpack(data: bytes, what: str) -> tuple[dict[str, Array], dict[str, str]]:
     """The tensors and the metadata of a safetensors file."""
-    try:
-        tensors = safetensors.numpy.load(data)
+    with _reading(what):
+        return safetensors.numpy.load(data), metadata_of(data, what)
+
+
+def metadata_of(data: bytes, what: str) -> dict[str, str]:
+    with _reading(what):
         header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        return header.get("__metadata__") or {}
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
     except (SafetensorError, KeyError, ValueError, TypeError, AttributeError) as error:
         raise ProtocolError(f"{what} is not valid safetensors: {error!s:.100}") from None
-    return tensors, header.get("__metadata__") or {}

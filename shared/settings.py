@@ -72,10 +72,7 @@ class Settings:
     @classmethod
     def of(cls, /, **given: Any) -> Self:
         """Settings from one flat list of names: the agent's defaults, a preset's, then `given`."""
-        preset = given.pop("preset", None)
-        if preset is not None and str(preset) not in PRESETS:
-            raise SettingsError(f"unknown preset {preset!r}: use {', '.join(PRESETS)}")
-        given = PRESETS.get(preset, {}) | given
+        given = with_preset(given)
         agent = chosen_agent(given.pop("agent", "sequence"))
         values = {**agent.defaults, **given}
         groups = (agent.options_type, EpisodeRules, Batching, OptimizerSettings, Simulation, Budget)
@@ -114,6 +111,16 @@ class Settings:
         for group in (*groups, *filter(None, [self.budget])):
             values |= group.model_dump(mode="json")
         return values
+
+
+def with_preset(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, with what its `preset` stands for in place of that name."""
+    rest = dict(given)
+    if (preset := rest.pop("preset", None)) is None:
+        return rest
+    if str(preset) not in PRESETS:
+        raise SettingsError(f"unknown preset {preset!r}: use {', '.join(PRESETS)}")
+    return PRESETS[preset] | rest
 
 
 def _refuse_unknown(values: Mapping[str, Any], known: list[str], agent: type[Agent]) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import struct
+from functools import cached_property
 from typing import Annotated, Self
 
 import numpy as np
@@ -77,6 +78,11 @@ class Terms(BaseModel):
     @property
     def counter_noise(self) -> float:
         return self.noise * self.counter_norm / math.sqrt(COUNTER_SHARE)
+
+    @cached_property
+    def short_digest(self) -> str:
+        """Labels an update, so that one made for earlier terms is never summed under these."""
+        return hashlib.sha256(self.digest() + bytes([self.masked])).hexdigest()[:16]
 
     def digest(self) -> bytes:
         """Sealed into each envelope, so that the keyholder unmasks on these terms or none."""

@@ -13,6 +13,7 @@ from dares.shared.privacy.rounding import Payload
 from dares.shared.terms import Terms
 
 ID_PATTERN = r"^[0-9a-f]{32}$"
+MAX_WAIT = 30.0  # seconds that a request may wait for its update to be settled
 HEADER_ROOM = 4096  # bytes allowed beside the numbers
 
 
@@ -24,6 +25,7 @@ class Label(BaseModel):
     id: Annotated[str, Field(pattern=ID_PATTERN)]  # random; a retry has the same one
     version: int = Field(ge=0, lt=2**63)  # of the model that the gradient is for
     step: int = Field(ge=0, lt=2**63)  # of that model
+    terms: str = Field(default="", max_length=16)  # `Terms.short_digest` of that model
 
 
 class Receipt(BaseModel):

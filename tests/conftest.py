@@ -1,8 +1,14 @@
-from pathlib import Path
+import os
+
+# Before NumPy and torch load: tests run side by side, and their arrays are small.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import secrets
+import shutil
 
 import pytest
-
-ROOT = Path(__file__).parent.parent
+from harness import ROOT, Federation, RedisServer
 
 
 @pytest.fixture(scope="session")
@@ -12,3 +18,44 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("no real data sets in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program, or skips the test. In CI a missing program is a failure."""
+
+    def find(name):
+        if path := shutil.which(name):
+            return path
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def redis_url(program, tmp_path_factory):
+    """One Redis for all tests, each in its own namespace. To kill one, start a `RedisServer`."""
+    program("redis-server")
+    server = RedisServer(tmp_path_factory.mktemp("redis"))
+    yield server.url
+    server.kill()
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def backend(request):
+    """A Redis address, or None for the embedded queue."""
+    return request.getfixturevalue("redis_url") if request.param == "redis" else None
+
+
+@pytest.fixture
+def federation(tmp_path):
+    """Starts a `Federation` with the given settings."""
+    started = []
+
+    def start(**settings):
+        started.append(Federation(tmp_path / secrets.token_hex(6), **settings))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.close()

@@ -1,0 +1,83 @@
+"""Ranking on the device: which items are eligible, their scores, and the fallbacks."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dares.client.choosing import (
+    NO_CATALOG,
+    NO_HISTORY,
+    NO_MODEL,
+    Recommendation,
+    Recommendations,
+    choose,
+)
+from dares.client.logs import contexts_of, log_of
+from dares.client.mirror import View
+from dares.client.options import ClientOptions
+from dares.shared.agents.agent import Query
+from dares.shared.arrays import Ints
+from dares.shared.catalog import item_id
+from dares.shared.errors import DataError
+
+
+class Request(NamedTuple):
+    n: int
+    time: float
+    context: str  # JSON
+    profile: str  # JSON
+    candidates: list[str] | None
+    exclude: list[str]
+    include_seen: bool
+
+
+def ids_of(name: str, items: Iterable[object]) -> list[str]:
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise DataError(f"{name} takes a list of item ids, not {items!r:.60}")
+    return [item.item if isinstance(item, Recommendation) else item_id(item) for item in items]
+
+
+def recommend(
+    view: View,
+    clicks: Sequence[tuple[str, float, str]],
+    request: Request,
+    options: ClientOptions,
+    rng: np.random.Generator,
+) -> Recommendations:
+    items, positions = view.items, view.items.positions
+    if not len(items):
+        return Recommendations([], NO_CATALOG)
+
+    def known(ids: Iterable[str]) -> Ints:
+        return np.array([positions[item] for item in ids if item in positions], np.int64)
+
+    barred = ~items.available(request.time) if items.timed else np.zeros(len(items), bool)
+    barred[known(request.exclude)] = True
+    if not request.include_seen:
+        barred[known(click[0] for click in clicks)] = True
+    pool = None if request.candidates is None else known(dict.fromkeys(request.candidates))
+    if pool is not None:
+        pool = pool[~barred[pool]]
+
+    history = [click for click in clicks if click[0] in positions]
+    fallback = NO_MODEL if view.ranker is None else None if history else NO_HISTORY
+    if pool is not None and not len(pool):
+        return Recommendations([], fallback)
+    if view.ranker is None:
+        scores = view.standing.copy() if pool is None else view.standing[pool]
+    else:
+        log = log_of(view, history, [True] * len(history), request.profile)
+        query = Query(log, request.time, contexts_of(view, [request.context])[0], pool)
+        scores = np.nan_to_num(view.ranker.scores(query, personalize=options.personalize))
+    eligible = len(scores)
+    if pool is None:
+        scores[barred] = -np.inf
+        eligible -= int(np.count_nonzero(barred))
+
+    places, probabilities, explored = choose(scores, eligible, request.n, options.explore, rng)
+    ids = [items.ids[position] for position in (places if pool is None else pool[places])]
+    values = scores[places].tolist() if view.ranker else [0.0] * len(ids)
+    rows = zip(ids, values, probabilities.tolist(), explored.tolist(), strict=True)
+    shown = (Recommendation(*row, dict(view.records[row[0]]), fallback) for row in rows)
+    return Recommendations(shown, fallback)

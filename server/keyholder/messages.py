@@ -1,0 +1,81 @@
+"""What the learner and the keyholder say to each other."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dares.shared.errors import ProtocolError
+from dares.shared.parsing import pack, parse, unpack
+from dares.shared.privacy.envelope import ENVELOPE_BYTES
+from dares.shared.privacy.rounding import Payload
+from dares.shared.terms import Budget, Terms
+from dares.shared.update import ID_PATTERN
+
+MAX_OFFERED = 20_000
+MAX_OFFER_BYTES = 2**12 + MAX_OFFERED * (2 * ENVELOPE_BYTES + 64)
+
+
+class Offer(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    terms: Terms
+    envelopes: dict[Annotated[str, Field(pattern=ID_PATTERN)], str] = Field(
+        max_length=MAX_OFFERED, description="By update id, oldest first, in hexadecimal."
+    )
+
+
+class Verdict(BaseModel):
+    """Offered updates that are neither members nor unusable are deferred."""
+
+    members: list[str]
+    unusable: dict[str, str]
+    need: int
+
+
+class Answer:
+    """A verdict and, if it has members, the sum of their masks and the noise."""
+
+    def __init__(self, verdict: Verdict, masks: Payload | None) -> None:
+        self.verdict, self.masks = verdict, masks
+
+    def to_bytes(self) -> bytes:
+        tensors = self.masks._asdict() if self.masks else {}
+        return pack(tensors, {"verdict": self.verdict.model_dump_json()})
+
+    @classmethod
+    def from_bytes(cls, data: bytes, offer: Offer) -> Self:
+        tensors, metadata = unpack(data, "the keyholder's answer")
+        verdict = parse(Verdict, metadata.get("verdict", ""), "the keyholder's answer")
+        terms, members = offer.terms, set(verdict.members)
+        expected = {
+            "gradient": (terms.dtype.str, (terms.size,)),
+            "counters": ("<i4", (terms.n_counters,)),
+        }
+        found = {name: (tensor.dtype.str, tensor.shape) for name, tensor in tensors.items()}
+        if (
+            not members | verdict.unusable.keys() <= offer.envelopes.keys()
+            or members & verdict.unusable.keys()
+            or len(members) != len(verdict.members)
+            or (members and (len(members) != terms.batch_size or found != expected))
+        ):
+            raise ProtocolError("the keyholder's answer does not fit the offer")
+        return cls(verdict, Payload(**tensors) if members else None)
+
+
+class Policy(BaseModel):
+    """The keyholder's own rules, which no server can change."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    min_batch_size: int = Field(32, ge=2)
+    budget: Budget | None = None
+    issuer: str | None = Field(None, pattern="^[0-9a-f]{64}$")  # requires signed identities
+    rate: int | None = Field(None, ge=1)  # updates unmasked per device and hour
+
+
+class KeyholderStatus(BaseModel):
+    """What `GET /v1/status` answers at the keyholder."""
+
+    policy: Policy
+    key_ids: list[str]
+    epsilon_spent: float | None

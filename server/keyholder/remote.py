@@ -1,0 +1,29 @@
+"""The keyholder as the learner reaches it."""
+
+from typing import Protocol
+
+from dares.server.keyholder.messages import MAX_OFFER_BYTES, Answer, KeyholderStatus, Offer
+from dares.shared.connection import Connection
+from dares.shared.parsing import parse
+from dares.shared.update import max_update_bytes
+
+
+class AnyKeyholder(Protocol):
+    def answer(self, offer: Offer) -> Answer: ...
+
+    def status(self) -> KeyholderStatus: ...
+
+
+class RemoteKeyholder:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def answer(self, offer: Offer) -> Answer:
+        limit = MAX_OFFER_BYTES + max_update_bytes(offer.terms)
+        body = offer.model_dump_json()
+        reply = self._connection.request("POST", "/v1/offers", content=body, limit=limit)
+        return Answer.from_bytes(reply.body, offer)
+
+    def status(self) -> KeyholderStatus:
+        reply = self._connection.request("GET", "/v1/status")
+        return parse(KeyholderStatus, reply.body, "the keyholder's status")

@@ -1,0 +1,104 @@
+"""The queue of updates, and the documents that must change in the same transaction.
+
+A checkpoint is stored beside the updates that it includes, and both change in one commit. So an
+update takes effect exactly once, whenever a process dies.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from dares.shared.errors import ServiceError
+from dares.shared.update import Label, Receipt
+
+QUEUED = Receipt(state="queued")
+
+
+class QueueFullError(ServiceError):
+    """There is no room until the learner has caught up."""
+
+
+class Limits(NamedTuple):
+    updates: int = 20_000
+    bytes: int = 2**30
+    # Settled updates that are remembered, so that a retry is not applied again. An update older
+    # than these is refused anyway: as stale, and by the keyholder as a replay.
+    receipts: int = 200_000
+
+
+class Ticket(BaseModel):
+    """A queued update without its numbers."""
+
+    model_config = ConfigDict(frozen=True)
+
+    label: Label
+    envelope: str  # hexadecimal
+    expires: int  # Unix seconds
+
+
+class Document(NamedTuple):
+    revision: int  # 0 if it has never been written
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Commit:
+    """All of this happens, or none: only if the document `guard` is still at `revision`."""
+
+    guard: str
+    revision: int
+    write: Mapping[str, bytes]  # includes `guard`; each revision rises by one
+    delete: Sequence[str] = ()
+    settle: Mapping[str, Receipt] = field(default_factory=dict)  # these leave the queue
+
+
+def counter_of(receipt: Receipt) -> str:
+    return "applied" if receipt.state == "applied" else f"discarded:{receipt.reason}"
+
+
+class Queue(ABC):
+    """Every method is thread-safe, and raises `ServiceError` if the storage fails."""
+
+    @abstractmethod
+    def put(self, ticket: Ticket, body: bytes) -> Receipt:
+        """Add an update, unless its id is known; then give its receipt, even if full."""
+
+    @abstractmethod
+    def receipts(self, ids: Sequence[str]) -> list[Receipt | None]: ...
+
+    @abstractmethod
+    def window(self, limit: int) -> list[Ticket]:
+        """The oldest queued updates. They stay queued until a commit settles them."""
+
+    @abstractmethod
+    def bodies(self, ids: Sequence[str]) -> list[bytes | None]: ...
+
+    @abstractmethod
+    def commit(self, commit: Commit) -> bool:
+        """False, with nothing changed, if someone else wrote the guard first."""
+
+    @abstractmethod
+    def read(self, name: str) -> Document: ...
+
+    @abstractmethod
+    def counts(self) -> dict[str, int]:
+        """`accepted`, `queued`, `bytes`, `applied` and `discarded:<reason>`, at one instant.
+
+        A count that has never moved may be absent.
+        """
+
+    @abstractmethod
+    def lease(self, owner: str, seconds: float) -> bool:
+        """Take or extend the right to be the learner; 0 seconds gives it up.
+
+        The lease only avoids wasted work. Safety comes from `commit`.
+        """
+
+    @abstractmethod
+    def has_learner(self) -> bool: ...
+
+    @abstractmethod
+    def close(self) -> None: ...

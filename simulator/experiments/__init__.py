@@ -1,0 +1,1 @@
+"""The experiments of the DARES paper, and the closed loop."""

@@ -1,0 +1,96 @@
+"""Many real clients against a server, spread over processes."""
+
+import tempfile
+import time
+from collections.abc import Callable, Generator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dares.shared.connection import Connection
+from dares.shared.data.dataset import Dataset
+from dares.shared.errors import ServiceError
+from dares.shared.parsing import parse
+from dares.shared.status import Status
+from dares.simulator.processes import Child
+from dares.simulator.worker import Orders
+
+POLL_SECONDS = 0.25
+
+
+class FleetProgress(NamedTuple):
+    planned: int
+    sent: int
+    status: Status | None  # None while the server is away
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """One device for each user of a data set, which imports that user's rows as its history."""
+
+    server: str
+    key: str = field(repr=False)
+    client: Mapping[str, Any]  # options of each `Client`
+    workers: int = 2
+    concurrency: int = 64
+    seed: int = 0
+    by_time: bool = False
+    agent: str | None = None
+
+    def run(
+        self, data: Dataset, watching: Connection, until: Callable[[], bool] = lambda: False
+    ) -> Generator[FleetProgress, None, None]:
+        """Report until every episode is settled, or the rest wait for devices that are not here."""
+        workers = min(self.workers, self.concurrency)
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dares-")))
+            children = [
+                stack.enter_context(Child("a device process", "dares.simulator.worker", [], {}))
+                for _ in range(workers)
+            ]
+            data.save(folder / "data")
+            for shard, child in enumerate(children):
+                child.tell(self._orders(folder, shard, workers))
+            for child in children:
+                child.first_report()
+            stopping, stuck_at = False, None
+            while True:
+                finished = [child.has_finished() for child in children]
+                reports = [child.latest for child in children]
+                status = _status(watching)
+                planned, sent = (sum(r[name] for r in reports) for name in ("planned", "sent"))
+                yield FleetProgress(planned, sent, status)
+                # A worker says "blocked" a moment before another may free it: look twice.
+                idle = status and status.need and all(r["state"] != "working" for r in reports)
+                moment = (status.accepted, status.queued, reports) if idle and status else None
+                if all(finished) or (moment and moment == stuck_at):
+                    return
+                if until() and not stopping:
+                    stopping = True
+                    for child in children:
+                        child.tell("stop")
+                stuck_at = moment
+                time.sleep(POLL_SECONDS * (4 if moment else 1))
+
+    def _orders(self, folder: Path, shard: int, shards: int) -> str:
+        return Orders(
+            server=self.server,
+            key=self.key,
+            client=dict(self.client),
+            agent=self.agent,
+            data=folder / "data",
+            stores=folder / "stores",
+            shard=shard,
+            shards=shards,
+            concurrency=(self.concurrency + shard) // shards,
+            seed=self.seed,
+            by_time=self.by_time,
+        ).model_dump_json()
+
+
+def _status(server: Connection) -> Status | None:
+    try:
+        return parse(Status, server.request("GET", "/v1/status").body, "the status")
+    except ServiceError:  # the workers give up, and say so, if it stays away
+        return None

@@ -1,0 +1,1 @@
+"""The replay environment and the reinforcement-learning baselines."""

@@ -1,0 +1,159 @@
+"""A run: train on each user's earlier rows, judge on the later ones, and keep it in a folder."""
+
+import json
+import platform
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from dares.shared.data.dataset import Dataset
+from dares.shared.data.splits import temporal
+from dares.shared.errors import DataError
+from dares.shared.evaluation.one_plus_k import KS, evaluate_one_plus_k
+from dares.simulator.model import Dares
+from dares.simulator.toolkit.baselines import Popularity, Random
+from dares.simulator.training import Driver, Progress
+
+SUMMARY, REPORT, MODEL, RECOMMENDER = "run.json", "report.html", "model.safetensors", "recommender"
+LIBRARIES = ("dares", "torch", "numpy", "pandas", "duckdb")
+MAX_TEST_USERS = 10_000
+Summary = dict[str, Any]
+
+
+@contextmanager
+def run_folder(out: Path | None) -> Iterator[Path]:
+    """Made before the work, so that a bad path fails at once; removed again if it stays empty."""
+    if out is None:
+        Path("runs").mkdir(exist_ok=True)
+        out = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir="runs"))
+        out = Path("runs", out.name)
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        yield out
+    finally:
+        with suppress(OSError):
+            out.rmdir()
+
+
+def provenance(data: Dataset) -> Summary:
+    """What it takes to repeat a result, besides its settings."""
+    return {
+        "data": {
+            "name": data.name,
+            "synthetic": data.synthetic,
+            "sha256": data.fingerprint(),
+            "users": len(data.users),
+            "items": len(data.items),
+            "interactions": len(data),
+        },
+        "versions": {"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
+    }
+
+
+def simulate(
+    model: Dares,
+    data: Dataset,
+    test_ratio: float,
+    driver: Driver,
+    watch: Callable[[Progress], None],
+) -> Summary:
+    train, test = temporal(data, test_ratio) if test_ratio else (data, None)
+    started, seed = time.perf_counter(), model.config.simulation.seed
+    model.fit(train, driver=driver, watch=watch)
+    summary = provenance(data) | {
+        "settings": model.settings() | model.model.card.options,
+        "seconds": round(time.perf_counter() - started, 1),
+        "updates": model.history.updates,
+        "stopped_early": model.history.stopped_early,
+        "test_ratio": test_ratio,
+        "metrics": {},
+        "references": {},
+    }
+    if test:
+
+        def judge(judged: Any, threshold: float | None) -> dict[str, float]:
+            options: Summary = {"threshold": threshold, "seed": seed, "max_users": MAX_TEST_USERS}
+            return dict(evaluate_one_plus_k(judged, train, test, **options))
+
+        summary["metrics"] = judge(model, 0.0)
+        summary["references"] = {
+            "popularity": judge(Popularity().fit(train), None),
+            "random": judge(Random(seed=seed).fit(train), 0.0),
+        }
+    return summary
+
+
+def figures_by_model(summary: Summary) -> dict[str, dict[str, float]]:
+    figures: dict[str, dict[str, float]] = summary["references"]
+    return {summary["settings"]["agent"]: summary["metrics"]} | figures
+
+
+def describe(summary: Summary) -> list[str]:
+    data, settings, updates = summary["data"], summary["settings"], summary["updates"]
+    mode = "plain" if settings["plain"] else "masked"
+    lines = [
+        f"{data['name']}{' (synthetic data)' * data['synthetic']}: {data['users']:,} devices, "
+        f"{data['items']:,} items, {data['interactions']:,} interactions",
+        f"{summary['driver']}, {mode} updates in batches of {settings['batch_size']}: "
+        f"{updates['sent']:,} sent, {updates['applied']:,} applied, "
+        f"{updates['discarded']:,} discarded, in {summary['seconds']} s"
+        + ", stopped early"
+        * summary["stopped_early"],
+    ]
+    if summary["metrics"]:
+        lines.append(
+            f"Tested on each user's last {summary['test_ratio']:.0%}, with k random items beside "
+            "each click."
+        )
+    return lines
+
+
+def write_run(folder: Path, summary: Summary, model: Dares) -> None:
+    from dares.simulator import report
+
+    model.save(folder / RECOMMENDER)
+    (folder / MODEL).write_bytes(model.model.to_bytes())
+    curve = model.history.curve
+    (folder / SUMMARY).write_text(json.dumps(summary | {"curve": curve}, indent=2) + "\n")
+
+    sections = []
+    if summary["metrics"]:
+        columns = {"auc": "AUC", "recall_k1": "Recall"} | {f"ctr_k{k}": f"CTR k={k}" for k in KS}
+        halves = {f"ctr_half_k{k}": f"k={k}" for k in KS}
+        rows = figures_by_model(summary)
+        sections += [
+            report.Section(
+                "Test figures",
+                "CTR is the share of recommended items that were clicked. Recommending almost "
+                "nothing inflates it, so read it with recall. Popularity has no decision of its "
+                "own, and recommends down to its median click.",
+                report.figure_table(rows, columns),
+            ),
+            report.Section(
+                "CTR at half recall",
+                "Every model recommends down to its median click, so abstaining gains nothing.",
+                report.figure_table(rows, halves),
+            ),
+        ]
+    names = {"ctr": "Training CTR", "reward": "Mean reward", "validation_auc": "Validation AUC"}
+    plots = [
+        report.line_plot("Updates applied", name, {"": points})
+        for key, name in names.items()
+        if (points := [(point["updates"], point[key]) for point in curve if key in point])
+    ]
+    facts = summary["settings"] | summary["versions"] | {"data SHA-256": summary["data"]["sha256"]}
+    sections += [
+        report.Section("Learning curves", "From the counters that updates carry.", plots=plots),
+        report.Section("Settings and versions", facts={k: str(v) for k, v in facts.items()}),
+    ]
+    report.write(folder / REPORT, "Simulation report", describe(summary), sections)
+
+
+def load_run(folder: Path, agent: str | None = None) -> Dares:
+    if not (folder / RECOMMENDER).is_dir():
+        raise DataError(f"{folder} is not a run folder: `dares simulate --out DIR` makes one")
+    return Dares.load(folder / RECOMMENDER, **({"agent": agent} if agent else {}))

@@ -1,0 +1,103 @@
+"""How a new server begins: from a catalogue file, from a finished run, or from both."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dares.server.learner import Learner
+from dares.server.recovery import Seed
+from dares.shared.errors import DataError, SettingsError
+from dares.shared.features import Record
+from dares.shared.parsing import parse
+from dares.shared.schema import Schema
+from dares.shared.settings import Settings
+
+if TYPE_CHECKING:
+    from dares.simulator.model import Dares
+
+
+def seed_from(
+    catalog: str | None,
+    run: Path | None,
+    changes: Mapping[str, Any],
+    declared: Mapping[str, Any],
+    reading: Mapping[str, Any],
+) -> Seed:
+    """Nothing is read, or imported for reading, unless the server has no state yet."""
+    if run and declared:
+        raise SettingsError("--field cannot change the fields that a run was trained with")
+
+    @cache
+    def trained() -> "Dares | None":
+        from dares.simulator.runs import load_run
+
+        return load_run(run, changes.get("agent")) if run else None
+
+    @cache
+    def listed() -> tuple[list[Record], Schema]:
+        model = trained()
+        if catalog is None:
+            if model is None:
+                raise SettingsError("the first start needs --catalog or --from-run")
+            return model.catalog, model.model.card.encoder.fields
+        known = model.model.card.encoder.fields if model else _with_declared(Schema(), declared)
+        records, fields = read_catalog(catalog, known, reading)
+        return _with_click_counts(records, model), _with_declared(fields, declared)
+
+    def learner(records: list[Record]) -> Learner:
+        if (model := trained()) is None:
+            return Learner.start(Settings.of(**changes), listed()[1], records)
+        # The run lends its model and how to train it, but never weaker terms of privacy.
+        config, card = model.config, model.model.card
+        inherited = card.options | config.optimizer.model_dump()
+        inherited |= config.episodes.model_dump(exclude={"passes"}) | {"agent": config.agent}
+        if config.batching.clip:
+            inherited["clip"] = config.batching.clip
+        started = Learner(Settings.of(**inherited | dict(changes)), card.encoder)
+        model.model.check_fits(started.agent)
+        started.adopt(model.model)
+        started.follow(records)
+        return started
+
+    return Seed(lambda: listed()[0], learner)
+
+
+def read_catalog(
+    path: str, known: Schema, reading: Mapping[str, Any]
+) -> tuple[list[Record], Schema]:
+    """Read items with the kinds that a model already has, whatever this file's values suggest."""
+    from dares.shared.data.loading import load_catalog
+    from dares.simulator.population import records_of
+
+    items, fields = load_catalog(path, **reading)
+    kinds = {
+        name: kind
+        for name, kind in known.item.items()
+        if name in items and fields.item.get(name) != kind
+    }
+    if kinds:
+        items, fields = load_catalog(path, **{**reading, "kinds": kinds | reading.get("kinds", {})})
+    if not len(items):
+        raise DataError(f"{path} lists no items")
+    return records_of(items), fields
+
+
+def _with_declared(fields: Schema, declared: Mapping[str, Any]) -> Schema:
+    sides: dict[str, dict[str, Any]] = fields.model_dump()
+    for key, kind in declared.items():
+        side, _, name = key.partition(".")
+        if side not in sides or not name:
+            raise SettingsError(f"a field is item.NAME, user.NAME or context.NAME, not {key!r}")
+        sides[side][name] = kind
+    return parse(Schema, sides, "--field", SettingsError)
+
+
+def _with_click_counts(records: list[Record], model: "Dares | None") -> list[Record]:
+    """A model that was trained with click counts ranks badly without them."""
+    from dares.simulator.population import CLICK_COUNT
+
+    if model is None or not model.config.simulation.click_counts:
+        return records
+    counts = {record["item"]: record[CLICK_COUNT] for record in model.catalog}
+    return [{CLICK_COUNT: counts.get(record["item"], 0), **record} for record in records]

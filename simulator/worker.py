@@ -1,0 +1,187 @@
+"""One process of a live fleet: real clients, each with one user's rows in a store of its own.
+
+It reads its orders from standard input, and reports as JSON lines on standard output.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+import httpx
+import numpy as np
+from pydantic import BaseModel
+
+from dares.client.client import Client
+from dares.client.mirror import Mirror
+from dares.client.store import Store
+from dares.shared.connection import Connection
+from dares.shared.data.loading import load_dataset
+from dares.shared.database import MEMORY
+from dares.shared.errors import DaresError, ServiceError
+from dares.shared.parsing import parse
+from dares.shared.status import Status
+from dares.simulator.population import Population, records_of, rows_by_user
+from dares.simulator.rota import Rota, cuts_for, turns_for
+
+PATIENCE = 0.25  # seconds to wait for an update before asking why it waits
+OUTAGE_SECONDS = 60  # how long the server may be away
+OPEN_CLIENTS = 64  # idle ones kept open; each holds three files
+
+
+class Orders(BaseModel):
+    server: str
+    key: str
+    client: dict[str, Any]  # options of each `Client`
+    agent: str | None = None
+    data: Path  # a saved data set
+    stores: Path
+    shard: int
+    shards: int
+    concurrency: int
+    seed: int = 0
+    by_time: bool = False
+
+
+class Worker:
+    def __init__(self, orders: Orders) -> None:
+        self._orders, self.stopping = orders, False
+        secure = orders.server.startswith("https")
+        self._http = httpx.Client(verify=secure, trust_env=secure)
+        allow_http = orders.client.get("allow_http", False)
+        self._server = Connection(orders.server, orders.key, allow_http=allow_http, http=self._http)
+        # The model and the catalogue are public, so the devices of a process share one copy.
+        self._mirror = Mirror(Store(MEMORY), orders.agent)
+        model = self._mirror.refresh(self._server).model
+        assert model is not None
+        self._alone = model.card.terms.batch_size == 1
+        self._data = data = load_dataset(orders.data)
+        self._rows, (self._order, self._starts) = data.to_pandas(), rows_by_user(data)
+
+        # Every worker draws the same turns, and takes those of its own devices.
+        card, rng = model.card, np.random.default_rng([orders.seed, 2])
+        passes = min(card.episodes.passes, orders.client.get("max_passes", 1))
+        card = card.model_copy(
+            update={"episodes": card.episodes.model_copy(update={"passes": passes})}
+        )
+        population = Population.of(data, card.encoder)
+        cuts = cuts_for(population, card.episodes, rng)
+        turns = turns_for(cuts, population, card, rng, by_time=orders.by_time)
+        self._turns = [device for device in turns if device % orders.shards == orders.shard]
+        self._rota = Rota(self._turns)
+        self._flying: dict[int, Client] = {}
+        self._idle: OrderedDict[int, Client] = OrderedDict()
+        self._interrupted: int | None = None  # a turn that an outage cut short is taken again
+        self._sent, self._reported = 0, 0.0
+
+    def run(self) -> None:
+        room, away_since = self._orders.concurrency, None
+        self._report("working")
+        while True:
+            try:
+                while len(self._flying) < room and self._launch():
+                    pass
+                if not self._flying:
+                    return self._report("done")
+                room = self._orders.concurrency
+                if not self._land():
+                    # Other workers may have finished, and left batches to this one alone.
+                    need = self._status().need
+                    room = len(self._flying) + need
+                    if need and not self._launch():
+                        self._report("blocked")
+                away_since = None
+            except ServiceError:
+                away_since = away_since or time.monotonic()
+                if time.monotonic() - away_since > OUTAGE_SECONDS:
+                    raise
+                time.sleep(PATIENCE)
+
+    def _launch(self) -> bool:
+        """The next device fetches the model and sends one episode."""
+        if self._interrupted is None and not self.stopping:
+            self._interrupted = self._rota.take()
+        if (device := self._interrupted) is None:
+            return False
+        client = self._idle[device] = self._idle.get(device) or self._open(device)
+        report = client.sync(PATIENCE if self._alone else 0.0, limit=1)
+        self._flying[device], self._interrupted = self._idle.pop(device), None
+        self._sent += report.sent
+        if not report.outstanding:
+            self._release(device)
+        if time.monotonic() > self._reported + PATIENCE:
+            self._report("working")
+        return True
+
+    def _land(self) -> bool:
+        """Wait for the oldest update, then release every device whose batch has been applied."""
+        landed = False
+        for device, client in list(self._flying.items()):
+            if not client.settle(0.0 if landed else PATIENCE):
+                break
+            self._release(device)
+            landed = True
+        return landed
+
+    def _release(self, device: int) -> None:
+        self._idle[device] = self._flying.pop(device)
+        self._rota.release(device)
+        if len(self._idle) > OPEN_CLIENTS:
+            self._idle.popitem(last=False)[1].close()
+
+    def _open(self, device: int) -> Client:
+        orders, path = self._orders, self._orders.stores / f"{device}.db"
+        new = not path.exists()
+        profile = None
+        if new:
+            (profile,) = records_of(self._data.users.iloc[[device]][list(self._data.schema.user)])
+        client = Client(
+            orders.server,
+            path,
+            key=orders.key,
+            profile=profile,
+            http=self._http,
+            mirror=self._mirror,
+            **orders.client,
+        )
+        if new:
+            rows = self._order[self._starts[device] : self._starts[device + 1]]
+            names = self._data.schema.context
+            client.import_history(
+                {**row, "context": {name: row[name] for name in names if name in row}}
+                for row in records_of(self._rows.iloc[rows])
+            )
+        return client
+
+    def _status(self) -> Status:
+        return parse(Status, self._server.request("GET", "/v1/status").body, "the status")
+
+    def _report(self, state: str) -> None:
+        self._reported = time.monotonic()
+        report = {"state": state, "planned": len(self._turns), "sent": self._sent}
+        print(json.dumps(report | {"flying": len(self._flying)}), flush=True)
+
+
+def main() -> None:
+    try:
+        worker = Worker(Orders.model_validate_json(sys.stdin.readline()))
+
+        def listen() -> None:
+            for _ in sys.stdin:  # any line asks it to start no more episodes
+                worker.stopping = True
+            os._exit(0)  # the parent is gone
+
+        threading.Thread(target=listen, daemon=True).start()
+        worker.run()
+    except DaresError as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)  # the listening thread holds standard input, so a normal exit could hang
+
+
+if __name__ == "__main__":
+    main()

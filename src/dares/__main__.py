@@ -1,0 +1,3 @@
+from dares.cli.main import main
+
+main()

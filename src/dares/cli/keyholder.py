@@ -1,0 +1,116 @@
+"""`dares keyholder`, `dares public-key` and `dares identity`. None of them imports torch."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer, echo
+
+from dares.cli import options as o
+from dares.shared.errors import SettingsError
+
+identity = Typer(help="Signed device identities.", no_args_is_help=True)
+IssuerFile = Annotated[Path, Option(metavar="FILE", help="The issuer's secret key.")]
+Name = Annotated[str, Argument(help="Your own name for the device, such as its account's id.")]
+
+
+def keyholder(
+    state: o.State,
+    host: o.Host = "127.0.0.1",
+    port: o.Port = 8001,
+    min_batch_size: Annotated[int, Option(help="Never unmask the sum of fewer devices.")] = 32,
+    epsilon: Annotated[float | None, Option(help="Add noise for differential privacy.")] = None,
+    delta: Annotated[float | None, Option(help="With --epsilon. Default: 1e-6.")] = None,
+    contributions: Annotated[
+        int | None, Option(help="With --epsilon: updates per device, ever. Default: 5.")
+    ] = None,
+    issuer: Annotated[
+        str | None, Option(metavar="KEY", help="Accept only identities signed by this public key.")
+    ] = None,
+    rate: Annotated[int | None, Option(help="Updates unmasked per device and hour.")] = None,
+    keyholder_token: o.Token = None,
+    public_key_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the public key here.")
+    ] = None,
+    certificate: o.Certificate = None,
+    private_key: o.PrivateKey = None,
+    as_json: o.Json = False,
+) -> None:
+    """Run the service that unmasks sums of updates. Someone other than the operator runs it."""
+    from dares.server import web
+    from dares.server.keyholder.api import keyholder_app
+    from dares.server.keyholder.keyholder import Keyholder
+    from dares.server.keyholder.messages import Policy
+    from dares.server.keys import load_keys
+    from dares.shared.files import write_private
+    from dares.shared.parsing import parse
+
+    budget = o.settings_from(None, epsilon=epsilon, delta=delta, contributions=contributions)
+    rules = {
+        "min_batch_size": min_batch_size,
+        "budget": budget or None,
+        "issuer": issuer,
+        "rate": rate,
+    }
+    policy = parse(Policy, rules, "bad option", SettingsError)
+    address = web.Address(host, port, certificate, private_key)
+    with web.listen(address) as listener:
+        tokens = load_keys(keyholder_token, state / "keyholder.token")
+        service = Keyholder(state, policy)
+        key = service.keyring.public_key()
+        if public_key_file:
+            write_private(public_key_file, f"{key}\n".encode())
+
+        def announce(url: str) -> None:
+            lines = [f"the keyholder serves {url}", f"public key, for clients to pin: {key}"]
+            if not keyholder_token:
+                lines.append(f"token, for its server alone: in {state / 'keyholder.token'}")
+            echo(json.dumps({"url": url, "public_key": key}) if as_json else "\n".join(lines))
+
+        web.run(keyholder_app(service, tokens), listener, address, announce)
+
+
+def public_key(
+    state: o.State,
+    rotate: Annotated[bool, Option("--rotate", help="Add a new key; old ones still work.")] = False,
+) -> None:
+    """Print the keyholder's newest public key, which clients pin."""
+    from dares.server.keyholder.keyring import Keyring
+
+    keyring = Keyring(_existing(state))
+    echo(keyring.add_key() if rotate else keyring.public_key())
+
+
+@identity.command("issuer")
+def issuer_key(key_file: IssuerFile) -> None:
+    """Make an issuer's key if there is none, and print the public half for the keyholder."""
+    from dares.server.keyholder.keyring import load_issuer
+
+    echo(load_issuer(key_file).public_key().public_bytes_raw().hex())
+
+
+@identity.command()
+def issue(name: Name, key_file: IssuerFile) -> None:
+    """Print the token that one device passes as `identity=`."""
+    from dares.server.keyholder.keyring import load_issuer
+    from dares.shared.privacy.identity import Identity
+
+    if not key_file.exists():
+        raise SettingsError(f"there is no {key_file}: make it with `dares identity issuer`")
+    echo(Identity.issue(name, load_issuer(key_file)).token())
+
+
+@identity.command()
+def revoke(name: Name, state: o.State) -> None:
+    """At the keyholder: refuse this device from now on."""
+    from dares.server.keyholder.keyholder import LEDGER_FILE
+    from dares.server.keyholder.ledger import Ledger
+    from dares.shared.privacy.identity import pseudonym_of
+
+    Ledger(_existing(state) / LEDGER_FILE).revoke(pseudonym_of(name))
+
+
+def _existing(state: Path) -> Path:
+    if not (state / "keys").is_dir():
+        raise SettingsError(f"{state} is not a keyholder's state folder")
+    return state

@@ -1,0 +1,77 @@
+"""The `dares` command: its sub-commands, and one clear line for anything that goes wrong."""
+
+import logging
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from dares import __version__
+from dares.cli import catalog, data, devices, keyholder, serve, simulate
+from dares.cli.sources import add_sources
+from dares.shared.errors import DaresError
+
+INTERRUPTED = 130
+
+app = typer.Typer(
+    name="dares",
+    help="Recommendations without collecting anyone's history.",
+    epilog="Every option can also come from a DARES_* variable, or from a --config TOML file.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    simulate.simulate,
+    simulate.recommend,
+    devices.up,
+    serve.serve,
+    keyholder.keyholder,
+    keyholder.public_key,
+    devices.devices,
+):
+    app.command()(command)
+app.add_typer(catalog.app, name="catalog")
+app.add_typer(keyholder.identity, name="identity")
+app.add_typer(data.app, name="data")
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if context.invoked_subcommand is None:
+        typer.echo(__version__ if version else context.get_help())
+
+
+def main() -> None:
+    # The arrays are small: more threads only get in each other's way, and change the last bits.
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    logging.getLogger("dares").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-ups run
+    if os.environ.get("DARES_TETHERED"):
+        from dares.simulator.processes import exit_with_parent
+
+        exit_with_parent()
+    command = typer.main.get_command(app)
+    add_sources(command)
+    try:
+        sys.exit(command.main(prog_name="dares", standalone_mode=False))
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(INTERRUPTED)
+    except typer.TyperException as error:
+        _fail(getattr(error, "format_message", error.__str__)() or "name a command", 2)
+    except DaresError as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+
+
+def _fail(message: str, code: int) -> None:
+    typer.echo(f"error: {' '.join(message.split())}", err=True)
+    sys.exit(code)

@@ -1,0 +1,63 @@
+"""Options that several commands share."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from dares.shared.errors import SettingsError
+
+SECRET = "Or file:PATH."
+
+Data = Annotated[str, Option(metavar="NAME|PATH", help="A known name, a folder or a file.")]
+Read = Annotated[
+    list[str] | None,
+    Option(metavar="KEY=VALUE", help="How to read the data, as in `dares data describe`."),
+]
+AgentName = Annotated[
+    str | None, Option(metavar="NAME", help="sequence (the default), paper or module:Class.")
+]
+Preset = Annotated[str | None, Option(metavar="NAME", help="`paper`: the paper's algorithm.")]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; see docs/settings.md.")
+]
+Seed = Annotated[int | None, Option(min=0, help="Default: 0.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="Default: a new folder in runs/.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
+Redis = Annotated[
+    str | None, Option(metavar="URL", help="Queue on Redis Streams, in place of SQLite.")
+]
+State = Annotated[Path, Option(metavar="DIR", help="The folder that keeps this service's state.")]
+Server = Annotated[str, Option(metavar="URL", help="The server's address.")]
+Host = Annotated[str, Option(help="The address to listen on.")]
+Port = Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")]
+Certificate = Annotated[Path | None, Option(metavar="PEM", help="Serve HTTPS with this chain.")]
+PrivateKey = Annotated[Path | None, Option(metavar="PEM", help="The certificate's private key.")]
+AllowHttp = Annotated[bool, Option("--allow-http", help="Allow plain HTTP to another host.")]
+JoinKey = Annotated[str | None, Option(metavar="KEY", help=f"What devices present. {SECRET}")]
+AdminKey = Annotated[str | None, Option(metavar="KEY", help=f"Writes the catalogue. {SECRET}")]
+Token = Annotated[
+    str | None, Option(metavar="KEY", help=f"What the server presents to its keyholder. {SECRET}")
+]
+
+
+def pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
+    """KEY=VALUE, where a value is JSON if it can be, and otherwise text."""
+    values = {}
+    for text in texts or ():
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise SettingsError(f"{flag} takes KEY=VALUE, not {text!r}")
+        try:
+            parsed = None if value.lower() == "none" else json.loads(value)
+        except (ValueError, RecursionError):
+            parsed = value
+        values[key.strip().replace("-", "_")] = parsed
+    return values
+
+
+def settings_from(texts: list[str] | None, **named: object) -> dict[str, Any]:
+    return {name: value for name, value in named.items() if value is not None} | pairs(
+        "--set", texts
+    )

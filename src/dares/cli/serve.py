@@ -1,0 +1,84 @@
+"""`dares serve`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, echo
+
+from dares.cli import options as o
+from dares.shared.errors import SettingsError
+
+
+def serve(
+    state: o.State,
+    catalog: Annotated[
+        str | None,
+        Option(metavar="PATH", help="An items file or a data set. Read on first start only."),
+    ] = None,
+    from_run: Annotated[
+        Path | None, Option(metavar="DIR", help="On first start, begin with this run's model.")
+    ] = None,
+    keyholder: Annotated[str | None, Option(metavar="URL", help="Take masked updates.")] = None,
+    plain: Annotated[
+        bool, Option("--plain", help="Take plain updates, which give devices' clicks away.")
+    ] = False,
+    field: Annotated[
+        list[str] | None,
+        Option(metavar="SIDE.NAME=KIND", help="Declare a field, such as user.age=number."),
+    ] = None,
+    agent: o.AgentName = None,
+    preset: o.Preset = None,
+    settings: o.Set = None,
+    read: o.Read = None,
+    redis: o.Redis = None,
+    namespace: Annotated[str, Option(help="Keeps federations in one Redis apart.")] = "dares",
+    volatile: Annotated[bool, Option("--volatile", help="Accept a Redis without AOF.")] = False,
+    host: o.Host = "127.0.0.1",
+    port: o.Port = 8000,
+    certificate: o.Certificate = None,
+    private_key: o.PrivateKey = None,
+    cors_origin: Annotated[
+        list[str] | None, Option(metavar="ORIGIN", help="A web origin that may call the API.")
+    ] = None,
+    join_key: o.JoinKey = None,
+    admin_key: o.AdminKey = None,
+    keyholder_token: o.Token = None,
+    allow_http: o.AllowHttp = False,
+    as_json: o.Json = False,
+) -> None:
+    """Run the API and the learner. Keys that are not given are generated in the state folder."""
+    if plain == bool(keyholder):
+        raise SettingsError("choose one of --keyholder URL (masked updates) and --plain")
+    from dares.server import service
+    from dares.server.web import Address
+    from dares.shared.connection import Connection
+    from dares.shared.files import read_secret
+    from dares.shared.settings import with_preset
+    from dares.simulator.seeding import seed_from
+
+    changes = with_preset(o.settings_from(settings, agent=agent, preset=preset))
+    if changes.setdefault("plain", plain) != plain:
+        raise SettingsError("the settings disagree with --keyholder or --plain about plain updates")
+    remote = None
+    if keyholder:
+        token = read_secret(keyholder_token, "--keyholder-token, from the keyholder's operator")
+        remote = Connection(keyholder, token, "the keyholder", allow_http=allow_http)
+    seed = seed_from(catalog, from_run, changes, o.pairs("--field", field), o.pairs("--read", read))
+
+    def announce(url: str) -> None:
+        generated = [
+            f"{role}.key" for role, key in (("join", join_key), ("admin", admin_key)) if not key
+        ]
+        keys = f"; {' and '.join(generated)} in {state}" if generated else ""
+        echo(json.dumps({"url": url}) if as_json else f"dares serves {url}{keys}")
+
+    service.serve(
+        service.Storage(state, redis, namespace, volatile),
+        Address(host, port, certificate, private_key),
+        service.Access(join_key, admin_key, cors_origin or ()),
+        remote,
+        seed,
+        changes,
+        announce,
+    )
