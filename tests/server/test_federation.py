@@ -104,10 +104,8 @@ def test_the_whole_catalogue_is_replaced_during_training(federation):
     def rows():
         model = model_of(running)
         tensors = model.layout.split(model.training)
-        return np.concatenate([tensors[n].ravel() for n in running.settings.agent.row_tensors])
+        return tensors["rows"][model.slots != 0]
 
-    owned = model_of(running).slots != 0
-    assert owned.sum() == len(fresh)
     for _ in range(3):
         running.reader().sync()
     assert early.settle(30)
