@@ -18,11 +18,11 @@ from dares.simulator.toolkit.dmf import DMF
 PUBLISHED = {"nce": (0.672, 0.421), "ce": (0.696, 0.430)}
 
 
-def figures(source):
+def figures(source, **settings):
     train, test = leave_k_out(load_dataset(source, order="file"), 1)
     rows = {}
     for objective, (hr, ndcg) in PUBLISHED.items():
-        model = DMF(layers=(128, 64), objective=objective).fit(train)
+        model = DMF(layers=(128, 64), objective=objective, **settings).fit(train)
         result = evaluate_ranking(model, train, test, negatives=100)
         rows[objective] = {**result, "thesis hr@10": hr, "thesis ndcg@10": ndcg}
     return pd.DataFrame(rows).T

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dares.shared.errors import DataError, SettingsError
+from dares.shared.errors import DataError, SettingsError, UnknownIdError
 from dares.shared.evaluation.histories import Histories, Positions, Reals, rows_of
 from dares.shared.evaluation.ids import Ids
 
@@ -87,10 +87,14 @@ class Cases:
             scored = self._scores_in_batches(model, users, candidates)
         else:
             scored = self._scores_one_by_one(model, users, candidates)
-        for user, items, scores in scored:
-            if np.isnan(scores).any():
-                raise DataError(f"the model gave user {self.users[user]!r} a score that is NaN")
-            yield user, items, scores
+        try:
+            for user, items, scores in scored:
+                if np.isnan(scores).any():
+                    raise DataError(f"the model gave user {self.users[user]!r} a score that is NaN")
+                yield user, items, scores
+        except UnknownIdError as error:
+            message = "the model lacks users or items of this split: fit it on the training set"
+            raise UnknownIdError(message) from error
 
     def _scores_in_batches(
         self, model: BatchModel, users: Positions, candidates: Callable[[int], Positions]

@@ -147,8 +147,8 @@ def top(scores: Reals, n: int, ties: Reals | None = None) -> Positions:
     else:
         places = np.arange(len(scores))
     keys = (-scores[places],) if ties is None else (ties[places], -scores[places])
-    order: Positions = np.lexsort(keys)
-    return places[order[:n]]
+    best: Positions = places[np.lexsort(keys)[:n]]
+    return best
 
 
 def _others(cases: Cases, user: int, negatives: int | None, seed: int) -> Positions:

@@ -122,6 +122,7 @@ class Recommender:
             model = kind(**saved["settings"] | settings)
             users, items = Ids("user", saved["ids"]["users"]), Ids("item", saved["ids"]["items"])
             model._known = _Known(users, items, Histories(**saved["histories"]))
+            model.histories.matrix().check_format()
             model._restore(saved["state"])
         except DaresError:
             raise

@@ -74,7 +74,7 @@ class SASRec(NeuralRecommender):
     width: int = 64
     window: int = 50
     dropout: float = 0.3
-    epochs: int = 50
+    epochs: int = 24
     batch_size: int = 64
     learning_rate: float = 0.002
 

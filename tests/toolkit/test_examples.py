@@ -28,3 +28,10 @@ def test_the_thesis_tables_are_reproduced(real_data):
     gaps = tables(real_data / "ml-100k")["largest_gap"]
     assert gaps["jaccard"] < 0.002
     assert gaps.max() < 0.05
+
+
+def test_a_short_run_of_dmf_reaches_the_thesis_figures(real_data):
+    figures = runpy.run_path(str(EXAMPLES / "thesis_dmf.py"))["figures"]
+    table = figures(real_data / "ml-100k", epochs=5)
+    for metric in ("hr@10", "ndcg@10"):
+        assert (table[metric] >= table[f"thesis {metric}"]).all()

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from dares.shared.data.dataset import Dataset
+from dares.shared.data.loading import load_dataset
 from dares.shared.data.splits import leave_k_out
 from dares.shared.errors import DataError, SettingsError
 from dares.shared.evaluation.protocols import evaluate_ranking
@@ -124,3 +125,13 @@ def test_histories_of_one_click_teach_no_sequence(kind):
 def test_a_bad_setting_is_named_at_once(kind, settings):
     with pytest.raises(SettingsError, match=next(iter(settings))):
         kind(**settings)
+
+
+def test_short_runs_beat_popularity_on_the_last_film_in_time(real_data):
+    split = leave_k_out(load_dataset(real_data / "ml-100k"), 1)
+    popular, *learned = (
+        evaluate_ranking(model.fit(split.train), *split, negatives=99)
+        for model in (Popularity(), DMF(epochs=4), CDAE(epochs=8), Caser(epochs=1))
+    )
+    for result in learned:
+        assert result.compare(popular, "ndcg@10").low > 0

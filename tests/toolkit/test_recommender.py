@@ -7,7 +7,13 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
-from dares.shared.errors import DataError, NotFittedError, ProtocolError, SettingsError
+from dares.shared.errors import (
+    DataError,
+    NotFittedError,
+    ProtocolError,
+    SettingsError,
+    UnknownIdError,
+)
 from dares.shared.evaluation.protocols import next_item
 from dares.simulator.toolkit.baselines import Popularity, Random
 from dares.simulator.toolkit.knn import UserKNN
@@ -137,3 +143,8 @@ def test_a_wrong_path_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(DataError, match="cannot save"):
         Popularity().fit(LOG).save(tmp_path / "file")
+
+
+def test_a_model_of_other_data_cannot_be_evaluated(split):
+    with pytest.raises(UnknownIdError, match="fit it on the training set"):
+        next_item(Popularity().fit(LOG), *split)
