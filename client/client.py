@@ -66,7 +66,8 @@ class Client:
         self._mirror = mirror or Mirror(self._store, agent)
         self._history = History(self._store, given.idle_seconds)
         self._sender = Sender(self._store, self._connection, self._consent, clock)
-        self._rng, self._syncing = np.random.default_rng(given.seed), threading.Lock()
+        self._exploring, self._training = np.random.default_rng(given.seed).spawn(2)
+        self._syncing = threading.Lock()
         if profile is not None:
             self._store.set_fact("profile", as_json("a profile", profile))
         if contribute is not None:
@@ -118,7 +119,9 @@ class Client:
             exclude=ids_of("exclude", exclude),
             include_seen=include_seen,
         )
-        result = recommend(self._mirror.view, self._history.clicks(), request, options, self._rng)
+        result = recommend(
+            self._mirror.view, self._history.clicks(), request, options, self._exploring
+        )
         if shown and result:
             seen = Event("", now, False, None, request.context, Source.SHOWN, None, options.arm)
             events = [seen._replace(item=r.item, probability=r.probability) for r in result]
@@ -169,9 +172,8 @@ class Client:
             if not self.contribute:
                 return SyncReport(view.model.version, 0, 0, outstanding=False)
             self._consent.check(view.model.card.terms)
-            planner.plan(
-                self._store, view.model.card.episodes, self._history.open_visit(self._clock())
-            )
+            visit = self._history.open_visit(self._clock())
+            planner.plan(self._store, view.model.card.episodes, visit, self._training)
             while refusals < MAX_REFUSALS:
                 try:
                     state = self._sender.flush(max(0.0, deadline - time.monotonic()))
@@ -185,7 +187,11 @@ class Client:
                 if state != "empty":
                     view = self._mirror.refresh(self._connection)
                 done = limit is not None and self._sender.accepted - before >= limit
-                if done or refusals == MAX_REFUSALS or not self._sender.prepare(view):
+                if (
+                    done
+                    or refusals == MAX_REFUSALS
+                    or not self._sender.prepare(view, self._training)
+                ):
                     break
             assert view.model is not None
             sent, waiting = self._sender.accepted - before, self._sender.waiting(view.model)

@@ -23,7 +23,7 @@ class ClientOptions(BaseModel):
     personalize: bool = False
     arm: ArmName = "agent"
     idle_seconds: float = Field(1800, gt=0)
-    seed: int | None = Field(None, ge=0)  # for exploration only; never for masks
+    seed: int | None = Field(None, ge=0)  # for exploration and episodes; never for masks
 
     def consent(self) -> Consent:
         return Consent(

@@ -1,7 +1,7 @@
 """Cutting the person's finished visits into episodes, and loading one to train on."""
 
 import json
-import secrets
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -32,9 +32,12 @@ class _Row(NamedTuple):
     clicked: bool
     source: str
     arm: str | None
+    rating: float | None
 
 
-def plan(store: Store, rules: EpisodeRules, open_visit: int | None) -> None:
+def plan(
+    store: Store, rules: EpisodeRules, open_visit: int | None, rng: np.random.Generator
+) -> None:
     """An episode ends after m steps or with its visit, and an event is a step of only one."""
     with store.writing() as db:
         pending = "SELECT visit, id FROM events WHERE consented AND NOT planned ORDER BY visit"
@@ -43,7 +46,7 @@ def plan(store: Store, rules: EpisodeRules, open_visit: int | None) -> None:
         log = "SELECT id, clicked FROM events WHERE consented ORDER BY time, id"
         ids, flags = np.array(db.execute(log).fetchall(), np.int64).T
         index = {number: position for position, number in enumerate(ids.tolist())}
-        clicked, rng = flags.astype(bool), np.random.default_rng()
+        clicked = flags.astype(bool)
         visits = [
             (visit, np.sort([index[number] for _, number in group]))
             for visit, group in groupby(rows, lambda row: row[0])
@@ -59,7 +62,7 @@ def plan(store: Store, rules: EpisodeRules, open_visit: int | None) -> None:
         db.execute(drop, [MAX_EPISODES])
 
 
-def load(store: Store, view: View, stored_cut: str, terms: Terms) -> Loaded | None:
+def load(store: Store, view: View, stored_cut: str, terms: Terms, seed: int) -> Loaded | None:
     """The episode in terms of today's catalogue; None if that has none of its items."""
     steps, following, known = json.loads(stored_cut)
     with store.reading() as db:
@@ -81,7 +84,8 @@ def load(store: Store, view: View, stored_cut: str, terms: Terms) -> Loaded | No
     log = log_of(view, events, [row.clicked for row in rows], store.fact("profile", "{}"))
     own = [rows[step] for step in steps.tolist() if step >= 0]
     imported = rows[events_of(steps)[0]].source == Source.IMPORTED
-    episode = Episode(log, cut, secrets.randbits(63))
+    ratings = np.array([row.rating for row in rows], np.float32)  # None becomes NaN
+    episode = Episode(replace(log, ratings=ratings), cut, seed)
     return Loaded(episode, None if imported else _live_counts(own, terms))
 
 

@@ -12,6 +12,7 @@ from dares.client.mirror import View
 from dares.client.store import Store
 from dares.shared.connection import Connection
 from dares.shared.counters import in_arm
+from dares.shared.errors import ServiceError
 from dares.shared.model import Model
 from dares.shared.parsing import parse
 from dares.shared.privacy.rounding import to_payloads
@@ -43,7 +44,7 @@ class Sender:
             return max(0, min(left, budget.contributions - self._store.fact("contributions", 0)))
         return left
 
-    def prepare(self, view: View) -> bool:
+    def prepare(self, view: View, rng: np.random.Generator) -> bool:
         """Compute the next episode's update on this model. False if there is none to send."""
         model, agent = view.model, view.agent
         while model and agent and self.waiting(model):
@@ -51,7 +52,7 @@ class Sender:
                 find = "SELECT id, cut, passes, expires FROM episodes ORDER BY passes, id"
                 number, cut, passes, expires = db.execute(find).fetchone()
             terms, now = model.card.terms, self._clock()
-            loaded = planner.load(self._store, view, cut, terms)
+            loaded = planner.load(self._store, view, cut, terms, int(rng.integers(2**63)))
             # The keyholder remembers an episode's tag only until its first attempt expires. A
             # server that lied about that attempt could unmask a later one too, so none is made.
             if loaded is None or (expires and expires <= now):
@@ -89,7 +90,7 @@ class Sender:
         reply = self._connection.request(
             "POST" if body else "GET",
             "/v1/updates" if body else f"/v1/updates/{update}",
-            accept=(200, 202, 409, 413) if body else (200, 202, 404),
+            accept=(200, 202, 409, 413, 422) if body else (200, 202, 404),
             content=body,
             params={"wait": f"{wait:.3f}"} if wait else None,
             headers={"Content-Type": "application/octet-stream"} if body else None,
@@ -111,6 +112,8 @@ class Sender:
                 budgeted and state != "refused"
             ):
                 self._store.set_fact("contributions", self._store.fact("contributions", 0) + 1)
+        if reply.status == 422:  # the same bytes would fail again, so the next sync computes anew
+            raise ServiceError(f"the server refused an update: {reply.detail}")
         return state
 
     def _passes(self, model: Model) -> int:

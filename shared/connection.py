@@ -16,7 +16,7 @@ FIRST_PAUSE = 0.1  # seconds; it doubles
 LONGEST_PAUSE = 2.0  # a server that asks for longer is left alone until then
 LONGEST_RETRY_AFTER = 3600.0
 TIMEOUT = 15.0
-RETRIED = (429, 502, 503, 504)
+RETRIED = (408, 429, 502, 503, 504)
 
 
 class BusyError(ServiceError):
@@ -27,6 +27,15 @@ class Reply(NamedTuple):
     status: int
     headers: httpx.Headers
     body: bytes
+
+    @property
+    def detail(self) -> str:
+        """Why the request was refused, as one line."""
+        try:
+            detail = str(json.loads(self.body)["detail"])
+        except (ValueError, KeyError, TypeError, RecursionError):
+            detail = "not an answer of dares"
+        return " ".join(detail.split())[:300]
 
 
 class Connection:
@@ -94,7 +103,7 @@ class Connection:
             if reply.status in accept:
                 return reply
             kind = BusyError if reply.status == 429 else ServiceError
-            failure = kind(f"{self._what} answered {reply.status}: {_detail(reply.body)}")
+            failure = kind(f"{self._what} answered {reply.status}: {reply.detail}")
             if reply.status not in RETRIED:
                 break
             if (after := reply.headers.get("Retry-After", "")).isdecimal():
@@ -120,11 +129,3 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-def _detail(body: bytes) -> str:
-    try:
-        detail = str(json.loads(body)["detail"])
-    except (ValueError, KeyError, TypeError, RecursionError):
-        detail = "not an answer of dares"
-    return " ".join(detail.split())[:300]

@@ -18,14 +18,20 @@ class Log:
     times: Times  # [events] all zero for data without timestamps
     context: Floats  # [events, encoder.context_width]
     profile: Floats  # [encoder.user_width]
+    ratings: Floats | None = None  # [events] NaN where an event has none; None if none has one
 
     def __len__(self) -> int:
         return len(self.items)
 
     def take(self, events: Ints | Flags | slice) -> Self:
-        parts = self.items, self.clicked, self.times, self.context
-        items, clicked, times, context = (part[events] for part in parts)
-        return type(self)(items, clicked, times, context, self.profile)  # type: ignore[arg-type]
+        return type(self)(
+            self.items[events],
+            self.clicked[events],
+            self.times[events],
+            self.context[events],
+            self.profile,
+            None if self.ratings is None else self.ratings[events],
+        )
 
 
 class EpisodeRules(BaseModel):
@@ -35,6 +41,7 @@ class EpisodeRules(BaseModel):
     negatives: int = Field(0, ge=0, le=100)  # sampled steps that go before each click
     warmup: int = Field(0, ge=0, le=100)  # random clicks that form the first history
     passes: int = Field(1, ge=1, le=1000)  # how often each episode is sent
+    visit_gap: int = Field(0, ge=0)  # idle seconds that end a visit in a replayed log; 0 for none
 
 
 @dataclass(frozen=True, eq=False)

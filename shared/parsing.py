@@ -34,7 +34,13 @@ def parse(
 def pack(tensors: Mapping[str, Array], metadata: Mapping[str, str]) -> bytes:
     # safetensors silently writes wrong values for an array that is not contiguous.
     contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    return safetensors.numpy.save(contiguous, dict(metadata))
+    data = safetensors.numpy.save(contiguous, dict(metadata))
+    # It lists metadata in a random order, and equal contents should be equal bytes.
+    end = _header_end(data)
+    header = json.dumps(
+        json.loads(data[8:end]), sort_keys=True, separators=(",", ":"), ensure_ascii=False
+    )
+    return b"".join([data[:8], header.encode().ljust(end - 8), memoryview(data)[end:]])
 
 
 def unpack(data: bytes, what: str) -> tuple[dict[str, Array], dict[str, str]]:
@@ -45,8 +51,12 @@ def unpack(data: bytes, what: str) -> tuple[dict[str, Array], dict[str, str]]:
 
 def metadata_of(data: bytes, what: str) -> dict[str, str]:
     with _reading(what):
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        header = json.loads(data[8 : _header_end(data)])
         return header.get("__metadata__") or {}
+
+
+def _header_end(data: bytes) -> int:
+    return 8 + int.from_bytes(data[:8], "little")
 
 
 @contextmanager

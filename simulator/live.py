@@ -103,6 +103,7 @@ def local_federation(
             "the server",
             *("serve", "--state", storage.state, "--port", port, *mode),
             *("--namespace", storage.namespace, "--volatile"),
+            *("--rate-limit", 0),  # the whole fleet shares one address
             DARES_JOIN_KEY=join_key,
             DARES_ADMIN_KEY=admin_key,
             **({"DARES_REDIS": redis} if redis else {}),

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dares.shared.arrays import Array, Flags, Ints, Times
+from dares.shared.arrays import Array, Flags, Floats, Ints, Times
 from dares.shared.data.dataset import Dataset
 from dares.shared.episodes import Log
 from dares.shared.errors import DataError
@@ -56,6 +56,7 @@ class Population:
     times: Times
     contexts: SparseRows  # one row per event
     profiles: SparseRows  # one row per device
+    ratings: Floats | None = None
 
     @classmethod
     def of(cls, data: Dataset, encoder: Encoder) -> Self:
@@ -69,6 +70,7 @@ class Population:
             times=np.zeros(len(order)) if codes.timestamp is None else codes.timestamp[order],
             contexts=_encoded(context[list(encoder.fields.context)], encoder.contexts).take(order),
             profiles=_encoded(data.users[list(encoder.fields.user)], encoder.users),
+            ratings=None if codes.rating is None else codes.rating[order].astype(np.float32),
         )
 
     def __len__(self) -> int:
@@ -85,6 +87,7 @@ class Population:
             self.times[events],
             self.contexts.dense(events),
             self.profiles.dense(slice(device, device + 1))[0],
+            None if self.ratings is None else self.ratings[events],
         )
 
     def arrays(self) -> dict[str, Array]:
@@ -106,6 +109,7 @@ class Population:
             *(flat["starts"], flat["items"], flat["clicked"], flat["times"]),
             sparse("contexts", encoder.context_width),
             sparse("profiles", encoder.user_width),
+            flat.get("ratings"),
         )
 
 

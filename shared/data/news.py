@@ -110,7 +110,7 @@ def generate_news(
     published = np.round(published * DAY) / DAY
     appeal = rng.lognormal(0, 0.6, articles)
     age, region = rng.integers(18, 80, readers), rng.integers(len(REGIONS), size=readers)
-    early, late = _interests(age, region, rng)
+    early, late = interests_of(age, region, rng)
 
     activity = rng.lognormal(-0.125, 0.5, readers)
     reader = np.repeat(np.arange(readers), 4 + rng.poisson((DRAWS_PER_READER - 4) * activity))
@@ -173,7 +173,7 @@ def _titles(thread: Ints, rng: np.random.Generator) -> list[str]:
     return [f"{lead} {w[0]} {w[1]} and {w[2]}" for lead, w in zip(leads, words, strict=True)]
 
 
-def _interests(age: Ints, region: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def interests_of(age: Ints, region: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Each reader's interest on the first and the last day, each (readers, threads)."""
     readers, sections = len(age), len(SECTIONS)
     by_age = np.outer((age - 48) / 18, rng.normal(0, 0.6, sections))

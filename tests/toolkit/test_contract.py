@@ -14,6 +14,7 @@ from dares.shared.data.loading import load_dataset
 from dares.shared.errors import DataError, NotFittedError, SettingsError, UnknownIdError
 from dares.shared.evaluation.one_plus_k import one_plus_k
 from dares.shared.evaluation.protocols import next_item
+from dares.simulator.model import Dares
 from dares.simulator.toolkit.baselines import Popularity, Random
 from dares.simulator.toolkit.caser import Caser
 from dares.simulator.toolkit.cdae import CDAE
@@ -32,6 +33,7 @@ class Alphabetical(Recommender):
 
 
 MODELS = {
+    "dares": partial(Dares, batch_size=8, width=8, slots=64),
     "predict-only": Alphabetical,
     "random": partial(Random, seed=3),
     "popularity": Popularity,

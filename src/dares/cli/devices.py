@@ -90,6 +90,7 @@ def up(
             f"export DARES_{name.upper()}={value}" for name, value in access.items() if value
         ]
         echo(json.dumps(access) if as_json else "\n".join(exports))
+        echo(f"Dashboard: {federation.url}/#key={federation.admin_key}", err=True)
         result = _run(federation.fleet(), dataset, Connection(federation.url, federation.join_key))
         echo(f"{_outcome(result)}\nStill serving {federation.url}; Ctrl-C stops it.", err=True)
         while True:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from dares import __version__
-from dares.cli import catalog, data, devices, keyholder, serve, simulate
+from dares.cli import backup, catalog, data, devices, experiment, keyholder, serve, simulate
 from dares.cli.sources import add_sources
 from dares.shared.errors import DaresError
 
@@ -31,8 +31,12 @@ for command in (
     keyholder.keyholder,
     keyholder.public_key,
     devices.devices,
+    backup.rollback,
 ):
     app.command()(command)
+app.add_typer(experiment.app, name="experiment")
+app.add_typer(backup.backup, name="backup")
+app.add_typer(backup.restore, name="restore")
 app.add_typer(catalog.app, name="catalog")
 app.add_typer(keyholder.identity, name="identity")
 app.add_typer(data.app, name="data")

@@ -1,0 +1,41 @@
+# The operator's side: Redis and the server. Another party runs docker-compose.keyholder.yml.
+# docs/deploy.md explains the variables.
+name: dares-server
+
+services:
+  redis:
+    extends: {file: docker-compose.yml, service: redis}
+
+  server:
+    build: .
+    init: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    command: [serve]
+    environment:
+      DARES_STATE: /state
+      DARES_HOST: 0.0.0.0
+      DARES_PORT: "8000"
+      DARES_CATALOG: /catalog
+      DARES_REDIS: redis://redis:6379
+      DARES_KEYHOLDER: ${DARES_KEYHOLDER:?the https address of the keyholder}
+      DARES_KEYHOLDER_TOKEN: ${DARES_KEYHOLDER_TOKEN:?the token from the party that runs the keyholder}
+      DARES_JOIN_KEY: ${DARES_JOIN_KEY:-}
+      DARES_ADMIN_KEY: ${DARES_ADMIN_KEY:-}
+      DARES_FIELD: ${DARES_FIELD:-}
+      DARES_SET: ${DARES_SET:-}
+      DARES_CORS_ORIGIN: ${DARES_CORS_ORIGIN:-}
+    # Loopback only: a proxy on the host ends TLS.
+    ports: ["127.0.0.1:8000:8000"]
+    volumes: ["server:/state", "${CATALOG_DIR:?the folder that holds items.csv}:/catalog:ro"]
+    restart: unless-stopped
+    depends_on:
+      redis: {condition: service_healthy}
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+      interval: 10s
+      start_period: 60s
+
+volumes:
+  redis:
+  server:

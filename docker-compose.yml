@@ -1,0 +1,82 @@
+# A whole federation on one machine, with simulated devices and synthetic data.
+# One party runs both the server and the keyholder here, so this shows the protocol but protects
+# nobody. docs/deploy.md has the two files for real use.
+name: dares
+
+x-dares: &dares
+  build: .
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  redis:
+    image: redis:7.4-alpine
+    command: [redis-server, --appendonly, "yes", --appendfsync, always, --save, "", --maxmemory-policy, noeviction, --dir, /data]
+    volumes: ["redis:/data"]
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, redis-cli, ping]
+      interval: 2s
+      retries: 30
+
+  keyholder:
+    <<: *dares
+    command: [keyholder]
+    environment:
+      DARES_STATE: /state
+      DARES_HOST: 0.0.0.0
+      DARES_PORT: "8001"
+      DARES_KEYHOLDER_TOKEN: file:/keys/keyholder.token
+      DARES_PUBLIC_KEY_FILE: /keys/keyholder.pub
+    volumes: ["keyholder:/state", "keys:/keys"]
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8001/healthz')"]
+      interval: 2s
+      retries: 30
+
+  server:
+    <<: *dares
+    command: [serve]
+    environment:
+      DARES_STATE: /state
+      DARES_HOST: 0.0.0.0
+      DARES_PORT: "8000"
+      DARES_CATALOG: news-today
+      DARES_RATE_LIMIT: "0"  # all the simulated devices share one address
+      DARES_REDIS: redis://redis:6379
+      DARES_KEYHOLDER: http://keyholder:8001
+      DARES_ALLOW_HTTP: "true"
+      DARES_KEYHOLDER_TOKEN: file:/keys/keyholder.token
+      DARES_JOIN_KEY: file:/keys/join.key
+      DARES_ADMIN_KEY: file:/keys/admin.key
+    ports: ["127.0.0.1:8000:8000"]
+    volumes: ["server:/state", "keys:/keys"]
+    restart: unless-stopped
+    depends_on:
+      redis: {condition: service_healthy}
+      keyholder: {condition: service_healthy}
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+      interval: 2s
+      retries: 60
+
+  devices:
+    <<: *dares
+    command: [devices]
+    environment:
+      DARES_SERVER: http://server:8000
+      DARES_DATA: news-today
+      DARES_ALLOW_HTTP: "true"
+      DARES_JOIN_KEY: file:/keys/join.key
+      DARES_KEYHOLDER_KEY: file:/keys/keyholder.pub
+    volumes: ["keys:/keys:ro"]
+    depends_on:
+      server: {condition: service_healthy}
+
+volumes:
+  redis:
+  keyholder:
+  server:
+  keys:
