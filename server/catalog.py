@@ -1,12 +1,16 @@
 """The server's catalogue: a log of changes in the queue's documents, and a copy in memory."""
 
+import gzip
+import logging
 import secrets
 import threading
+import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 
 from pydantic import BaseModel
 
-from dares.server.queue import Commit, Queue
+from dares.server.queue import Commit, DamagedError, Queue
 from dares.shared.catalog import (
     MAX_CATALOG_BYTES,
     MAX_ITEMS,
@@ -16,11 +20,12 @@ from dares.shared.catalog import (
 )
 from dares.shared.errors import DataError
 from dares.shared.features import Record
-from dares.shared.parsing import parse
+from dares.shared.parsing import Parsed, parse
 from dares.shared.schema import Schema
 
 HEAD = "catalog"
 MAX_CHANGES = 1000  # in the log, before it starts again from a whole catalogue
+log = logging.getLogger(__name__)
 
 
 class Span(BaseModel):
@@ -60,17 +65,24 @@ class CatalogLog:
         if not self._lock.acquire(blocking=patient):
             return
         try:
-            while (head := self._queue.read(HEAD)).revision != self._revision:
-                span = parse(Span, head.body or b"{}", "the stored catalogue")
-                related = span.origin == self._span.origin and span.first <= self.version + 1
-                start = self.version + 1 if related else span.first
-                bodies = [self._queue.read(f"{HEAD}/{v}").body for v in range(start, span.last + 1)]
-                if self._queue.read(HEAD).revision == head.revision:  # else some may be gone
-                    for body in bodies:
-                        self._apply(parse(CatalogChange, body, "the stored catalogue"), related)
-                    self._span, self._revision = span, head.revision
+            while not self._catch_up():
+                pass
         finally:
             self._lock.release()
+
+    def start_again(self, records: Iterable[Record]) -> None:
+        """Overwrite what is stored with these checked items. Every device fetches all of them."""
+        items = list(records)
+        with self._lock:
+            while True:
+                head, before = self._queue.read(HEAD), Span()
+                with suppress(DamagedError):
+                    before = _stored(Span, head.body or b"{}")
+                version = max(before.last, self.version) + 1
+                span = Span(origin=secrets.token_hex(8), first=version, last=version)
+                dropped = range(before.first, before.last + 1)
+                if self._commit(span, _change(span, items, [], full=True), dropped, head.revision):
+                    return
 
     def base_for(self, version: int, origin: str | None) -> int:
         """`version` if the changes since then are known; otherwise 0, which means everything."""
@@ -88,6 +100,9 @@ class CatalogLog:
             ids = dict.fromkeys(item for v in later for item in self._touched[v])
             present = [self._items[item] for item in ids if item in self._items]
             return _change(span, present, [item for item in ids if item not in self._items])
+
+    def compressed(self, since: int = 0) -> bytes:
+        return gzip.compress(self.since(since).model_dump_json().encode(), 3)
 
     def replace(self, records: Iterable[Record], fields: Schema) -> None:
         """Make these the whole catalogue. Only the difference is logged."""
@@ -110,6 +125,26 @@ class CatalogLog:
                 if self._write(wanted, gone):
                     return
 
+    def _catch_up(self) -> bool:
+        """False if the log moved on meanwhile."""
+        head = self._queue.read(HEAD)
+        span = _stored(Span, head.body or b"{}")
+        same_origin = span.origin == self._span.origin
+        if span.last < self.version and (same_origin or not span.last):
+            log.warning("the queue has lost changes to the catalogue: writing it again")
+            self.start_again(self._items.values())
+            return True
+        if span != self._span:
+            related = same_origin and span.first <= self.version + 1
+            versions = range(self.version + 1 if related else span.first, span.last + 1)
+            again, *found = self._queue.read_all(HEAD, *(f"{HEAD}/{v}" for v in versions))
+            if again != head:
+                return False
+            for change in [_stored(CatalogChange, document.body) for document in found]:
+                self._apply(change, related)
+        self._span, self._revision = span, head.revision
+        return True
+
     def _write(self, wanted: dict[str, Record], retired: list[str]) -> bool:
         changed = {item: r for item, r in wanted.items() if self._items.get(item) != r}
         retired = [item for item in dict.fromkeys(retired) if item in self._items]
@@ -125,20 +160,27 @@ class CatalogLog:
             }
         )
         change, dropped = _change(span, changed.values(), retired), range(0)
-        if span.weight > len(self._items) or span.last - span.first >= MAX_CHANGES:
+        if (
+            not before.last
+            or span.weight > len(self._items)
+            or span.last >= span.first + MAX_CHANGES
+        ):
             gone = set(retired)
             whole = [r for item, r in (self._items | changed).items() if item not in gone]
             span.first, span.weight, dropped = span.last, 0, range(before.first, span.last)
             change = _change(span, whole, [], full=True)
+        return self._commit(span, change, dropped, self._revision)
+
+    def _commit(self, span: Span, change: CatalogChange, dropped: range, revision: int) -> bool:
         write = {
             HEAD: span.model_dump_json().encode(),
             f"{HEAD}/{span.last}": change.model_dump_json().encode(),
         }
         delete = [f"{HEAD}/{version}" for version in dropped]
-        if not self._queue.commit(Commit(HEAD, self._revision, write, delete)):
+        if not self._queue.commit(Commit(HEAD, revision, write, delete)):
             return False
-        self._apply(change, related=bool(before.last))
-        self._span, self._revision = span, self._revision + 1
+        self._apply(change, related=span.origin == self._span.origin)
+        self._span, self._revision = span, revision + 1
         return True
 
     def _check_room(self, changed: dict[str, Record], retired: list[str]) -> None:
@@ -168,6 +210,18 @@ class CatalogLog:
             sum(map(len, self._touched.values())) > 2 * len(self._items) + MAX_CHANGES
         ):
             del self._touched[next(iter(self._touched))]
+
+
+def decompressed(data: bytes) -> list[Record]:
+    """The items in what `CatalogLog.compressed` gave."""
+    try:
+        return [*_stored(CatalogChange, gzip.decompress(data)).items]
+    except (OSError, EOFError, zlib.error) as error:
+        raise DamagedError(f"the stored catalogue is damaged: {error}") from error
+
+
+def _stored(kind: type[Parsed], body: bytes) -> Parsed:
+    return parse(kind, body, "the stored catalogue is damaged", DamagedError)
 
 
 def _size(record: Record) -> int:

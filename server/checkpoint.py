@@ -1,9 +1,7 @@
-"""The learner's whole state as bytes, and the copies of it that are kept in the state folder."""
+"""The learner's whole state as bytes."""
 
-import logging
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -13,15 +11,12 @@ from dares.server.learner import Learner
 from dares.shared.agents.agent import Agent
 from dares.shared.agents.registry import named_agent
 from dares.shared.arrays import Array
-from dares.shared.errors import ProtocolError, SettingsError
-from dares.shared.files import write_private
+from dares.shared.errors import ProtocolError, ServiceError, SettingsError
 from dares.shared.model import Card
 from dares.shared.parsing import pack, parse, unpack
 from dares.shared.settings import Settings
 
-KEPT_FILES = 5
 OPTIMIZER = "optimizer/"
-log = logging.getLogger(__name__)
 
 
 class Facts(BaseModel):
@@ -60,7 +55,9 @@ class Checkpoint(NamedTuple):
         arrays, metadata = unpack(data, "the checkpoint")
         if metadata.get("crc32") != _checksum(metadata.get("dares", ""), arrays):
             raise ProtocolError("the checkpoint does not match its checksum")
-        return cls(parse(Facts, metadata["dares"], "the checkpoint"), arrays)
+        # It is whole, so falling back on an older one would throw good training away.
+        what = "the checkpoint is from a later release"
+        return cls(parse(Facts, metadata.get("dares", ""), what, ServiceError), arrays)
 
     def learner(
         self, own: str | type[Agent] | None = None, changes: Mapping[str, Any] | None = None
@@ -80,40 +77,17 @@ class Checkpoint(NamedTuple):
                 "and these settings change its shape: use a new state folder"
             )
         learner.optimizer.start_from(self.arrays[OPTIMIZER + "weights"])
-        for name in state:
-            if OPTIMIZER + name in self.arrays:
-                state[name][...] = self.arrays[OPTIMIZER + name]
+        for name, array in state.items():
+            if (
+                kept := self.arrays.get(OPTIMIZER + name)
+            ) is not None and kept.shape == array.shape:
+                array[...] = kept
         learner.slots = np.array(self.arrays["slots"])
         learner.slot_since = np.array(self.arrays["slot_since"])
         learner.version, learner.step = facts.version, facts.step
         learner.staleness = facts.staleness
-        for row, arm in zip(learner.counters, learner.terms.arms, strict=True):
-            row[:] = list(facts.arms[arm].values()) if arm in facts.arms else 0
+        learner.set_totals(facts.arms)
         return learner
-
-
-class CheckpointFiles:
-    """The last few checkpoints, for when the one in the queue is lost or damaged."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def paths(self) -> list[Path]:
-        """Newest first."""
-        return sorted(self.folder.glob("*.safetensors"), reverse=True)
-
-    def keep(self, version: int, data: bytes) -> None:
-        write_private(self.folder / f"{version:016}.safetensors", data)
-        for path in self.paths()[KEPT_FILES:]:
-            path.unlink(missing_ok=True)
-
-    def newest_good(self) -> Checkpoint | None:
-        for path in self.paths():
-            try:
-                return Checkpoint.from_bytes(path.read_bytes())
-            except (ProtocolError, OSError) as error:
-                log.warning("skipping %s: %s", path, error)
-        return None
 
 
 def _checksum(facts: str, arrays: Mapping[str, Array]) -> str:

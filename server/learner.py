@@ -1,6 +1,6 @@
 """The learner: a state machine from sums of updates to model versions. It does no I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -110,6 +110,10 @@ class Learner:
         ranks = as_downloaded(average) if ranking and average is not None else training
         layout = self.agent.layout
         return Model(self.card, self.version, self.step, layout, ranks, training, self.slots)
+
+    def set_totals(self, totals: Mapping[str, Mapping[str, int]]) -> None:
+        for row, arm in zip(self.counters, self.terms.arms, strict=True):
+            row[:] = [totals.get(arm, {}).get(name, 0) for name in COUNTERS]
 
     def totals(self) -> dict[str, dict[str, int]]:
         """The counters of each arm, over all applied updates."""

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from pydantic import BaseModel, ConfigDict
 
 from dares.shared.errors import ServiceError
-from dares.shared.update import Label, Receipt
+from dares.shared.terms import Terms
+from dares.shared.update import Label, Receipt, max_update_bytes
 
 QUEUED = Receipt(state="queued")
 
@@ -21,12 +22,22 @@ class QueueFullError(ServiceError):
     """There is no room until the learner has caught up."""
 
 
+class DamagedError(ServiceError):
+    """The storage answers, but not with what was written."""
+
+
 class Limits(NamedTuple):
     updates: int = 20_000
     bytes: int = 2**30
-    # Settled updates that are remembered, so that a retry is not applied again. An update older
-    # than these is refused anyway: as stale, and by the keyholder as a replay.
-    receipts: int = 200_000
+    receipts: int = 200_000  # settled updates that are remembered, so that a retry changes nothing
+
+    def widened_for(self, terms: Terms, max_staleness: int) -> "Limits":
+        """Room for two batches, and a receipt for every applied update that is not yet stale."""
+        return Limits(
+            max(self.updates, 2 * terms.batch_size),
+            max(self.bytes, 2 * terms.batch_size * max_update_bytes(terms)),
+            max(self.receipts, 2 * terms.batch_size * (max_staleness + 1)),
+        )
 
 
 class Ticket(BaseModel):
@@ -55,6 +66,10 @@ class Commit:
     settle: Mapping[str, Receipt] = field(default_factory=dict)  # these leave the queue
 
 
+def discarded(reason: str) -> Receipt:
+    return Receipt(state="discarded", reason=reason)
+
+
 def counter_of(receipt: Receipt) -> str:
     return "applied" if receipt.state == "applied" else f"discarded:{receipt.reason}"
 
@@ -62,9 +77,11 @@ def counter_of(receipt: Receipt) -> str:
 class Queue(ABC):
     """Every method is thread-safe, and raises `ServiceError` if the storage fails."""
 
+    limits: Limits
+
     @abstractmethod
-    def put(self, ticket: Ticket, body: bytes) -> Receipt:
-        """Add an update, unless its id is known; then give its receipt, even if full."""
+    def put(self, ticket: Ticket, body: bytes) -> Receipt | None:
+        """Add an update. If its id is known, give its receipt instead, even if full."""
 
     @abstractmethod
     def receipts(self, ids: Sequence[str]) -> list[Receipt | None]: ...
@@ -81,7 +98,11 @@ class Queue(ABC):
         """False, with nothing changed, if someone else wrote the guard first."""
 
     @abstractmethod
-    def read(self, name: str) -> Document: ...
+    def read_all(self, *names: str) -> list[Document]:
+        """As they were at one instant."""
+
+    def read(self, name: str) -> Document:
+        return self.read_all(name)[0]
 
     @abstractmethod
     def counts(self) -> dict[str, int]:
@@ -91,7 +112,7 @@ class Queue(ABC):
         """
 
     @abstractmethod
-    def lease(self, owner: str, seconds: float) -> bool:
+    def lease(self, owner: str, seconds: float, *, force: bool = False) -> bool:
         """Take or extend the right to be the learner; 0 seconds gives it up.
 
         The lease only avoids wasted work. Safety comes from `commit`.

@@ -5,8 +5,9 @@ cheap to read. Every change is one Lua script, with its checks first: Lua does n
 """
 
 import json
+import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -27,35 +28,45 @@ from dares.server.queue import (
 from dares.shared.errors import ServiceError, SettingsError
 from dares.shared.update import Receipt
 
+FORMAT = b"1"
 TIMEOUT = 10  # seconds
+log = logging.getLogger(__name__)
 
-# KEYS[1] is the prefix of every key. Its hash tag keeps them all in one slot.
+# KEYS[1] is the prefix of every key. Its hash tag keeps them all in one slot. Lua would copy and
+# hash a large argument, so those wait in the keys `staged:1`, `staged:2`, ... instead.
 PUT = """
-local p, id, ticket, body, queued = KEYS[1], unpack(ARGV, 1, 4)
+local p, id, ticket, queued = KEYS[1], unpack(ARGV, 1, 3)
 local known = redis.call('HGET', p..'receipts', id)
-if known then return known end
-local bytes = tonumber(redis.call('HGET', p..'counts', 'bytes') or 0)
-if redis.call('XLEN', p..'updates') >= tonumber(ARGV[5]) or bytes + #body > tonumber(ARGV[6]) then
-  return false
+local size = redis.call('STRLEN', p..'staged:1')
+local bytes = size + tonumber(redis.call('HGET', p..'counts', 'bytes') or 0)
+if known or redis.call('XLEN', p..'updates') >= tonumber(ARGV[4]) or bytes > tonumber(ARGV[5]) then
+  redis.call('DEL', p..'staged:1')
+  return known or 'full'
 end
-redis.call('SET', p..'body:'..id, body)
+redis.call('RENAME', p..'staged:1', p..'body:'..id)
 redis.call('HSET', p..'places', id, redis.call('XADD', p..'updates', '*', 'ticket', ticket))
 redis.call('HSET', p..'receipts', id, queued)
 redis.call('HINCRBY', p..'counts', 'accepted', 1)
 redis.call('HINCRBY', p..'counts', 'queued', 1)
-redis.call('HINCRBY', p..'counts', 'bytes', #body)
-return queued
+redis.call('HINCRBY', p..'counts', 'bytes', size)
+return false
 """
+# A Redis that is out of memory lets a script go on if its first write is a deletion. So the
+# learner can always hold its lease and commit, which is what frees the memory.
 COMMIT = """
 local p, plan = KEYS[1], cjson.decode(ARGV[1])
-if (redis.call('HGET', p..'revisions', plan.guard) or '0') ~= plan.revision then return 0 end
+if (redis.call('GET', p..'revision:'..plan.guard) or '0') ~= plan.revision then
+  for i in ipairs(plan.write) do redis.call('DEL', p..'staged:'..i) end
+  return 0
+end
 for i, name in ipairs(plan.write) do
-  redis.call('SET', p..'document:'..name, ARGV[i + 1])
-  redis.call('HINCRBY', p..'revisions', name, 1)
+  redis.call('DEL', p..'document:'..name)
+  if ARGV[i + 1] then redis.call('SET', p..'document:'..name, ARGV[i + 1])
+  else redis.call('RENAME', p..'staged:'..i, p..'document:'..name) end
+  redis.call('INCR', p..'revision:'..name)
 end
 for _, name in ipairs(plan.delete) do
-  redis.call('DEL', p..'document:'..name)
-  redis.call('HDEL', p..'revisions', name)
+  redis.call('DEL', p..'document:'..name, p..'revision:'..name)
 end
 for _, settled in ipairs(plan.settle) do
   local id, receipt, counter = unpack(settled)
@@ -77,9 +88,9 @@ return 1
 """
 LEASE = """
 local key, owner, milliseconds = KEYS[1]..'lease', ARGV[1], ARGV[2]
-if (redis.call('GET', key) or owner) ~= owner then return 0 end
-if milliseconds == '0' then redis.call('DEL', key)
-else redis.call('SET', key, owner, 'PX', milliseconds) end
+if ARGV[3] == '0' and (redis.call('GET', key) or owner) ~= owner then return 0 end
+redis.call('DEL', key)
+if milliseconds ~= '0' then redis.call('SET', key, owner, 'PX', milliseconds) end
 return 1
 """
 
@@ -99,15 +110,16 @@ class RedisQueue(Queue):
         parts = urlsplit(url)
         self._name = f"Redis at {parts.netloc.rpartition('@')[2] or parts.path}"  # no password
         self._prefix = f"{{{namespace}}}:"
-        self._limits = limits or Limits()
-        self._put, self._commit, self._lease = map(
-            self._redis.register_script, (PUT, COMMIT, LEASE)
-        )
+        self.limits = limits or Limits()
 
     def check(self, *, durable: bool) -> None:
         """Refuse a Redis that would lose accepted updates."""
         with self._reporting():
             info = self._redis.info()
+            if (found := self._redis.get(self._prefix + "format")) is None:
+                self._redis.set(self._prefix + "format", FORMAT)
+        if found not in (None, FORMAT):
+            raise ServiceError(f"the queue in {self._name} is from a later release")
         if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
             raise ServiceError(f"{self._name} may evict the queue: set maxmemory-policy noeviction")
         if durable and not info.get("aof_enabled"):
@@ -115,19 +127,22 @@ class RedisQueue(Queue):
                 f"{self._name} would lose updates on a restart: start it with --appendonly yes, "
                 "or pass --volatile for a trial"
             )
+        with suppress(redis.RedisError):  # a hosted Redis may keep its configuration to itself
+            if durable and self._redis.config_get("appendfsync").get("appendfsync") != "always":
+                log.warning(
+                    "%s can lose its last seconds when it dies: set appendfsync always", self._name
+                )
 
-    def put(self, ticket: Ticket, body: bytes) -> Receipt:
-        update: list[Any] = [
-            ticket.label.id,
-            ticket.model_dump_json(),
-            body,
-            QUEUED.model_dump_json(),
-        ]
+    def put(self, ticket: Ticket, body: bytes) -> Receipt | None:
+        update = ticket.label.id, ticket.model_dump_json(), QUEUED.model_dump_json()
         with self._reporting():
-            receipt = self._put([self._prefix], [*update, *self._limits[:2]])
-        if not receipt:
+            try:
+                known = self._run(PUT, *update, *self.limits[:2], staged=[body])
+            except redis.OutOfMemoryError:
+                known = self._redis.hget(self._prefix + "receipts", ticket.label.id) or b"full"
+        if known == b"full":
             raise QueueFullError("the queue is full")
-        return Receipt.model_validate_json(receipt)
+        return Receipt.model_validate_json(known) if known else None
 
     def receipts(self, ids: Sequence[str]) -> list[Receipt | None]:
         with self._reporting():
@@ -150,25 +165,32 @@ class RedisQueue(Queue):
             "write": list(commit.write),
             "delete": list(commit.delete),
             "settle": [[i, r.model_dump_json(), counter_of(r)] for i, r in commit.settle.items()],
-            "receipts": self._limits.receipts,
+            "receipts": self.limits.receipts,
         }
+        text, documents = json.dumps(plan), list(commit.write.values())
         with self._reporting():
-            return bool(self._commit([self._prefix], [json.dumps(plan), *commit.write.values()]))
+            try:
+                return bool(self._run(COMMIT, text, staged=documents))
+            except redis.OutOfMemoryError:
+                return bool(self._run(COMMIT, text, *documents))
 
-    def read(self, name: str) -> Document:
+    def read_all(self, *names: str) -> list[Document]:
+        keys = [
+            f"{self._prefix}{part}:{name}" for name in names for part in ("revision", "document")
+        ]
         with self._reporting():
-            both = self._redis.pipeline().hget(self._prefix + "revisions", name)
-            revision, body = both.get(f"{self._prefix}document:{name}").execute()
-        return Document(int(revision or 0), body or b"")
+            values = self._redis.mget(keys)
+        found = zip(values[::2], values[1::2], strict=True)
+        return [Document(int(revision or 0), body or b"") for revision, body in found]
 
     def counts(self) -> dict[str, int]:
         with self._reporting():
             counts = self._redis.hgetall(self._prefix + "counts")
         return {name.decode(): int(value) for name, value in counts.items()}
 
-    def lease(self, owner: str, seconds: float) -> bool:
+    def lease(self, owner: str, seconds: float, *, force: bool = False) -> bool:
         with self._reporting():
-            return bool(self._lease([self._prefix], [owner, int(seconds * 1000)]))
+            return bool(self._run(LEASE, owner, int(seconds * 1000), int(force)))
 
     def has_learner(self) -> bool:
         with self._reporting():
@@ -183,9 +205,19 @@ class RedisQueue(Queue):
     def close(self) -> None:
         self._redis.close()
 
+    def _run(self, script: str, *arguments: object, staged: Sequence[bytes] = ()) -> Any:
+        if not staged:
+            return self._redis.eval(script, 1, self._prefix, *arguments)
+        transaction = self._redis.pipeline()
+        for number, value in enumerate(staged, 1):
+            transaction.set(f"{self._prefix}staged:{number}", value)
+        return transaction.eval(script, 1, self._prefix, *arguments).execute()[-1]
+
     @contextmanager
     def _reporting(self) -> Iterator[None]:
         try:
             yield
         except redis.RedisError as error:
-            raise ServiceError(f"cannot use {self._name}: {error}") from error
+            # A failed transaction quotes its command, and so part of an update.
+            reason = str(error).rpartition("caused error: ")[2]
+            raise ServiceError(f"cannot use {self._name}: {reason}") from error

@@ -31,23 +31,25 @@ INSERT INTO lease VALUES ('', 0)
 
 class SqliteQueue(Queue):
     def __init__(self, path: Path, limits: Limits | None = None) -> None:
-        self._db = Database(path, "the queue", SCHEMA, kind=0x64725155, page_size=32768)
-        self._limits = limits or Limits()
+        self._db = Database(
+            path, "the queue", SCHEMA, kind=0x64725155, synchronous="FULL", page_size=32768
+        )
+        self.limits = limits or Limits()
 
-    def put(self, ticket: Ticket, body: bytes) -> Receipt:
+    def put(self, ticket: Ticket, body: bytes) -> Receipt | None:
         with self._db.writing() as db:
             if known := self.receipts([ticket.label.id])[0]:
                 return known
             counts = Counter(self.counts())
             if (
-                counts["queued"] >= self._limits.updates
-                or counts["bytes"] + len(body) > self._limits.bytes
+                counts["queued"] >= self.limits.updates
+                or counts["bytes"] + len(body) > self.limits.bytes
             ):
                 raise QueueFullError("the queue is full")
             row = ticket.label.id, ticket.model_dump_json(), body
             db.execute("INSERT INTO updates (id, ticket, body) VALUES (?, ?, ?)", row)
             _count(db, {"accepted": 1, "queued": 1, "bytes": len(body)})
-        return QUEUED
+        return None
 
     def receipts(self, ids: Sequence[str]) -> list[Receipt | None]:
         find = (
@@ -92,23 +94,25 @@ class SqliteQueue(Queue):
                     moved.update({counter_of(receipt): 1, "queued": -1, "bytes": -size})
             _count(db, moved)
             forget = "DELETE FROM receipts WHERE place <= (SELECT max(place) FROM receipts) - ?"
-            db.execute(forget, [self._limits.receipts])
+            db.execute(forget, [self.limits.receipts])
         return True
 
-    def read(self, name: str) -> Document:
+    def read_all(self, *names: str) -> list[Document]:
+        marks = ", ".join("?" * len(names))
+        find = f"SELECT name, revision, body FROM documents WHERE name IN ({marks})"
         with self._db.reading() as db:
-            rows = db.execute("SELECT revision, body FROM documents WHERE name = ?", [name])
-            return Document(*rows.fetchone() or (0, b""))
+            found = {name: Document(*rest) for name, *rest in db.execute(find, names)}
+        return [found.get(name, Document(0, b"")) for name in names]
 
     def counts(self) -> dict[str, int]:
         with self._db.reading() as db:
             return dict(db.execute("SELECT name, value FROM counts"))
 
-    def lease(self, owner: str, seconds: float) -> bool:
+    def lease(self, owner: str, seconds: float, *, force: bool = False) -> bool:
         now = time.time()
         with self._db.writing() as db:
-            take = "UPDATE lease SET owner = ?, until = ? WHERE owner = ? OR until <= ?"
-            return bool(db.execute(take, [owner, now + seconds, owner, now]).rowcount)
+            take = "UPDATE lease SET owner = ?, until = ? WHERE owner = ? OR until <= ? OR ?"
+            return bool(db.execute(take, [owner, now + seconds, owner, now, force]).rowcount)
 
     def has_learner(self) -> bool:
         with self._db.reading() as db:

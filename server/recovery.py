@@ -1,29 +1,22 @@
 """Getting a learner from what is stored: on first start, on restart, and after damage."""
 
-import logging
+import secrets
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from dares.server.archive import Archive
 from dares.server.catalog import CatalogLog
-from dares.server.checkpoint import Checkpoint, CheckpointFiles
-from dares.server.head import CHECKPOINT, HEAD, Head, Situation, publication
+from dares.server.checkpoint import Checkpoint
+from dares.server.head import CHECKPOINT, HEAD, MODEL, Draft, Head, Situation, parse_head
 from dares.server.learner import Learner
-from dares.server.queue import Queue
-from dares.shared.errors import ProtocolError, ServiceError
+from dares.server.queue import DamagedError, Queue
+from dares.shared.errors import ProtocolError
 from dares.shared.features import Record
-from dares.shared.parsing import parse
+from dares.shared.update import Receipt
 
-# When the queue is lost, so is the last version published. This puts the next one safely past it.
-VERSION_LEAP = 1_000_000
-log = logging.getLogger(__name__)
-
-
-class Resumed(NamedTuple):
-    learner: Learner | None  # None if nothing was ever stored
-    revision: int  # of the head that it was read with
-    situation: Situation
-    unpublished: bool  # whether it differs from what is stored
+SEIZE_SECONDS = 5.0
 
 
 class Seed(NamedTuple):
@@ -33,51 +26,96 @@ class Seed(NamedTuple):
     learner: Callable[[list[Record]], Learner]
 
 
-def resume(queue: Queue, files: CheckpointFiles, changes: Mapping[str, Any]) -> Resumed:
-    """`changes` are settings to adopt; their `agent` is the only one that may be imported."""
-    # The head is read first: if a commit comes between the two, the next one here is fenced out.
-    stored_head, stored = queue.read(HEAD), queue.read(CHECKPOINT)
+def resume(
+    queue: Queue, archive: Archive, changes: Mapping[str, Any], seen: int = 0
+) -> Draft | None:
+    """None if nothing was ever stored. `seen` is a version known to have been published.
+
+    `changes` are settings to adopt; their `agent` is the only one that may be imported.
+    """
+    seen = max([seen, *(kept.version for kept in archive.checkpoints())])
+    stored_head, model, stored = queue.read_all(HEAD, MODEL, CHECKPOINT)
     head, own = None, changes.get("agent")
-    with suppress(ProtocolError):
-        head = parse(Head, stored_head.body, "the head")
-    situation = head.situation if head else Situation()
+    with suppress(DamagedError):
+        head = parse_head(stored_head.body)
+    situation = head.situation.model_copy() if head else Situation()
     try:
         checkpoint = Checkpoint.from_bytes(stored.body)
     except ProtocolError as error:
-        fault = str(error) if stored.revision else "the queue has no checkpoint"
-        if (fallback := files.newest_good()) is None:
-            if stored.revision:
-                raise ServiceError(f"{fault}, and {files.folder} has no good one") from error
-            return Resumed(None, stored_head.revision, situation, unpublished=True)
+        fault = "the checkpoint is damaged" if stored.revision else "the queue was empty"
+        fallback, damaged = archive.newest_good()
+        if fallback is None:
+            if not (stored.revision or stored_head.revision or damaged or seen):
+                return None
+            raise DamagedError(
+                f"{fault}, and {archive.folder} has no good one: use `dares restore server`"
+            ) from error
         learner = fallback.learner(own, changes)
-        notice = f"{fault}: went back to the weights of version {learner.version}"
-        log.warning(notice)
-        learner.rename(head.version + 1 if head else learner.version + VERSION_LEAP)
-        learner.step = max(learner.step, head.step if head else 0)
-        situation.notices = [*situation.notices[-4:], notice]
-        return Resumed(learner, stored_head.revision, situation, unpublished=True)
+        skipped = f", past the damaged {', '.join(damaged)}" if damaged else ""
+        situation.note(f"{fault}: went back to the weights of version {learner.version}{skipped}")
+        succeed(learner, situation, head, seen)
+        return Draft(learner, situation, stored_head.revision)
+
     learner = checkpoint.learner(own, changes)
-    changed = learner.settings.flat() != checkpoint.facts.settings
-    learner.version += changed
-    return Resumed(learner, stored_head.revision, situation, changed or head is None)
+    if learner.version < seen:
+        situation.note(f"the queue lost its latest writes: went back to version {learner.version}")
+        succeed(learner, situation, head, seen)
+    elif head is None or not head.names(model.body):
+        situation.note("the published model was damaged, and was rebuilt from the checkpoint")
+        learner.version += 1
+    elif learner.settings.flat() != checkpoint.facts.settings:
+        learner.version += 1
+    return Draft(learner, situation, stored_head.revision, head)
+
+
+def succeed(learner: Learner, situation: Situation, head: Head | None, seen: int) -> None:
+    """Give earlier weights a version that no other model has ever had."""
+    if head and head.version >= seen:
+        learner.rename(head.version + 1)
+    else:  # the last version is unknown, but nobody publishes one every microsecond
+        learner.rename(max(seen + 1, learner.version + 1, time.time_ns() // 1000))
+    situation.floor = learner.version
+    if head:
+        learner.step = max(learner.step, head.step)
+        learner.set_totals(head.arms)
+
+
+def publish(
+    queue: Queue,
+    draw_up: Callable[[], Draft],
+    settle: Callable[[], Mapping[str, Receipt]] = dict,
+) -> Learner:
+    """Commit a draft from outside the training loop, which may be running in another process."""
+    name, seized = secrets.token_hex(8), False
+    while (draft := draw_up()).differs() and not queue.commit(draft.publication(settle()).commit):
+        # A busy learner would win every race. Without its lease, it stands by.
+        seized = queue.lease(name, SEIZE_SECONDS, force=True)
+    if seized:
+        queue.lease(name, 0)
+    return draft.learner
 
 
 def establish(
-    queue: Queue,
-    files: CheckpointFiles,
-    catalog: CatalogLog,
-    seed: Seed,
-    changes: Mapping[str, Any],
+    queue: Queue, archive: Archive, catalog: CatalogLog, seed: Seed, changes: Mapping[str, Any]
 ) -> Learner:
     """Make sure that the queue holds a catalogue and a model with these settings."""
-    while True:
-        learner, revision, situation, unpublished = resume(queue, files, changes)
-        catalog.refresh()
-        records = catalog.records() if catalog.version else seed.catalog()
-        learner = learner or seed.learner(records)
-        if not catalog.version:
-            catalog.replace(records, learner.card.encoder.fields)
-        if not unpublished:
-            return learner
-        if queue.commit(publication(learner, situation, revision, {}, new_model=True)):
-            return learner
+
+    def draw_up() -> Draft:
+        draft, broken = resume(queue, archive, changes), False
+        try:
+            catalog.refresh()
+        except DamagedError:
+            broken = True
+        kept = catalog.records() if catalog.version else archive.catalog() if draft else None
+        records = seed.catalog() if kept is None else kept
+        draft = draft or Draft(seed.learner(records), Situation(), 0)
+        if not draft.differs() and (damaged := archive.set_aside_damaged()):
+            draft.situation.note(f"set aside the damaged checkpoint {damaged}; the queue's is good")
+        if broken:
+            draft.situation.note("the stored catalogue was damaged: push the current one again")
+            catalog.start_again([])
+        if broken or not catalog.version:
+            catalog.replace(records, draft.learner.card.encoder.fields)
+        return draft
+
+    return publish(queue, draw_up)

@@ -1,25 +1,28 @@
 """Starting the server, from its settings to a running process."""
 
 import logging
+import socket
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from dares.server import web
 from dares.server.api import server_app
+from dares.server.archive import Archive
 from dares.server.catalog import CatalogLog
-from dares.server.checkpoint import CheckpointFiles
+from dares.server.guards import DEFAULT_RATE
 from dares.server.keyholder.remote import RemoteKeyholder
-from dares.server.keys import load_keys
-from dares.server.queue import Queue
-from dares.server.queue_redis import RedisQueue
+from dares.server.keys import Keys
+from dares.server.queue import Limits, Queue
 from dares.server.queue_sqlite import SqliteQueue
 from dares.server.recovery import Seed, establish
 from dares.server.trainer import Trainer
 from dares.shared.connection import Connection
 from dares.shared.errors import SettingsError
 
+QUEUE_FILE = "queue.db"
 log = logging.getLogger(__name__)
 
 
@@ -29,17 +32,20 @@ class Storage:
     redis: str | None = None
     namespace: str = "dares"
     volatile: bool = False  # accept a Redis that does not persist
+    limits: Limits = field(default_factory=Limits)
 
     def open(self) -> Queue:
         if self.redis is None:
-            return SqliteQueue(self.state / "queue.db")
-        queue = RedisQueue(self.redis, self.namespace)
+            return SqliteQueue(self.state / QUEUE_FILE, self.limits)
+        from dares.server.queue_redis import RedisQueue
+
+        queue = RedisQueue(self.redis, self.namespace, self.limits)
         queue.check(durable=not self.volatile)
         return queue
 
     @property
-    def checkpoints(self) -> CheckpointFiles:
-        return CheckpointFiles(self.state / "checkpoints")
+    def checkpoints(self) -> Archive:
+        return Archive(self.state / "checkpoints")
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,7 @@ class Access:
     join_key: str | None = field(default=None, repr=False)
     admin_key: str | None = field(default=None, repr=False)
     origins: Sequence[str] = ()
+    rate: float = DEFAULT_RATE  # requests a second from one address; 0 for any number
 
 
 def serve(
@@ -61,20 +68,20 @@ def serve(
     """Run the API and a learner until stopped. `changes` are settings for a stored federation."""
     with web.listen(address) as listener:
         roles = {
-            "admin": load_keys(access.admin_key, storage.state / "admin.key"),
-            "join": load_keys(access.join_key, storage.state / "join.key"),
+            "admin": Keys(access.admin_key, storage.state / "admin.key"),
+            "join": Keys(access.join_key, storage.state / "join.key"),
         }
         if set(roles["admin"]) & set(roles["join"]):
             raise SettingsError("the join key and the admin key must differ")
-        queue = storage.open()
-        try:
-            catalog = CatalogLog(queue)
+        with closing(storage.open()) as queue:
+            catalog, archive = CatalogLog(queue), storage.checkpoints
             if queue.read("catalog").revision:
                 log.info("resuming: the stored catalogue stays; `dares catalog push` changes it")
-            establish(queue, storage.checkpoints, catalog, seed, changes)
+            learner = establish(queue, archive, catalog, seed, changes)
+            max_staleness = learner.settings.batching.max_staleness
+            queue.limits = queue.limits.widened_for(learner.terms, max_staleness)
             remote = RemoteKeyholder(keyholder) if keyholder else None
-            trainer = Trainer(queue, storage.checkpoints, catalog, remote, changes.get("agent"))
-            app = server_app(queue, catalog, trainer, roles, access.origins)
+            name = f"{socket.gethostname()} {listener.getsockname()[:2]}"
+            trainer = Trainer(queue, archive, catalog, remote, changes.get("agent"), name)
+            app = server_app(queue, catalog, trainer, roles, access.origins, access.rate)
             web.run(app, listener, address, announce)
-        finally:
-            queue.close()

@@ -1,29 +1,27 @@
-"""The loop that feeds the learner from the queue: offer, sum, unmask, step, commit."""
+"""The thread that holds the lease, runs rounds of learning, and commits each one."""
 
 import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 
+from dares.server.archive import Archive
+from dares.server.batches import Batches
 from dares.server.catalog import CatalogLog
-from dares.server.checkpoint import Checkpoint, CheckpointFiles
-from dares.server.head import Situation, publication
-from dares.server.keyholder.messages import MAX_OFFERED, Answer, Offer, Verdict
+from dares.server.checkpoint import Checkpoint
+from dares.server.head import Draft, Publication
 from dares.server.keyholder.remote import AnyKeyholder
-from dares.server.learner import Learner
-from dares.server.queue import Queue, Ticket
-from dares.server.recovery import resume
-from dares.shared.errors import DaresError, ProtocolError, ServiceError
-from dares.shared.privacy.rounding import Payload, add, subtract
-from dares.shared.update import Receipt, Update
+from dares.server.queue import DamagedError, Queue
+from dares.server.recovery import publish, resume
+from dares.shared.errors import DaresError, ServiceError
 
 LEASE_SECONDS = 5.0
 CHORE_SECONDS = 0.5  # between renewals of the lease, and looks at the catalogue and the keyholder
 IDLE_SECONDS = 0.05  # between looks at the queue, when no update arrives at this process
 FILE_SECONDS = 60.0  # between checkpoint files
-GROUP = 256  # updates that may share a commit
 log = logging.getLogger(__name__)
 
 
@@ -31,12 +29,10 @@ log = logging.getLogger(__name__)
 class _Term:
     """A spell as the learner. It ends, and all of this is read again, if anything fails."""
 
-    learner: Learner
-    revision: int
-    situation: Situation
-    published: tuple[int, Situation] | None  # the version and situation that the queue holds
+    draft: Draft
+    batches: Batches
     catalog: str = ""  # the stamp of the catalogue that the slots follow
-    fruitless: list[str] = field(default_factory=list)  # the last window that held no batch
+    next_file: float = 0.0
 
 
 class Trainer:
@@ -45,46 +41,59 @@ class Trainer:
     def __init__(
         self,
         queue: Queue,
-        files: CheckpointFiles,
+        archive: Archive,
         catalog: CatalogLog,
         keyholder: AnyKeyholder | None,
         agent: str | None = None,
+        name: str | None = None,
     ) -> None:
-        self._queue, self._files, self._catalog = queue, files, catalog
+        """A process that is restarted under the same `name` takes up its lease at once."""
+        self._queue, self._archive, self._catalog = queue, archive, catalog
         self._keyholder, self._own_agent = keyholder, {"agent": agent} if agent else {}
-        self.on_commit: Callable[[], object] = lambda: None
-        self._name = secrets.token_hex(8)
+        self._name = name or secrets.token_hex(8)
+        self.on_commit: Callable[[Publication], object] = lambda _: None
+        self.trouble: str | None = None  # why the last round failed
         self._term: _Term | None = None
-        self._wake, self._stopping = threading.Event(), False
-        self._next_chores = self._next_file = 0.0
+        self._wake, self._stopping = threading.Event(), threading.Event()
+        self._next_chores, self._arrivals = 0.0, 0
+        self._committed = self._doubted = -1  # versions known to have been published
+        self._filed = -1, ""  # the version and the catalogue in the archive
 
-    def wake(self) -> None:
-        self._wake.set()
+    @property
+    def is_learning(self) -> bool:
+        return self._term is not None
+
+    def notice_update(self) -> None:
+        self._arrivals += 1
+        if (term := self._term) and self._arrivals >= term.batches.missing:
+            self._wake.set()
+
+    def doubt(self, seen: int) -> None:
+        """What is stored is damaged, or older than the version `seen`: have it repaired."""
+        self._doubted = seen
 
     def stop(self) -> None:
-        self._stopping = True
-        self.wake()
+        self._stopping.set()
+        self._wake.set()
 
     def run(self) -> None:
-        trouble = None
-        while not self._stopping:
+        while not self._stopping.is_set():
             self._wake.clear()
+            self._arrivals = 0
             try:
-                busy, trouble = self.work(), None
+                if not self.work():
+                    self._wake.wait(IDLE_SECONDS)
+                self.trouble = None
             except Exception as error:  # the thread must outlive any fault of the storage
-                if str(error) != trouble:
-                    log.error(
-                        "training paused: %s", error, exc_info=not isinstance(error, DaresError)
-                    )
-                self._term, trouble, busy = None, str(error), False
-                time.sleep(CHORE_SECONDS)
-            if not busy:
-                self._wake.wait(IDLE_SECONDS)
-        try:
-            self._keep_file()
-            self._queue.lease(self._name, 0)
-        except ServiceError as error:
-            log.warning("could not hand over: %s", error)
+                if str(error) != self.trouble:
+                    foreseen = isinstance(error, DaresError)
+                    log.error("training paused: %s", error, exc_info=not foreseen)
+                self.trouble = str(error)
+                self._resign()
+                self._stopping.wait(CHORE_SECONDS)
+        if self._term:
+            self._keep_files(self._term)
+        self._resign()
 
     def work(self) -> bool:
         """One round, and at most one commit. True if it settled any update."""
@@ -92,116 +101,71 @@ class Trainer:
             self._chores()
         if (term := self._term) is None:
             return False
-        settled = self._learn(term)
-        learner, published = term.learner, term.published
-        if settled or published != (learner.version, term.situation):
-            new = published is None or published[0] != learner.version
-            commit = publication(learner, term.situation, term.revision, settled, new_model=new)
-            if not self._queue.commit(commit):  # another process has written since
+        settled = term.batches.learn()
+        if settled or term.draft.differs():
+            publication = term.draft.publication(settled)
+            if not self._queue.commit(publication.commit):
+                log.info("the stored model has changed meanwhile: reading it again")
                 self._term, self._next_chores = None, 0.0
                 return False
-            term.revision += 1
-            term.published = learner.version, term.situation.model_copy()
-            self.on_commit()
-        if time.monotonic() >= self._next_file:
-            self._keep_file()
+            self._adopt(term, publication)
+        if time.monotonic() >= term.next_file:
+            self._keep_files(term)
         return bool(settled)
+
+    def _adopt(self, term: _Term, publication: Publication) -> None:
+        head, draft = publication.head, term.draft
+        trouble = head.situation.keyholder_trouble
+        if trouble != (draft.stored and draft.stored.situation.keyholder_trouble):
+            log.warning(
+                "training waits: %s" if trouble else "%s", trouble or "the keyholder is back"
+            )
+        term.draft = draft._replace(revision=draft.revision + 1, stored=head)
+        self._committed = head.version
+        self.on_commit(publication)
 
     def _chores(self) -> None:
         self._next_chores = time.monotonic() + CHORE_SECONDS
+        if self._doubted >= 0:
+            publish(self._queue, self._resume)
+            self._term, self._doubted = None, -1
         if not self._queue.lease(self._name, LEASE_SECONDS):
+            if self._term:
+                log.info("another process is the learner now: standing by")
             self._term = None
             return
         if self._term is None:
-            learner, revision, situation, new = resume(self._queue, self._files, self._own_agent)
-            if learner is None:
-                raise ServiceError("the queue has lost the model: restart the server")
-            stored = None if new else (learner.version, situation.model_copy())
-            self._term = _Term(learner, revision, situation, stored)
+            draft = self._resume()
+            batches = Batches(self._queue, self._keyholder, draft.learner, draft.situation)
+            self._term = _Term(draft, batches)
+            if not self.trouble:
+                log.info("this process is the learner, from version %d", draft.learner.version)
         term = self._term
-        term.fruitless = []
         self._catalog.refresh()
         if term.catalog != self._catalog.stamp:
             term.catalog = self._catalog.stamp
-            term.learner.follow(self._catalog.records())
-        term.situation.keyholder_trouble = None
-        if term.learner.terms.masked:
-            try:
-                term.situation.epsilon_spent = self._reach_keyholder().status().epsilon_spent
-            except DaresError as error:
-                term.situation.keyholder_trouble = str(error)
+            term.draft.learner.follow(self._catalog.records())
+        term.batches.review()
 
-    def _learn(self, term: _Term) -> dict[str, Receipt]:
-        """Step on every batch in the oldest updates. Nothing is durable until the commit."""
-        terms, settled = term.learner.terms, dict[str, Receipt]()
-        limit = max(GROUP, 2 * terms.batch_size)
-        window = self._queue.window(limit)
-        if [ticket.label.id for ticket in window] == term.fruitless:
-            return settled
-        self._drain(term, window, settled)
-        if not settled and len(window) == limit and term.situation.need:
-            # Deferred updates fill the window. They must not block those behind them.
-            self._drain(term, self._queue.window(MAX_OFFERED), settled)
-        term.fruitless = [] if settled else [ticket.label.id for ticket in window]
-        return settled
+    def _resume(self) -> Draft:
+        seen = max(0, self._committed, self._doubted)
+        if (draft := resume(self._queue, self._archive, self._own_agent, seen)) is None:
+            raise DamagedError("the queue has lost the model: restart the server")
+        return draft
 
-    def _drain(self, term: _Term, window: list[Ticket], settled: dict[str, Receipt]) -> None:
-        learner, now = term.learner, time.time()
-        terms, agreed = learner.terms, learner.terms.short_digest
-        waiting: dict[str, Ticket] = {}
-        for ticket in window:
-            if ticket.expires <= now or ticket.label.terms != agreed:
-                reason = "expired" if ticket.expires <= now else "other_terms"
-                settled[ticket.label.id] = Receipt(state="discarded", reason=reason)
-            else:
-                waiting[ticket.label.id] = ticket
-        while answer := self._next_batch(term, waiting):
-            for name, reason in answer.verdict.unusable.items():
-                settled[name] = Receipt(state="discarded", reason=reason)
-                del waiting[name]
-            term.situation.need = answer.verdict.need
-            if not (members := answer.verdict.members):
-                return
-            labels = [waiting.pop(name).label for name in members]
-            try:
-                total = add(self._payloads(term, members), terms)
-            except ProtocolError:
-                receipt = Receipt(state="discarded", reason="damaged")
-            else:
-                total = subtract(total, answer.masks) if answer.masks else total
-                receipt = learner.apply(total, labels)
-            settled |= dict.fromkeys(members, receipt)
+    def _resign(self) -> None:
+        self._term, self._next_chores = None, 0.0
+        with suppress(ServiceError):  # then the lease runs out by itself
+            self._queue.lease(self._name, 0)
 
-    def _next_batch(self, term: _Term, waiting: dict[str, Ticket]) -> Answer | None:
-        terms = term.learner.terms
-        term.situation.need = max(0, terms.batch_size - len(waiting))
-        if term.situation.need or term.situation.keyholder_trouble:
-            return None
-        if not terms.masked:
-            members = list(waiting)[: terms.batch_size]
-            return Answer(Verdict(members=members, unusable={}, need=0), None)
-        envelopes = {name: ticket.envelope for name, ticket in waiting.items()}
+    def _keep_files(self, term: _Term) -> None:
+        term.next_file = time.monotonic() + FILE_SECONDS
+        learner, stamp = term.draft.learner, self._catalog.stamp
         try:
-            return self._reach_keyholder().answer(Offer(terms=terms, envelopes=envelopes))
-        except DaresError as error:  # it gives the same answer again, so nothing is lost
-            term.situation.keyholder_trouble = str(error)
-            return None
-
-    def _payloads(self, term: _Term, members: list[str]) -> Iterator[Payload]:
-        for body in self._queue.bodies(members):
-            update = Update.from_bytes(body or b"")
-            update.check_fits(term.learner.terms)
-            yield update.payload
-
-    def _reach_keyholder(self) -> AnyKeyholder:
-        if self._keyholder is None:
-            raise ServiceError("updates are masked, and this process has no --keyholder")
-        return self._keyholder
-
-    def _keep_file(self) -> None:
-        self._next_file = time.monotonic() + FILE_SECONDS
-        if term := self._term:
-            try:
-                self._files.keep(term.learner.version, Checkpoint.of(term.learner).to_bytes())
-            except ServiceError as error:
-                log.warning("no checkpoint file was kept: %s", error)
+            if learner.version != self._filed[0]:
+                self._archive.keep(learner.version, Checkpoint.of(learner).to_bytes())
+            if stamp != self._filed[1]:
+                self._archive.keep_catalog(self._catalog.compressed())
+            self._filed = learner.version, stamp
+        except (ServiceError, OSError) as error:
+            log.warning("no checkpoint file was kept: %s", error)

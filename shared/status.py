@@ -10,6 +10,7 @@ class Privacy(BaseModel):
     batch_size: int
     budget: Budget | None = None
     epsilon_spent: float | None = Field(None, description="By the device that has spent most.")
+    suspended: int = Field(0, description="Devices that are shut out for spoiling batches.")
 
 
 class Status(BaseModel):
@@ -22,12 +23,16 @@ class Status(BaseModel):
     applied: int
     discarded: int
     queued: int
+    queued_bytes: int = 0
     discard_reasons: dict[str, int]
+    discard_rate: float = Field(0.0, description="The share of recent updates that was discarded.")
+    ready: bool = Field(True, description="The queue, a learner and the keyholder all work.")
     waiting: str | None = Field(description="Why training waits, if it does.")
     need: int = Field(description="How many more devices the next batch needs, at least.")
     staleness: float = Field(description="Mean age of recently applied updates, in steps.")
     privacy: Privacy
-    notices: list[str] = Field([], description="What an operator should know, such as a recovery.")
+    alerts: dict[str, str] = Field({}, description="What needs attention now, by kind.")
+    notices: list[str] = Field([], description="Recent recoveries. Only for the admin key.")
     arms: dict[str, dict[str, int]] | None = Field(
         None, description="Summed counters of each experiment arm. Only for the admin key."
     )

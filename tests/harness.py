@@ -11,7 +11,6 @@ from pathlib import Path
 
 import httpx
 import redis
-import uvicorn
 
 import dares
 from dares.server import web
@@ -105,12 +104,11 @@ class RedisServer:
 class Hosted:
     """An app on a real socket, served by a thread of this process."""
 
-    def __init__(self, app, port=0):
+    def __init__(self, app, port=0, **address):
         self._listener = web.listen(web.Address(port=port))
         self.port = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
-        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1)
-        self._server = uvicorn.Server(config)
+        self._server = web.Server(app, web.Address(**address))
         self._thread = threading.Thread(target=self._server.run, args=([self._listener],))
         self._thread.start()
         eventually(lambda: self._server.started)
@@ -125,11 +123,11 @@ class Federation:
     """A server and, unless updates are plain, a keyholder. Batches are of four unless set."""
 
     def __init__(
-        self, folder, *, redis_url=None, catalog=None, policy=None, origins=(), **settings
+        self, folder, *, redis_url=None, catalog=None, policy=None, origins=(), rate=0, **settings
     ):
         self.folder, self._stack, self._devices = folder, ExitStack(), 0
         self.settings = Settings.of(**{"batch_size": 4} | settings)
-        self.catalog, self._origins = catalog or small_catalog(), origins
+        self.catalog, self._access = catalog or small_catalog(), (origins, rate)
         self.storage = Storage(folder / "server", redis_url, namespace=folder.name)
         self.keyholder = self.keyholder_host = self.public_key = None
         if not self.settings.batching.plain:
@@ -156,7 +154,7 @@ class Federation:
             remote = RemoteKeyholder(Connection(self.keyholder_host.url, TOKEN, "the keyholder"))
         trainer = Trainer(self.queue, files, catalog, remote)
         roles = {"admin": [ADMIN], "join": [JOIN]}
-        app = server_app(self.queue, catalog, trainer, roles, self._origins)
+        app = server_app(self.queue, catalog, trainer, roles, *self._access)
         self.host = Hosted(app, self.host.port if self.host else 0)
         self.url = self.host.url
 

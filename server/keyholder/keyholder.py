@@ -1,9 +1,12 @@
 """Answering an offer: open the envelopes, have the ledger pick a batch, and sum its masks."""
 
 import hmac
+import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -18,22 +21,39 @@ from dares.server.keyholder.messages import (
     Policy,
     Verdict,
 )
-from dares.shared.errors import PrivacyError
+from dares.shared.files import write_private
 from dares.shared.privacy.accountant import epsilon_spent, noise_for
 from dares.shared.privacy.envelope import Claim, unseal
 from dares.shared.privacy.identity import Identity
 from dares.shared.privacy.masks import expand_mask, expand_noise
 from dares.shared.privacy.rounding import add
-from dares.shared.terms import Terms
 
 LEDGER_FILE = "ledger.db"
+USED_FILE = "keys/used"  # travels with the keys, and says that they have had a ledger
+log = logging.getLogger(__name__)
+
+
+def open_ledger(state: Path, now: float) -> Ledger:
+    """Used keys without their ledger get one that knows how little it knows."""
+    path, used = state / LEDGER_FILE, state / USED_FILE
+    if used.exists() and not (path.exists() and path.stat().st_size):
+        log.warning("%s is new: the keys may have unmasked anything until now", path)
+        with closing(Ledger(draft := path.with_suffix(".draft"))) as ledger:
+            ledger.admit_loss(now)
+        for journal in state.glob(f"{LEDGER_FILE}-*"):
+            journal.unlink()
+        draft.replace(path)
+    ledger = Ledger(path)
+    if not used.exists():
+        write_private(used, b"")
+    return ledger
 
 
 class Keyholder:
     def __init__(self, state: Path, policy: Policy, clock: Callable[[], float] = time.time) -> None:
         self.policy, self._clock = policy, clock
         self.keyring = Keyring(state)
-        self.ledger = Ledger(state / LEDGER_FILE)
+        self.ledger = open_ledger(state, clock())
         self.ledger.pin_budget(policy.budget)
         self._noise = noise_for(policy.budget) if policy.budget else 0.0
         self._issuer = policy.issuer and Ed25519PublicKey.from_public_bytes(
@@ -44,14 +64,23 @@ class Keyholder:
 
     def answer(self, offer: Offer) -> Answer:
         terms = offer.terms
-        self._check(terms)
+        self.policy.check(terms)
+        spoiled = {bytes.fromhex(batch): news for batch, news in offer.spoiled.items()}
         with self._lock:
+            self._notice_loss(offer.mark)
             claims, unusable = self._open(offer.envelopes)
-            decision = self.ledger.decide(claims, terms, self._clock(), self.policy.rate)
+            decision = self.ledger.decide(
+                claims, terms, self._clock(), self.policy.rate, spoiled if self._issuer else None
+            )
+            mark = self._mark(self.ledger.batches(), int(self._clock()))
             for update in (*decision.members, *decision.unusable):
                 self._opened.pop((update, offer.envelopes[update]), None)
         verdict = Verdict(
-            members=decision.members, unusable=unusable | decision.unusable, need=decision.need
+            members=decision.members,
+            unusable=unusable | decision.unusable,
+            need=decision.need,
+            batch=decision.batch.hex(),
+            mark=mark,
         )
         if not decision.members:
             return Answer(verdict, None)
@@ -67,18 +96,24 @@ class Keyholder:
         return KeyholderStatus(
             policy=self.policy,
             key_ids=[key.hex() for key in self.keyring.private_keys()],
+            suspended=self.ledger.suspects.suspended(self._clock()),
             epsilon_spent=epsilon_spent(self._noise, most, budget.delta) if budget else None,
         )
 
-    def _check(self, terms: Terms) -> None:
-        policy = self.policy
-        if not terms.masked or terms.batch_size < policy.min_batch_size:
-            raise PrivacyError(f"this keyholder unmasks batches of {policy.min_batch_size} or more")
-        if terms.budget != policy.budget or terms.noise < self._noise:
-            raise PrivacyError(
-                f"this keyholder's privacy budget is {policy.budget or 'none'}, and the server's "
-                f"is {terms.budget or 'none'}: give both the same"
-            )
+    def _mark(self, batches: int, time: int) -> str:
+        proof = hmac.digest(self.keyring.noise_secret, b"mark %d %d" % (batches, time), "sha256")
+        return f"{batches}.{time}.{proof[:16].hex()}"
+
+    def _notice_loss(self, mark: str) -> None:
+        """A mark of its own that is ahead of the ledger proves that an old copy was put back."""
+        if not (found := re.fullmatch(r"([0-9]+)\.([0-9]+)\.[0-9a-f]+", mark)):
+            return
+        batches, then = map(int, found.groups())
+        if batches > self.ledger.batches() and hmac.compare_digest(mark, self._mark(batches, then)):
+            log.error("the ledger lacks batches: the server has seen %d", batches)
+            # A loss that is already on record covers every mark from before it.
+            known = self.ledger.restored() or 0
+            self.ledger.admit_loss(known if then <= known else max(then, self._clock()), batches)
 
     def _open(self, envelopes: Mapping[str, str]) -> tuple[dict[str, Claim], dict[str, str]]:
         keys = self.keyring.private_keys()

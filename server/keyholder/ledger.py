@@ -1,8 +1,10 @@
 """The keyholder's memory: the tags that it has unmasked, and each device's contributions."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 
+from dares.server.keyholder import suspicion
 from dares.server.keyholder.selection import (
     RATE_PERIOD,
     Decision,
@@ -11,9 +13,10 @@ from dares.server.keyholder.selection import (
     Standing,
     digest,
     select,
+    slack,
 )
 from dares.shared.database import Database
-from dares.shared.errors import SettingsError
+from dares.shared.errors import PrivacyError, SettingsError
 from dares.shared.privacy.envelope import Claim
 from dares.shared.terms import Budget, Terms
 
@@ -25,64 +28,120 @@ CREATE TABLE devices (
 ) WITHOUT ROWID;
 CREATE INDEX devices_by_period ON devices (period);
 CREATE TABLE revoked (pseudonym BLOB PRIMARY KEY) WITHOUT ROWID;
-CREATE TABLE facts (clock REAL, budget TEXT, most_contributions INTEGER);
-INSERT INTO facts VALUES (0, NULL, 0)
+CREATE TABLE facts (
+    clock REAL, budget TEXT, most_contributions INTEGER, batches INTEGER, restored REAL
+);
+INSERT INTO facts VALUES (0, NULL, 0, 0, NULL)
+"""
+STANDING = """
+SELECT coalesce(contributions, 0), coalesce(period, 0), coalesce(in_period, 0),
+    revoked.pseudonym IS NOT NULL, coalesce(until, 0)
+FROM (SELECT ? AS pseudonym) LEFT JOIN devices USING (pseudonym)
+    LEFT JOIN revoked USING (pseudonym) LEFT JOIN suspects USING (pseudonym)
 """
 
 
 class Ledger:
     def __init__(self, path: str | Path) -> None:
-        self._db = Database(path, "the ledger", SCHEMA, kind=0x64724B48, synchronous="FULL")
+        schema = f"{SCHEMA};{suspicion.SCHEMA}"
+        self._db = Database(path, "the ledger", schema, kind=0x64724B48, synchronous="FULL")
+        self.suspects = suspicion.Suspects(self._db)
 
     def pin_budget(self, budget: Budget | None) -> None:
         """A budget is a promise about all time, so the first one set can never change."""
         with self._db.writing() as db:
-            (pinned,) = db.execute("SELECT budget FROM facts").fetchone()
-            if pinned is None and budget:
+            if (pinned := self.budget()) is None and budget:
                 db.execute("DELETE FROM devices")
                 db.execute("UPDATE facts SET budget = ?", [budget.model_dump_json()])
-            elif pinned and Budget.model_validate_json(pinned) != budget:
+            elif pinned != budget:
                 raise SettingsError(f"this keyholder promised the budget {pinned}: pass it again")
 
     def decide(
-        self, claims: Mapping[str, Claim], terms: Terms, now: float, rate: int | None = None
+        self,
+        claims: Mapping[str, Claim],
+        terms: Terms,
+        now: float,
+        rate: int | None = None,
+        spoiled: Mapping[bytes, bool] | None = None,
     ) -> Decision:
-        """Select a batch, and record it durably before anyone hears of it."""
+        """Select a batch, and record it durably before anyone hears of it.
+
+        `spoiled` is news of earlier batches. None says that pseudonyms are not worth watching.
+        """
         with self._db.writing() as db:
-            # Expired tags are forgotten, so the clock must never be seen to go back.
-            now = max(now, db.execute("SELECT clock FROM facts").fetchone()[0])
-            records = self._records(claims)
+            clock, restored = db.execute("SELECT clock, restored FROM facts").fetchone()
+            now = max(now, clock)  # expired tags are forgotten, so the clock must never go back
+            if restored is not None:
+                _check_resumed(restored, terms, now)
+            if spoiled:
+                self.suspects.hear(spoiled, now)
+            records = self._records(claims, restored)
             decision = select(claims, records, terms, now, rate)
             if decision.members and not decision.repeated:
                 members = [claims[update] for update in decision.members]
                 self._spend(members, records, decision.batch, now, counted=terms.budget is not None)
+                if spoiled is not None:
+                    self.suspects.watch(decision.batch, [c.pseudonym for c in members], now)
             return decision
+
+    def batches(self) -> int:
+        """How many it has ever unmasked."""
+        with self._db.reading() as db:
+            return int(db.execute("SELECT batches FROM facts").fetchone()[0])
+
+    def restored(self) -> float | None:
+        """The time before which its records are incomplete, if they are."""
+        with self._db.reading() as db:
+            time: float | None = db.execute("SELECT restored FROM facts").fetchone()[0]
+        return time
+
+    def admit_loss(self, now: float, batches: int = 0) -> None:
+        """Until `now`, batches were unmasked that are not on record here: `batches` in all."""
+        with self._db.writing() as db:
+            db.execute(
+                "UPDATE facts SET restored = max(clock, :now, coalesce(restored, 0)), "
+                "batches = max(batches, :batches)",
+                {"now": now, "batches": batches},
+            )
 
     def revoke(self, pseudonym: bytes) -> None:
         with self._db.writing() as db:
             db.execute("INSERT OR IGNORE INTO revoked VALUES (?)", [pseudonym])
 
-    def most_contributions(self) -> int:
+    def reinstate(self, pseudonym: bytes) -> None:
+        """End a revocation or a suspension."""
+        with self._db.writing() as db:
+            db.execute("DELETE FROM revoked WHERE pseudonym = ?", [pseudonym])
+            self.suspects.clear(pseudonym)
+
+    def revoked(self) -> list[bytes]:
         with self._db.reading() as db:
-            return int(db.execute("SELECT most_contributions FROM facts").fetchone()[0])
+            return [pseudonym for (pseudonym,) in db.execute("SELECT * FROM revoked")]
+
+    def budget(self) -> Budget | None:
+        with self._db.reading() as db:
+            (pinned,) = db.execute("SELECT budget FROM facts").fetchone()
+        return Budget.model_validate_json(pinned) if pinned else None
+
+    def most_contributions(self) -> int:
+        """By any one device. After a loss, that may be all that the budget allows."""
+        with self._db.reading() as db:
+            most: int = db.execute("SELECT most_contributions FROM facts").fetchone()[0]
+        return budget.contributions if self.restored() and (budget := self.budget()) else most
 
     def close(self) -> None:
         self._db.close()
 
-    def _records(self, claims: Mapping[str, Claim]) -> Records:
+    def _records(self, claims: Mapping[str, Claim], restored: float | None) -> Records:
         spent, devices = {}, {}
         with self._db.reading() as db:
             for claim in claims.values():
                 find = "SELECT claim, batch FROM spent WHERE tag = ?"
                 if row := db.execute(find, [claim.tag]).fetchone():
                     spent[claim.tag] = Spent(*row)
-                find = "SELECT contributions, period, in_period FROM devices WHERE pseudonym = ?"
-                standing = Standing(*db.execute(find, [claim.pseudonym]).fetchone() or ())
-                find = "SELECT 1 FROM revoked WHERE pseudonym = ?"
-                if db.execute(find, [claim.pseudonym]).fetchone():
-                    standing = standing._replace(revoked=True)
-                devices[claim.pseudonym] = standing
-        return Records(spent, devices)
+                standing = db.execute(STANDING, [claim.pseudonym]).fetchone()
+                devices[claim.pseudonym] = Standing(*standing)
+        return Records(spent, devices, restored)
 
     def _spend(
         self, members: list[Claim], records: Records, batch: bytes, now: float, *, counted: bool
@@ -100,6 +159,21 @@ class Ledger:
             db.executemany("INSERT INTO spent VALUES (?, ?, ?, ?)", tags)
             db.executemany("INSERT OR REPLACE INTO devices VALUES (?, ?, ?, ?)", devices)
             db.execute(
-                "UPDATE facts SET clock = ?, most_contributions = max(most_contributions, ?)",
+                "UPDATE facts SET clock = ?, batches = batches + 1, "
+                "most_contributions = max(most_contributions, ?)",
                 [now, max(device[1] for device in devices)],
             )
+
+
+def _check_resumed(restored: float, terms: Terms, now: float) -> None:
+    """Refuse outright while every envelope would be unusable, so that devices keep theirs."""
+    if terms.budget:
+        raise PrivacyError(
+            "this keyholder has lost part of its ledger, so any device may have spent its whole "
+            "privacy budget: it unmasks nothing more"
+        )
+    if now < (resumes := restored + slack(terms)):
+        raise PrivacyError(
+            "this keyholder has lost part of its ledger: to rule out replays, it resumes at "
+            f"{datetime.fromtimestamp(resumes, UTC):%Y-%m-%d %H:%M} UTC"
+        )

@@ -1,18 +1,22 @@
 """What the learner and the keyholder say to each other."""
 
+from functools import cache
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from dares.shared.errors import ProtocolError
+from dares.shared.errors import PrivacyError, ProtocolError
 from dares.shared.parsing import pack, parse, unpack
+from dares.shared.privacy.accountant import noise_for
 from dares.shared.privacy.envelope import ENVELOPE_BYTES
 from dares.shared.privacy.rounding import Payload
 from dares.shared.terms import Budget, Terms
 from dares.shared.update import ID_PATTERN
 
 MAX_OFFERED = 20_000
+MAX_REPORTS = 32
 MAX_OFFER_BYTES = 2**12 + MAX_OFFERED * (2 * ENVELOPE_BYTES + 64)
+_noise_for = cache(noise_for)
 
 
 class Offer(BaseModel):
@@ -22,6 +26,10 @@ class Offer(BaseModel):
     envelopes: dict[Annotated[str, Field(pattern=ID_PATTERN)], str] = Field(
         max_length=MAX_OFFERED, description="By update id, oldest first, in hexadecimal."
     )
+    mark: str = Field("", max_length=64, description="That of the latest batch heard of.")
+    spoiled: dict[Annotated[str, Field(pattern=ID_PATTERN)], bool] = Field(
+        {}, max_length=MAX_REPORTS, description="For earlier batches: was the sum impossible?"
+    )
 
 
 class Verdict(BaseModel):
@@ -30,6 +38,8 @@ class Verdict(BaseModel):
     members: list[str]
     unusable: dict[str, str]
     need: int
+    batch: str = ""  # names the members, in hexadecimal
+    mark: str = ""  # how far the ledger has come; hearing it again reveals one that went back
 
 
 class Answer:
@@ -72,6 +82,15 @@ class Policy(BaseModel):
     issuer: str | None = Field(None, pattern="^[0-9a-f]{64}$")  # requires signed identities
     rate: int | None = Field(None, ge=1)  # updates unmasked per device and hour
 
+    def check(self, terms: Terms) -> None:
+        if not terms.masked or terms.batch_size < self.min_batch_size:
+            raise PrivacyError(f"this keyholder unmasks batches of {self.min_batch_size} or more")
+        if terms.budget != self.budget or (self.budget and terms.noise < _noise_for(self.budget)):
+            raise PrivacyError(
+                f"this keyholder's privacy budget is {self.budget or 'none'}, and the server's "
+                f"is {terms.budget or 'none'}: give both the same"
+            )
+
 
 class KeyholderStatus(BaseModel):
     """What `GET /v1/status` answers at the keyholder."""
@@ -79,3 +98,4 @@ class KeyholderStatus(BaseModel):
     policy: Policy
     key_ids: list[str]
     epsilon_spent: float | None
+    suspended: int = 0  # devices that are shut out for spoiling batches

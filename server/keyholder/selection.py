@@ -11,6 +11,7 @@ from dares.shared.terms import MAX_LIFETIME, Terms
 
 RATE_PERIOD = 3600  # seconds
 MAX_AHEAD = 2 * MAX_LIFETIME  # a tag is remembered until it expires, so that must be soon enough
+CLOCK_SKEW = 600  # seconds that a device's clock may be ahead before its update has to wait
 
 
 class Spent(NamedTuple):
@@ -27,6 +28,7 @@ class Standing(NamedTuple):
     period: int = 0  # the latest rate period that it contributed in
     in_period: int = 0
     revoked: bool = False
+    suspended_until: float = 0.0
 
 
 class Records(NamedTuple):
@@ -34,6 +36,7 @@ class Records(NamedTuple):
 
     spent: Mapping[bytes, Spent]  # by tag
     devices: Mapping[bytes, Standing]  # by pseudonym
+    restored: float | None = None  # the ledger knows nothing of the time before this
 
 
 @dataclass
@@ -51,11 +54,17 @@ def digest(claim: Claim) -> bytes:
     return hashlib.sha256(LAYOUT.pack(*claim)).digest()[:16]
 
 
+def slack(terms: Terms) -> int:
+    """How much more than a lifetime may be left of an envelope that is unmasked."""
+    return terms.lifetime // 24 + 1 + CLOCK_SKEW  # devices round their times up to a 24th
+
+
 def select(
     claims: Mapping[str, Claim], records: Records, terms: Terms, now: float, rate: int | None
 ) -> Decision:
     """Pick exactly `terms.batch_size` updates, oldest first, from as many devices; or none."""
     decision, agreed = Decision(), terms.digest()
+    reach = terms.lifetime + slack(terms)
     fresh: dict[str, Claim] = {}
     answered: dict[bytes, dict[bytes, str]] = defaultdict(dict)  # batch -> tag -> update id
     for update, claim in claims.items():
@@ -68,10 +77,16 @@ def select(
             answered[spent.batch].setdefault(claim.tag, update)
         elif spent:
             decision.unusable[update] = "replayed"
+        elif records.restored is not None and claim.expires <= records.restored + reach:
+            decision.unusable[update] = "before_restore"  # it may have been unmasked already
+        elif now < standing.suspended_until:
+            decision.unusable[update] = "suspended"
         elif standing.revoked:
             decision.unusable[update] = "revoked"
         elif terms.budget and standing.contributions >= terms.budget.contributions:
             decision.unusable[update] = "budget_spent"
+        elif claim.expires > now + reach:
+            continue
         elif rate is None or standing.period != now // RATE_PERIOD or standing.in_period < rate:
             fresh[update] = claim
 

@@ -1,6 +1,7 @@
 """`dares keyholder`, `dares public-key` and `dares identity`. None of them imports torch."""
 
 import json
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -41,7 +42,8 @@ def keyholder(
     from dares.server.keyholder.api import keyholder_app
     from dares.server.keyholder.keyholder import Keyholder
     from dares.server.keyholder.messages import Policy
-    from dares.server.keys import load_keys
+    from dares.server.keys import Keys
+    from dares.server.logs import log_as_service
     from dares.shared.files import write_private
     from dares.shared.parsing import parse
 
@@ -53,9 +55,10 @@ def keyholder(
         "rate": rate,
     }
     policy = parse(Policy, rules, "bad option", SettingsError)
+    log_as_service()
     address = web.Address(host, port, certificate, private_key)
     with web.listen(address) as listener:
-        tokens = load_keys(keyholder_token, state / "keyholder.token")
+        tokens = Keys(keyholder_token, state / "keyholder.token")
         service = Keyholder(state, policy)
         key = service.keyring.public_key()
         if public_key_file:
@@ -77,7 +80,7 @@ def public_key(
     """Print the keyholder's newest public key, which clients pin."""
     from dares.server.keyholder.keyring import Keyring
 
-    keyring = Keyring(_existing(state))
+    keyring = Keyring(existing(state))
     echo(keyring.add_key() if rotate else keyring.public_key())
 
 
@@ -103,14 +106,22 @@ def issue(name: Name, key_file: IssuerFile) -> None:
 @identity.command()
 def revoke(name: Name, state: o.State) -> None:
     """At the keyholder: refuse this device from now on."""
-    from dares.server.keyholder.keyholder import LEDGER_FILE
-    from dares.server.keyholder.ledger import Ledger
+    from dares.server.keyholder.keyholder import open_ledger
     from dares.shared.privacy.identity import pseudonym_of
 
-    Ledger(_existing(state) / LEDGER_FILE).revoke(pseudonym_of(name))
+    open_ledger(existing(state), time.time()).revoke(pseudonym_of(name))
 
 
-def _existing(state: Path) -> Path:
+@identity.command()
+def reinstate(name: Name, state: o.State) -> None:
+    """At the keyholder: accept a revoked or suspended device again."""
+    from dares.server.keyholder.keyholder import open_ledger
+    from dares.shared.privacy.identity import pseudonym_of
+
+    open_ledger(existing(state), time.time()).reinstate(pseudonym_of(name))
+
+
+def existing(state: Path) -> Path:
     if not (state / "keys").is_dir():
         raise SettingsError(f"{state} is not a keyholder's state folder")
     return state

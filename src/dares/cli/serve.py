@@ -9,6 +9,8 @@ from typer import Option, echo
 from dares.cli import options as o
 from dares.shared.errors import SettingsError
 
+Namespace = Annotated[str, Option(help="Keeps federations in one Redis apart.")]
+
 
 def serve(
     state: o.State,
@@ -32,8 +34,18 @@ def serve(
     settings: o.Set = None,
     read: o.Read = None,
     redis: o.Redis = None,
-    namespace: Annotated[str, Option(help="Keeps federations in one Redis apart.")] = "dares",
+    namespace: Namespace = "dares",
     volatile: Annotated[bool, Option("--volatile", help="Accept a Redis without AOF.")] = False,
+    queue_megabytes: Annotated[
+        int, Option(min=1, help="A fuller queue answers 429. It always holds two batches.")
+    ] = 1024,
+    rate_limit: Annotated[
+        float, Option(min=0, help="Requests a second from one address; 0 for any number.")
+    ] = 1000,
+    trusted_proxy: Annotated[
+        list[str] | None,
+        Option(metavar="ADDRESS", help="Believe its X-Forwarded-For, for the rate limit only."),
+    ] = None,
     host: o.Host = "127.0.0.1",
     port: o.Port = 8000,
     certificate: o.Certificate = None,
@@ -51,6 +63,8 @@ def serve(
     if plain == bool(keyholder):
         raise SettingsError("choose one of --keyholder URL (masked updates) and --plain")
     from dares.server import service
+    from dares.server.logs import log_as_service
+    from dares.server.queue import Limits
     from dares.server.web import Address
     from dares.shared.connection import Connection
     from dares.shared.files import read_secret
@@ -73,10 +87,11 @@ def serve(
         keys = f"; {' and '.join(generated)} in {state}" if generated else ""
         echo(json.dumps({"url": url}) if as_json else f"dares serves {url}{keys}")
 
+    log_as_service()
     service.serve(
-        service.Storage(state, redis, namespace, volatile),
-        Address(host, port, certificate, private_key),
-        service.Access(join_key, admin_key, cors_origin or ()),
+        service.Storage(state, redis, namespace, volatile, Limits(bytes=queue_megabytes * 2**20)),
+        Address(host, port, certificate, private_key, trusted_proxy or ()),
+        service.Access(join_key, admin_key, cors_origin or (), rate_limit),
         remote,
         seed,
         changes,

@@ -1,0 +1,3 @@
+from rig.fixtures import bench, cluster
+
+__all__ = ["bench", "cluster"]

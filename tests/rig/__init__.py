@@ -1,0 +1,1 @@
+"""Cheap devices, a tiny model, and processes to kill: for tests and benchmarks of the server."""

@@ -1,0 +1,73 @@
+"""Devices that speak the protocol without computing a gradient, and a model that costs little."""
+
+import secrets
+import time
+
+import numpy as np
+
+from dares.client.consent import expiry
+from dares.server.learner import Learner
+from dares.server.queue import Ticket
+from dares.server.recovery import Seed
+from dares.shared.privacy.envelope import UNSIGNED, Claim, parse_public_key, seal
+from dares.shared.privacy.masks import expand_mask
+from dares.shared.privacy.rounding import Payload, add, to_payloads
+from dares.shared.schema import Schema
+from dares.shared.settings import Settings
+from dares.shared.terms import COUNTERS
+from dares.shared.update import Label, Update
+
+TINY = {"width": 2, "slots": 32, "units": 1, "batch_size": 4}
+ITEMS = [{"item": f"item-{number}"} for number in range(30)]
+
+
+def tiny_seed(**settings):
+    chosen = Settings.of(**TINY | settings)
+    return Seed(lambda: ITEMS, lambda items: Learner.start(chosen, Schema(), items))
+
+
+def ticket_of(update, lifetime=3600):
+    expires = int(time.time()) + lifetime
+    return Ticket(label=update.label, envelope=update.envelope.hex(), expires=expires)
+
+
+class Forger:
+    """Each honest update counts one step in the last arm, so a double effect shows in the sum."""
+
+    def __init__(self, terms, public_key=None, seed=0, clock=time.time):
+        self.terms, self._clock, self._rng = terms, clock, np.random.default_rng(seed)
+        self._key = public_key and parse_public_key(public_key)
+
+    def honest(self):
+        gradient = self._rng.standard_normal((1, self.terms.size), np.float32)
+        counters = np.zeros((1, self.terms.n_counters), np.int64)
+        counters[0, -len(COUNTERS)] = 1
+        return to_payloads(gradient, counters, self.terms, [self._rng])[0]
+
+    def garbage(self):
+        noise = self._rng.bytes(self.terms.size * self.terms.dtype.itemsize)
+        return Payload(np.frombuffer(noise, self.terms.dtype), self.honest().counters)
+
+    def update(self, version=0, step=0, payload=None, device=None, signature=UNSIGNED, **claimed):
+        terms, payload = self.terms, payload or self.honest()
+        name = secrets.token_hex(16)
+        label = Label(id=name, version=version, step=step, terms=terms.short_digest)
+        if not terms.masked:
+            return Update(label, payload)
+        claim = Claim(
+            seed=secrets.token_bytes(32),
+            pseudonym=device or secrets.token_bytes(16),
+            tag=secrets.token_bytes(16),
+            expires=expiry(self._clock(), terms),
+            version=version,
+            model=bytes(32),
+            terms=terms.digest(),
+            signature=signature,
+        )._replace(**claimed)
+        masked = add([payload, expand_mask(claim.seed, terms)], terms)
+        return Update(label, masked, seal(claim, name, self._key))
+
+
+def forged_steps(arms):
+    """How many of a `Forger`'s updates the model's counters include."""
+    return [*arms.values()][-1]["steps"]
