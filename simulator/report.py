@@ -2,14 +2,19 @@
 
 import base64
 import io
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib
+import numpy as np
 from jinja2 import Environment
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import NullFormatter
 
 STYLE = {
     "axes.spines.top": False,
@@ -17,9 +22,18 @@ STYLE = {
     "axes.grid": True,
     "grid.alpha": 0.25,
     "font.size": 10,
+    "legend.columnspacing": 1.0,
+    "legend.fontsize": 9,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "svg.hashsalt": "dares",
     "text.parse_math": False,  # names come from users
 }
+# Okabe and Ito's colours, with markers that also tell lines apart in print.
+COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c")
+MARKERS = "os^vDPX<>"
+MAX_MARKERS = 10  # on one line
+MAX_TICKS = 8
 
 
 class Table(NamedTuple):
@@ -30,6 +44,7 @@ class Table(NamedTuple):
 class Plot(NamedTuple):
     description: str
     svg: bytes
+    pdf: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -47,18 +62,56 @@ def figure_table(rows: Mapping[str, Mapping[str, float]], columns: Mapping[str, 
     return Table(["Model", *columns.values()], cells)
 
 
-def line_plot(x: str, y: str, lines: Mapping[str, Sequence[tuple[float, float]]]) -> Plot:
+def line_plot(
+    x: str,
+    y: str,
+    lines: Mapping[str, Sequence[Sequence[float]]],
+    *,
+    log_x: bool = False,
+    log_y: bool = False,
+    pdf: bool = False,
+) -> Plot:
+    """A point is (x, y), or (x, y, spread) for a band around the line."""
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=(4.4, 3), layout="constrained")
+        across = 3 if max(map(len, lines), default=0) <= 12 else 2
+        legend_rows = math.ceil(len(lines) / across) if any(lines) else 0
+        figure = Figure(figsize=(4.4, 3 + 0.2 * legend_rows), layout="constrained")
         axes = figure.subplots()
-        for name, points in lines.items():
-            axes.plot(*zip(*points, strict=True), label=name, marker=".", markersize=4)
+        handles = [_draw(axes, at, points) for at, points in enumerate(lines.values())]
         axes.set(xlabel=x, ylabel=y)
-        if any(lines):
-            axes.legend(frameon=False)
-        svg = io.BytesIO()
+        if log_x:
+            axes.set_xscale("log")
+        if log_y:
+            axes.set_yscale("log")
+        xs = sorted({point[0] for points in lines.values() for point in points})
+        if log_x and len(xs) <= MAX_TICKS:
+            axes.set_xticks(xs)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(lambda value, _: _tick(value))
+            axis.set_minor_formatter(NullFormatter())
+        if legend_rows:
+            figure.legend(handles, list(lines), loc="outside upper center", ncols=across)
+        svg, document = io.BytesIO(), io.BytesIO()
         figure.savefig(svg, format="svg", metadata={"Date": None})
-    return Plot(f"{y} against {x.lower()}", svg.getvalue())
+        if pdf:
+            figure.savefig(document, format="pdf", metadata={"CreationDate": None})
+    return Plot(f"{y} against {x.lower()}", svg.getvalue(), document.getvalue())
+
+
+def _draw(axes: Axes, at: int, points: Sequence[Sequence[float]]) -> Line2D:
+    xs, ys, *spread = np.array(points, float).T
+    color, marker = COLORS[at % len(COLORS)], MARKERS[at % len(MARKERS)]
+    if spread and spread[0].any():
+        axes.fill_between(xs, ys - spread[0], ys + spread[0], color=color, alpha=0.15, linewidth=0)
+    every, style = math.ceil(len(xs) / MAX_MARKERS), "-" if at < len(COLORS) else "--"
+    return axes.plot(xs, ys, style, color=color, marker=marker, markersize=3.5, markevery=every)[0]
+
+
+def _tick(value: float) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:g}{suffix}"
+    return f"{round(value, 9) + 0:g}"
 
 
 def write(path: Path, title: str, lead: Sequence[str], sections: Sequence[Section]) -> None:

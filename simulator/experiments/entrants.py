@@ -1,0 +1,103 @@
+"""Models by name: agents, the paper's baselines and toolkit recommenders, ours or anyone's."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+from dares.shared.agents import registry
+from dares.shared.agents.agent import Agent
+from dares.shared.data.dataset import Dataset
+from dares.shared.errors import SettingsError
+from dares.shared.model import Model
+from dares.simulator.model import Dares
+from dares.simulator.rl.baselines import BASELINES
+from dares.simulator.rl.central import Baseline, central_driver
+from dares.simulator.rl.local_steps import LocalStepsAgent
+from dares.simulator.rl.ratings import RatingAgent
+from dares.simulator.toolkit import recommender
+from dares.simulator.toolkit.recommender import Recommender
+from dares.simulator.training import Driver, Progress, virtual_driver
+
+LEARNERS = (*registry.BUILT_IN, *BASELINES)
+REFERENCES = ("random", "popularity")
+VARIANTS: dict[str, type[Agent]] = {kind.name: kind for kind in (LocalStepsAgent, RatingAgent)}
+TOOLKIT = {name.lower(): f"{home}:{name}" for name, home in recommender.BUILT_IN.items()}
+del TOOLKIT["dares"]
+
+
+class Federated(Dares):
+    """A `Dares` that knows its driver, and can go back to a model from the middle of its run."""
+
+    def train(
+        self, data: Dataset, watch: Callable[[Progress], None], driver: Driver | None = None
+    ) -> None:
+        own = central_driver if issubclass(self.config.agent, Baseline) else virtual_driver
+        self.fit(data, driver=driver or own, watch=watch)
+
+    def rewind(self, model: Model) -> None:
+        ranker, people = self._served()
+        self._serve(ranker.agent, model, ranker.items, people)
+
+
+def kind_of(name: str) -> type[Agent] | type[Recommender]:
+    agents: dict[str, type[Agent]] = {**registry.BUILT_IN, **BASELINES, **VARIANTS}
+    if name in agents:
+        return agents[name]
+    module, colon, attribute = TOOLKIT.get(name.lower(), name).partition(":")
+    if not colon:
+        known = ", ".join([*agents, *TOOLKIT])
+        raise SettingsError(f"unknown model {name!r}: use {known}, or module:Class")
+    try:
+        found = getattr(import_module(module), attribute)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise SettingsError(f"cannot import the model {name!r}: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, Agent | Recommender)):
+        raise SettingsError(f"{name} is neither a dares.Agent nor a toolkit Recommender")
+    return found
+
+
+def is_agent(name: str) -> bool:
+    return issubclass(kind_of(name), Agent)
+
+
+def build(name: str, settings: Mapping[str, Any], seed: int) -> Recommender:
+    kind = kind_of(name)
+    if issubclass(kind, Agent):
+        return Federated(**{**settings, "agent": kind, "seed": seed})
+    seeded = {"seed": seed} if _takes_seed(kind) else {}
+    try:
+        return kind(**{**settings, **seeded})
+    except TypeError as error:
+        raise SettingsError(f"bad setting for {name}: {error}") from None
+
+
+def build_agent(name: str, settings: Mapping[str, Any], seed: int) -> Federated:
+    return Federated(**{**settings, "agent": federated_kind(name), "seed": seed})
+
+
+def federated_kind(name: str) -> type[Agent]:
+    """Only what devices can train."""
+    kind = kind_of(name)
+    if not issubclass(kind, Agent) or issubclass(kind, Baseline):
+        raise SettingsError(f"{name} is centralised, and this experiment needs a federated agent")
+    return kind
+
+
+def identity(name: str, settings: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    """Part of a cell's spec, so that new defaults, or an edit to the class's file, run it again."""
+    try:
+        source = inspect.getsource(import_module(kind_of(name).__module__))
+    except (OSError, TypeError):
+        source = ""
+    digest = hashlib.sha256(source.encode()).hexdigest()
+    return {"resolved": build(name, settings, seed).settings(), "source": digest}
+
+
+def _takes_seed(kind: type[Recommender]) -> bool:
+    own = [vars(base)["__init__"] for base in kind.__mro__[:-1] if "__init__" in vars(base)]
+    for parameters in (inspect.signature(initializer).parameters for initializer in own):
+        if "seed" in parameters or all(p.kind is not p.VAR_KEYWORD for p in parameters.values()):
+            return "seed" in parameters
+    return False

@@ -1,0 +1,127 @@
+"""What every experiment is given, and how its cells split the data and judge a model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dares.shared.data.dataset import Dataset
+from dares.shared.data.splits import Split, temporal
+from dares.shared.errors import SettingsError
+from dares.shared.evaluation.one_plus_k import KS, evaluate_one_plus_k
+from dares.shared.model import Model
+from dares.shared.terms import REPLAY_ARM
+from dares.simulator.experiments import entrants
+from dares.simulator.experiments.cells import Cell, Json, Sweep
+from dares.simulator.experiments.entrants import Federated
+from dares.simulator.experiments.presets import Preset, with_item_means
+from dares.simulator.toolkit.baselines import Random
+from dares.simulator.toolkit.recommender import Recommender
+from dares.simulator.training import Progress
+
+TEST_RATIO = 0.2
+TEST_USERS = 2000
+CURVE_USERS = 300  # judged at each point of a curve
+PROTOCOL = (
+    f"Each user's last {TEST_RATIO:.0%} is held out, and each held-out click is judged beside k "
+    f"random items, for at most {TEST_USERS:,} users."
+)
+
+
+@dataclass(frozen=True)
+class Study:
+    sweep: Sweep
+    seeds: Sequence[int] = (0,)
+    given: Mapping[str, Any] = field(default_factory=dict)  # KEY for agents, or MODEL.KEY
+    tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    preset: Preset = field(default_factory=Preset)
+
+    def settings(self, model: str, *, agent: bool = True) -> Json:
+        """Tuned values, or the preset's for the `paper` agent; then the user's.
+
+        Unless the user asks, no agent holds rows back to stop early, so all learn from the same.
+        """
+        start = (self.preset.settings if model == "paper" else None) or self.tuned.get(model, {})
+        start = {"validation": 0.0, **start} if agent else start
+        general = {key: value for key, value in self.given.items() if agent and "." not in key}
+        own = {
+            key.rpartition(".")[2]: value
+            for key, value in self.given.items()
+            if _plain(key.rpartition(".")[0]) == _plain(model)
+        }
+        return {**start, **general, **own}
+
+    def paper_settings(self, agent: str) -> Json:
+        """As `settings`, but the `paper` agent always runs the paper's own algorithm."""
+        return ({"preset": "paper"} if agent == "paper" else {}) | self.settings(agent)
+
+    def check_names(self, models: Sequence[str], varied: Sequence[str] = ()) -> None:
+        """Refuse a given setting that would be ignored."""
+        for key in self.given:
+            model, dot, name = key.rpartition(".")
+            if name in ("seed", "agent", *varied):
+                raise SettingsError(f"--set cannot change {name}: the experiment sets it")
+            if dot and _plain(model) not in map(_plain, models):
+                raise SettingsError(f"--set {key} names no model here: use {', '.join(models)}")
+
+    def cells(
+        self,
+        group: str,
+        function: Callable[[Json, Dataset], Json],
+        model: str,
+        settings: Json,
+        **more: Any,
+    ) -> list[Cell]:
+        """One for each seed. Bad settings are refused here, before anything runs."""
+        shared = {"model": model, "settings": settings, "item_means": self.preset.item_means} | more
+        return [
+            Cell(group, function, shared | {"seed": s} | entrants.identity(model, settings, s))
+            for s in self.seeds
+        ]
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+def split_for(spec: Json, data: Dataset) -> Split:
+    """With `validating`, the training part is split again, and the test part is never seen."""
+    train, test = temporal(data, TEST_RATIO)
+    if spec.get("validating"):
+        train, test = temporal(train, TEST_RATIO)
+    return Split(with_item_means(train, spec["item_means"]), test)
+
+
+def judge(
+    model: Recommender, split: Split, seed: int, ks: Sequence[int] = KS, users: int = TEST_USERS
+) -> dict[str, float]:
+    """A model without a decision of its own recommends down to its median click."""
+    threshold = 0.0 if isinstance(model, Federated | Random) else None
+    options: Json = {"ks": ks, "threshold": threshold, "seed": seed, "max_users": users}
+    return dict(evaluate_one_plus_k(model, *split, **options))
+
+
+class Trace:
+    """Watches a run, and keeps its counters at even intervals; with `models`, its models too."""
+
+    def __init__(self, points: int, *, models: bool = False) -> None:
+        self._points, self._keeps_models, self._reached = points, models, 0
+        self.curve: list[dict[str, float]] = []
+        self.models: list[Model] = []
+
+    def __call__(self, progress: Progress) -> None:
+        applied = progress.updates["applied"]
+        if (reached := applied * self._points // max(progress.planned, 1)) > self._reached:
+            self._reached, counters = reached, progress.counters[REPLAY_ARM]
+            ctr = counters["clicked"] / max(counters["shown"], 1)
+            self.curve.append({"updates": applied, "steps": counters["steps"], "training_ctr": ctr})
+            if self._keeps_models:
+                self.models.append(progress.model())
+
+    def judged(self, model: Federated, split: Split, seed: int) -> list[dict[str, float]]:
+        """The curve with test figures at each point. They are drawn, and never choose a model."""
+        final, curve = model.model, []
+        for point, earlier in zip(self.curve, self.models, strict=True):
+            model.rewind(earlier)
+            curve.append(point | judge(model, split, seed, [1], CURVE_USERS))
+        model.rewind(final)
+        return curve

@@ -1,0 +1,109 @@
+"""The paper's other settings: top-N ranking, rating prediction, and sharing weights."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dares.shared.data.dataset import Dataset
+from dares.shared.data.splits import leave_k_out
+from dares.shared.evaluation.histories import Positions, Reals
+from dares.shared.evaluation.protocols import evaluate_predictions, next_item
+from dares.simulator.experiments import entrants
+from dares.simulator.experiments import findings as f
+from dares.simulator.experiments.cells import Cell, Json
+from dares.simulator.experiments.compare import AUC, CTR, HALF, RECALL, reference_cells
+from dares.simulator.experiments.episode_length import run_length
+from dares.simulator.experiments.findings import Column, Findings, Part, Sheet
+from dares.simulator.experiments.presets import with_item_means
+from dares.simulator.experiments.study import PROTOCOL, TEST_USERS, Study, split_for
+from dares.simulator.toolkit.recommender import Recommender
+
+MAX_CLASSES = 11
+PRIOR_RATINGS = 5  # how many ratings at the overall mean each item's mean starts from
+SHARING: dict[str, tuple[str, Json]] = {
+    "gradients, m=20": ("paper", {"episode_length": 20}),
+    "gradients, m=100": ("paper", {"episode_length": 100}),
+    "weights, 5 local steps": ("local-steps", {"episode_length": 100, "local_length": 20}),
+}
+
+
+class OverallMean(Recommender):
+    def _fit(self, data: Dataset) -> None:
+        self.means = np.full(len(self.items), np.nanmean(self.histories.ratings))
+
+    def score_users(self, users: Positions) -> Reals:
+        return np.broadcast_to(self.means, (len(users), len(self.means)))
+
+
+class ItemMean(OverallMean):
+    def _fit(self, data: Dataset) -> None:
+        super()._fit(data)
+        rated = ~np.isnan(self.histories.ratings)
+        items, size = self.histories.items[rated], len(self.items)
+        sums = np.bincount(items, self.histories.ratings[rated], size) + PRIOR_RATINGS * self.means
+        self.means = sums / (np.bincount(items, minlength=size) + PRIOR_RATINGS)
+
+
+def run_top_n(spec: Json, data: Dataset) -> Json:
+    train, test = leave_k_out(data)
+    model = entrants.build(spec["model"], spec["settings"], spec["seed"])
+    model.fit(train := with_item_means(train, spec["item_means"]))
+    metrics = next_item(model, train, test, spec["seed"], TEST_USERS)
+    return {"metrics": metrics, "settings": spec["resolved"]}
+
+
+def run_ratings(spec: Json, data: Dataset) -> Json:
+    split, settings = split_for(spec, data), spec["settings"]
+    if spec["model"] == "rating":
+        levels = split.train.unique("rating")["rating"].dropna()
+        classes = min(len(levels), MAX_CLASSES)
+        settings = {"lowest": levels.min(), "highest": levels.max(), "classes": classes} | settings
+    model = entrants.build(spec["model"], settings, spec["seed"]).fit(split.train)
+    return {"metrics": dict(evaluate_predictions(model, *split)), "settings": model.settings()}
+
+
+def variants(study: Study, ranked: Sequence[str]) -> Findings:
+    study.check_names([*ranked, "paper", *entrants.VARIANTS])
+    top_n, ratings, sharing = list[Cell](), list[Cell](), list[Cell]()
+    for name in dict.fromkeys([*ranked, *entrants.REFERENCES]):
+        settings = study.settings(name, agent=entrants.is_agent(name))
+        top_n += study.cells(f"{name}, top-N", run_top_n, name, settings)
+    if "rating" in study.sweep.data.columns:
+        ratings += study.cells("rating agent", run_ratings, "rating", study.settings("rating"))
+        for group, kind in (("overall mean", OverallMean), ("item mean", ItemMean)):
+            ratings += study.cells(group, run_ratings, f"{__name__}:{kind.__name__}", {})
+    for group, (agent, own) in SHARING.items():
+        sharing += study.cells(group, run_length, agent, study.settings(agent) | own)
+    sharing += reference_cells(study)
+    runs = study.sweep.run(top_n + ratings + sharing)
+    figures = f.figures_of(runs)
+
+    def sheet(cells: Sequence[Cell], *columns: Column) -> Sheet | None:
+        rows = {cell.group: figures[cell.group] for cell in cells if cell.group in figures}
+        return Sheet("Model", columns, rows) if rows else None
+
+    lists = [
+        Column(f"{metric}10_{among}", f"{metric.upper()}@10, {among}")
+        for among in ("sampled", "full")
+        for metric in ("hr", "ndcg")
+    ]
+    errors = "Of each user's held-out ratings." if ratings else "The data has no ratings."
+    messages = Column("messages_per_user", "Messages", ",.2f")
+    parts = [
+        Part(
+            "Top-N ranking",
+            "Each user's last click is ranked among 99 sampled items, and among all.",
+            sheet(top_n, *lists),
+        ),
+        Part(
+            "Rating prediction",
+            errors,
+            sheet(ratings, Column("mae", "MAE"), Column("rmse", "RMSE")),
+        ),
+        Part(
+            "Sharing weights",
+            f"The paper's network. Messages are per user. {PROTOCOL}",
+            sheet(sharing, CTR, RECALL, HALF, AUC, messages),
+        ),
+    ]
+    return Findings("Variants", [], parts, runs)

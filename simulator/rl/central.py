@@ -1,0 +1,81 @@
+"""What the paper's baselines share: its network, and a driver that trains with all the data.
+
+A baseline is a `paper` agent that learns in another way. So it has the same states, optimiser,
+early stopping and scoring, and differs only in `learn`.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dares.server.optimizer import Optimizer
+from dares.shared.agents.actor_critic import rewards_for
+from dares.shared.agents.agent import Weights
+from dares.shared.agents.paper import PaperAgent
+from dares.shared.arrays import Flags, Floats, Ints
+from dares.shared.counters import in_arm
+from dares.shared.errors import SettingsError
+from dares.simulator.rl.replay import Replay
+from dares.simulator.rota import check_enough_devices
+from dares.simulator.training import Job, Progress
+
+
+class Baseline(PaperAgent):
+    @abstractmethod
+    def learn(self, replay: Replay, optimizer: Optimizer) -> Iterator[Ints]:
+        """Change `optimizer.weights`, and after each step yield its counters [4]."""
+
+    def descend(self, optimizer: Optimizer, loss: Callable[[Weights], Tensor]) -> None:
+        """One step on the loss of an average episode, plus the paper's L1 penalty."""
+        weights = {name: w.requires_grad_() for name, w in self.tensors(optimizer.weights).items()}
+        with torch.enable_grad():
+            total = loss(weights) + self.options.l1 * weights["hidden.weight"].abs().sum()
+            parts = torch.autograd.grad(total, [*weights.values()])
+        optimizer.step(torch.cat([part.flatten() for part in parts]).numpy(), 0.0, clipped=False)
+
+    def judge(self, recommended: Flags, clicked: Flags) -> tuple[Floats, Ints]:
+        """The reward of each choice, and their counters."""
+        choices = torch.from_numpy(recommended), torch.from_numpy(clicked)
+        rewards = rewards_for(*choices, self.options.penalty).numpy()
+        counts = len(clicked), rewards.sum(), recommended.sum(), (recommended & clicked).sum()
+        return rewards, np.round(counts).astype(np.int64)
+
+
+def heads(weights: Weights, states: Floats, kept: Floats | None = None) -> Tensor:
+    """[..., outputs] of the paper's network. `kept` is a mask from `dropout_mask`."""
+    hidden = (torch.from_numpy(states) @ weights["hidden.weight"] + weights["hidden.bias"]).relu()
+    if kept is not None:
+        hidden = hidden * torch.from_numpy(kept)
+    return hidden @ weights["heads.weight"] + weights["heads.bias"]
+
+
+def dropout_mask(agent: PaperAgent, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    """[*shape, units]."""
+    rate = agent.options.dropout
+    survives = rng.random((*shape, agent.options.units), np.float32) >= rate
+    return survives.astype(np.float32) / np.float32(1 - rate)
+
+
+def central_driver(job: Job) -> Generator[Progress, None, None]:
+    """For `Dares(agent=a baseline).fit`. An episode that has been read counts as an update."""
+    learner, agent = job.learner, job.learner.agent
+    if not isinstance(agent, Baseline):
+        raise SettingsError(f"the {agent.name} agent is not a centralised baseline")
+    rng = np.random.default_rng([learner.settings.simulation.seed, 1])
+    replay = Replay(agent.states, job.items, job.population, learner.settings.episodes, rng)
+    check_enough_devices(len(replay.users), 1)
+
+    def progress() -> Progress:
+        updates = {"sent": replay.served, "applied": replay.served, "discarded": 0}
+        return Progress(replay.planned, updates, learner.totals(), learner.model)
+
+    for counts in agent.learn(replay, learner.optimizer):
+        learner.counters += in_arm(counts[None], learner.terms)[0]
+        learner.step = learner.version = learner.step + 1
+        yield progress()
+        if job.stop:
+            return
+    yield progress()

@@ -1,0 +1,39 @@
+import csv
+import re
+
+from dares.simulator.experiments import output
+from dares.simulator.experiments.cells import Sweep
+from dares.simulator.experiments.findings import Chart, Column, Findings, Part, Sheet
+from dares.simulator.experiments.study import Study
+
+NAMES = ["=1+1", " @SUM(A1)", "<script>alert(1)</script>", r"\input{x} 5% a_b & $\nope$", "_low"]
+
+
+def test_names_stay_text_everywhere_and_nothing_is_fetched(small, tmp_path):
+    sheet = Sheet("Model", [Column("auc", "AUC")], {name: {"auc": [-0.5, -0.7]} for name in NAMES})
+    chart = Chart("k", "CTR", {name: [(1, 0.5, 0.1), (10, 0.2, 0)] for name in NAMES}, log_x=True)
+    findings = Findings("Title", NAMES, [Part(f"../{NAMES[2]}", NAMES[2], sheet, [chart])], {})
+    output.write(findings, Study(Sweep(small, tmp_path), seeds=[0, 1]))
+
+    page = (tmp_path / "report.html").read_text()
+    assert "<script" not in page
+    assert "&lt;script&gt;" in page
+    assert "-0.600 ± 0.141" in page
+    assert "synthetic data" in page
+    assert {address[:5] for address in re.findall(r'(?:src|href)="([^"]*)"', page)} == {"data:"}
+
+    with (tmp_path / "tables/script-alert-1-script.csv").open() as file:
+        rows = list(csv.reader(file))
+    assert rows[0] == ["model", "auc", "auc_sd"]
+    assert [row[0] for row in rows[1:]] == ["'=1+1", "' @SUM(A1)", *NAMES[2:]]
+    assert float(rows[1][1]) == -0.6
+
+    latex = (tmp_path / "tables/script-alert-1-script.tex").read_text()
+    assert (
+        r"\textbackslash{}input\{x\} 5\% a\_b \& \$\textbackslash{}nope\$ & -0.600 $\pm$" in latex
+    )
+
+    svg = (tmp_path / "plots/ctr-by-k.svg").read_text()
+    assert "<script" not in svg
+    assert "_low" in svg
+    assert (tmp_path / "plots/ctr-by-k.pdf").read_bytes().startswith(b"%PDF")
