@@ -22,7 +22,7 @@ NO_HISTORY = Fallback("no history yet", "what the model expects of a new person"
 @dataclass(frozen=True)
 class Recommendation:
     item: str
-    score: float  # the logit of *recommend*; 0 where there is no model yet
+    score: float  # the logit of *recommend*, less the penalty for skips; 0 if there is no model yet
     probability: float  # that this call would show this item
     explored: bool  # drawn at random, not for its score
     fields: Mapping[str, Any]  # all of the item's catalogue fields. They are text, not markup

@@ -118,10 +118,10 @@ class Client:
             candidates=None if candidates is None else ids_of("candidates", candidates),
             exclude=ids_of("exclude", exclude),
             include_seen=include_seen,
+            clicks=self._history.clicks(),
+            skips=self._history.skips(now) if options.skip_penalty else [],
         )
-        result = recommend(
-            self._mirror.view, self._history.clicks(), request, options, self._exploring
-        )
+        result = recommend(self._mirror.view, request, options, self._exploring)
         if shown and result:
             seen = Event("", now, False, None, request.context, Source.SHOWN, None, options.arm)
             events = [seen._replace(item=r.item, probability=r.probability) for r in result]

@@ -138,6 +138,15 @@ class History:
             find = "SELECT item, time, context FROM events WHERE clicked ORDER BY time, id"
             return db.execute(find).fetchall()
 
+    def skips(self, now: float) -> list[tuple[str, int]]:
+        """How often each item was lately shown and passed over, in visits that have ended."""
+        with self._store.reading() as db:
+            return db.execute(
+                "SELECT item, count(*) FROM events INDEXED BY skips WHERE source = 'shown' AND "
+                "NOT clicked AND time > ? AND visit IS NOT ? GROUP BY item",
+                [now - LATE_SECONDS, self.open_visit(now)],
+            ).fetchall()
+
     def export(self) -> list[dict[str, Any]]:
         with self._store.reading() as db:
             rows = db.execute(f"SELECT {COLUMNS} FROM events ORDER BY time, id").fetchall()

@@ -20,6 +20,7 @@ class ClientOptions(BaseModel):
     allow_http: bool = False
 
     explore: float = Field(0.05, ge=0, le=1)
+    skip_penalty: float = Field(1.0, ge=0, le=100)
     personalize: bool = False
     arm: ArmName = "agent"
     idle_seconds: float = Field(1800, gt=0)

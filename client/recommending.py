@@ -1,5 +1,6 @@
 """Ranking on the device: which items are eligible, their scores, and the fallbacks."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,8 @@ class Request(NamedTuple):
     candidates: list[str] | None
     exclude: list[str]
     include_seen: bool
+    clicks: Sequence[tuple[str, float, str]]  # item, time and context, oldest first
+    skips: Sequence[tuple[str, int]]  # item, and how often
 
 
 def ids_of(name: str, items: Iterable[object]) -> list[str]:
@@ -40,12 +43,11 @@ def ids_of(name: str, items: Iterable[object]) -> list[str]:
 
 def recommend(
     view: View,
-    clicks: Sequence[tuple[str, float, str]],
     request: Request,
     options: ClientOptions,
     rng: np.random.Generator,
 ) -> Recommendations:
-    items, positions = view.items, view.items.positions
+    items, positions, clicks = view.items, view.items.positions, request.clicks
     if not len(items):
         return Recommendations([], NO_CATALOG)
 
@@ -69,7 +71,15 @@ def recommend(
     else:
         log = log_of(view, history, [True] * len(history), request.profile)
         query = Query(log, request.time, contexts_of(view, [request.context])[0], pool)
-        scores = np.nan_to_num(view.ranker.scores(query, personalize=options.personalize))
+        scores = view.ranker.scores(query, personalize=options.personalize)
+        if not math.isfinite(scores.sum()):  # finite weights can still overflow
+            scores = np.nan_to_num(scores)
+        # The agent sees only clicks, and would offer what was skipped again and again.
+        skips = {positions[item]: count for item, count in request.skips if item in positions}
+        if pool is None:
+            scores[list(skips)] -= options.skip_penalty * np.array(list(skips.values()))
+        elif skips:
+            scores -= options.skip_penalty * np.array([skips.get(p, 0) for p in pool.tolist()])
     eligible = len(scores)
     if pool is None:
         scores[barred] = -np.inf

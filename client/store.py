@@ -16,6 +16,7 @@ CREATE TABLE events (
 );
 CREATE INDEX events_by_item ON events (item);
 CREATE INDEX clicks ON events (time) WHERE clicked;
+CREATE INDEX skips ON events (time) WHERE source = 'shown' AND NOT clicked;
 CREATE INDEX unplanned ON events (visit) WHERE consented AND NOT planned;
 CREATE TABLE episodes (
     id INTEGER PRIMARY KEY AUTOINCREMENT, cut TEXT, passes INTEGER DEFAULT 0, expires INTEGER

@@ -111,6 +111,8 @@ class ItemTable:
         drawn = sample_negatives(len(self), touched, len(times) * tries, rng)
         if not len(drawn):
             return np.full(len(times), -1)
+        if tries == 1:
+            return drawn
         drawn = drawn.reshape(len(times), tries)
         first = self.available(times[:, None], drawn).argmax(axis=1)
         return np.take_along_axis(drawn, first[:, None], axis=1)[:, 0]

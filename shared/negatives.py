@@ -10,9 +10,11 @@ def sample_negatives(n_items: int, touched: Array, count: int, rng: np.random.Ge
 
     There is no rejection loop, so it always ends. The result is empty if every item is touched.
     """
-    taken = np.unique(touched).astype(np.int64)
+    taken = np.sort(touched).astype(np.int64, copy=False)
+    if len(taken) > 1 and not (new := taken[1:] != taken[:-1]).all():  # np.unique is far slower
+        taken = np.append(taken[0], taken[1:][new])
     if len(taken) >= n_items:
         return np.empty(0, np.int64)
     ranks = rng.integers(n_items - len(taken), size=count)
     # The r-th free position is r plus the number of taken positions at or before it.
-    return ranks + np.searchsorted(taken - np.arange(len(taken)), ranks, side="right")
+    return ranks + (taken - np.arange(len(taken))).searchsorted(ranks, side="right")

@@ -42,12 +42,17 @@ class SparseRows:
             self.width,
         )
 
+    def row(self, row: int) -> Floats:
+        cells, vector = slice(*self.offsets[row : row + 2]), np.zeros(self.width, np.float32)
+        vector[self.columns[cells]] = self.values[cells]
+        return vector
+
     def dense(self, rows: slice = slice(None)) -> Floats:
         start, stop, _ = rows.indices(len(self))
         offsets = self.offsets[start : stop + 1]
         cells = slice(offsets[0], offsets[-1])
         matrix = np.zeros((stop - start, self.width), np.float32)
         if cells.stop > cells.start:
-            row_of_cell = np.repeat(np.arange(stop - start), np.diff(offsets))
+            row_of_cell = np.repeat(np.arange(stop - start), offsets[1:] - offsets[:-1])
             matrix[row_of_cell, self.columns[cells]] = self.values[cells]
         return matrix

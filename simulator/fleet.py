@@ -45,8 +45,9 @@ class Fleet:
         workers = min(self.workers, self.concurrency)
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dares-")))
+            inside = {"TMPDIR": str(folder)}  # a worker that is stopped cannot tidy up
             children = [
-                stack.enter_context(Child("a device process", "dares.simulator.worker", [], {}))
+                stack.enter_context(Child("a device process", "dares.simulator.worker", [], inside))
                 for _ in range(workers)
             ]
             data.save(folder / "data")

@@ -86,7 +86,7 @@ class Population:
             self.clicked[events],
             self.times[events],
             self.contexts.dense(events),
-            self.profiles.dense(slice(device, device + 1))[0],
+            self.profiles.row(device),
             None if self.ratings is None else self.ratings[events],
         )
 

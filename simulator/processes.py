@@ -31,7 +31,7 @@ def exit_with_parent() -> None:
 
 class Child:
     def __init__(
-        self, what: str, module: str, arguments: Sequence[object], secrets: Mapping[str, str]
+        self, what: str, module: str, arguments: Sequence[object], variables: Mapping[str, str]
     ) -> None:
         """Run `python -m module`. Secrets go by environment, where other users cannot see them."""
         self._what = what
@@ -49,7 +49,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            env={**inherited, **one_thread, **secrets, **path, TETHERED: "1"},
+            env={**inherited, **one_thread, **variables, **path, TETHERED: "1"},
             start_new_session=True,  # Ctrl-C reaches the parent, which stops its children in order
         )
         self._reports: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()

@@ -23,6 +23,27 @@ class PaperOptions(ActorCriticOptions):
     dropout: float = Field(0.3, ge=0, lt=1)
 
 
+class _FirstLayer(torch.autograd.Function):
+    """`states @ weight`, and the weight's L1 norm, for devices that all hold the same weight.
+
+    It is nearly all of the network, so the forward pass is one product for all of them.
+    """
+
+    @staticmethod
+    def forward(context: Any, weight: Tensor, states: Floats) -> tuple[Tensor, Tensor]:
+        shared = weight[0].numpy(force=True)
+        context.shared, context.states = shared, states
+        devices, steps, width = states.shape
+        inputs = (states.reshape(devices * steps, width) @ shared).reshape(devices, steps, -1)
+        return torch.from_numpy(inputs), torch.full([devices], np.abs(shared).sum().item())
+
+    @staticmethod
+    def backward(context: Any, d_inputs: Tensor, d_norms: Tensor) -> tuple[Tensor, None]:
+        gradients = context.states.transpose(0, 2, 1) @ d_inputs.contiguous().numpy()
+        signs = torch.from_numpy(context.shared).sign()
+        return torch.from_numpy(gradients).addcmul_(d_norms[:, None, None], signs), None
+
+
 class PaperAgent(Agent):
     name = "paper"
     options_type = PaperOptions
@@ -56,33 +77,28 @@ class PaperAgent(Agent):
     def loss(
         self, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Tensor, Ints]:
-        # One more state than steps: the last is the one to bootstrap from.
-        shape = (len(episodes), 1 + max(len(episode.cut.steps) for episode in episodes))
-        states = np.zeros((*shape, self.states.width), np.float32)
-        kept = np.ones((*shape, self.options.units), np.float32)
-        clicked, valid = np.zeros(shape, bool), np.zeros(shape, bool)
-        draws = np.zeros(shape, np.float32)
-        for device, episode in enumerate(episodes):
-            rng, n = np.random.default_rng(episode.seed), len(episode.cut.steps)
-            rows, clicks, exists = self.states.of_episode(episode, items, rng)
-            states[device, :n], clicked[device, :n] = rows[:n], clicks[:n]
-            valid[device, :n], draws[device, :n] = exists[:n], rng.random(n)
-            survives = rng.random((n, self.options.units), np.float32) >= self.options.dropout
-            kept[device, :n] = survives / (1 - self.options.dropout)
-            if len(rows) > n:
-                states[device, -1], valid[device, -1] = rows[n], True
+        options, rngs = self.options, [np.random.default_rng(each.seed) for each in episodes]
+        states, clicked, exists = self.states.of_episodes(episodes, items, rngs)
+        lengths = np.array([len(episode.cut.steps) for episode in episodes])
+        # Column 0 picks the action, and the others which units are dropped.
+        uniform = np.zeros((*clicked.shape, 1 + options.units), np.float32)
+        for drawn, rng, n in zip(uniform, rngs, lengths.tolist(), strict=True):
+            rng.random(dtype=np.float32, out=drawn[:n])
+        is_step = np.arange(clicked.shape[1]) < lengths[:, None]
+        kept = (uniform[..., 1:] >= options.dropout) * np.float32(1 / (1 - options.dropout))
+        kept[~is_step] = 1
 
-        inputs = torch.from_numpy(states) @ weights["hidden.weight"] + weights["hidden.bias"]
-        hidden = inputs.relu() * torch.from_numpy(kept)
+        inputs, l1 = _FirstLayer.apply(weights["hidden.weight"], states)  # type: ignore[no-untyped-call]
+        hidden = (inputs + weights["hidden.bias"]).relu() * torch.from_numpy(kept)
         logits, values = (hidden @ weights["heads.weight"] + weights["heads.bias"]).unbind(2)
         feedback = Feedback(
-            clicked=torch.from_numpy(clicked[:, :-1]),
-            valid=torch.from_numpy(valid[:, :-1]),
-            draws=torch.from_numpy(draws[:, :-1]),
-            bootstrap=values[:, -1] * torch.from_numpy(valid[:, -1]),
+            clicked=torch.from_numpy(clicked),
+            valid=torch.from_numpy(exists & is_step),
+            draws=torch.from_numpy(uniform[..., 0]),
+            bootstrap=torch.from_numpy((values.detach().numpy() * (exists & ~is_step)).sum(1)),
         )
-        losses, counters = actor_critic(logits[:, :-1], values[:, :-1], feedback, self.options)
-        return losses + self.options.l1 * weights["hidden.weight"].abs().sum((1, 2)), counters
+        losses, counters = actor_critic(logits, values, feedback, options)
+        return losses + options.l1 * l1, counters
 
     def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
         # The first layer is linear, so the items' share of it is the same for every person.

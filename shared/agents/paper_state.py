@@ -1,5 +1,7 @@
 """The paper's state of a person and a candidate item (section IV-B)."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dares.shared.arrays import Flags, Floats, Ints
@@ -20,39 +22,64 @@ class StateBuilder:
         self.field_of_column = np.zeros((encoder.item_width, len(compared)), np.float32)
         for field, block in enumerate(compared):
             self.field_of_column[block, field] = 1
-        person = encoder.user_width + encoder.context_width + encoder.item_width
+        self._profile = slice(encoder.user_width)
+        self._context = slice(encoder.user_width, encoder.user_width + encoder.context_width)
+        person = self._context.stop + encoder.item_width
         self.splits = [person, person + encoder.item_width]  # where the item and cosines begin
         self.width = self.splits[-1] + len(compared)
+
+    def of_episodes(
+        self, episodes: Sequence[Episode], items: ItemTable, rngs: Sequence[np.random.Generator]
+    ) -> tuple[Floats, Flags, Flags]:
+        """States [devices, steps + 1, width]: each episode's steps, its following step, padding.
+
+        Also whether each was clicked, and whether it exists: padding does not, nor do the
+        negatives of a person who has touched every item.
+        """
+        shape = (len(episodes), 1 + max(len(episode.cut.steps) for episode in episodes))
+        states = np.zeros((*shape, self.width), np.float32)
+        candidates, clicked, histories = np.full(shape, -1), np.zeros(shape, bool), []
+        for device, (episode, rng) in enumerate(zip(episodes, rngs, strict=True)):
+            log, cut = episode.log, episode.cut
+            steps = cut.steps if cut.following is None else np.append(cut.steps, cut.following)
+            events, sampled, n = events_of(steps), steps < 0, len(steps)
+            offered = log.items[events]
+            offered[sampled] = items.negatives(log.items, log.times[events[sampled]], rng)
+            candidates[device, :n], clicked[device, :n] = offered, log.clicked[events] & ~sampled
+            states[device, :n, self._profile] = log.profile
+            states[device, :n, self._context] = log.context[events]
+            at_start = log.clicked.copy()
+            at_start[events[0] :] = False
+            at_start[cut.known] = True
+            histories.append(log.items[at_start])
+
+        content = items.content.take(candidates.ravel().clip(min=0)).dense()
+        content = content.reshape(*shape, items.content.width)
+        # The running mean: the history at the start, plus the clicks of the earlier steps.
+        joined = np.tri(shape[1], k=-1, dtype=np.float32) * clicked[:, None]
+        sizes = joined.sum(2) + np.array([[len(history)] for history in histories], np.float32)
+        means = joined @ content
+        means += _sums(items, histories)[:, None]
+        means /= np.maximum(sizes, 1)[..., None]
+        # Each compared field of an item is already of unit length, or empty.
+        flat_means, flat_content = (
+            part.reshape(clicked.size, means.shape[2]) for part in (means, content)
+        )
+        lengths = np.sqrt(flat_means**2 @ self.field_of_column)
+        cosines = (flat_content * flat_means) @ self.field_of_column / np.maximum(lengths, 1e-12)
+
+        item, cosine = self.splits
+        states[..., self._context.stop : item], states[..., item:cosine] = means, content
+        states[..., cosine:] = cosines.reshape(*shape, self.width - cosine)
+        return states, clicked, candidates >= 0
 
     def of_episode(
         self, episode: Episode, items: ItemTable, rng: np.random.Generator
     ) -> tuple[Floats, Flags, Flags]:
-        """States of the episode's steps, then of the following step if there is one.
-
-        Also whether each was clicked, and whether it exists: a person who has touched every item
-        has no negatives.
-        """
-        log, cut = episode.log, episode.cut
-        steps = cut.steps if cut.following is None else np.r_[cut.steps, cut.following]
-        events, sampled = events_of(steps), steps < 0
-        candidates = log.items[events]
-        candidates[sampled] = items.negatives(log.items, log.times[events[sampled]], rng)
-
-        first = events[0]
-        at_start = log.clicked & (np.arange(len(log)) < first)
-        at_start[cut.known] = True
-        # The running mean: the history at the start, plus the clicks since.
-        joins = first + np.flatnonzero((log.clicked & ~at_start)[first : events[-1]])
-        joined = (joins < events[:, None]).astype(np.float32)  # [steps, joins]
-        sums = _sum(items, log.items[at_start]) + joined @ _dense(items, log.items[joins])
-        means = sums / np.maximum(at_start.sum() + joined.sum(1, keepdims=True), 1)
-
-        content = _dense(items, candidates.clip(min=0))
-        cosines = (self.directions(content) * self.directions(means)) @ self.field_of_column
-        profile = np.broadcast_to(log.profile, (len(steps), len(log.profile)))
-        parts = [profile, log.context[events], means, content, cosines]
-        states = np.concatenate(parts, axis=1, dtype=np.float32)
-        return states, log.clicked[events] & ~sampled, candidates >= 0
+        """`of_episodes` for one device, without padding."""
+        states, clicked, exists = self.of_episodes([episode], items, [rng])
+        n = len(episode.cut.steps) + (episode.cut.following is not None)
+        return states[0, :n], clicked[0, :n], exists[0, :n]
 
     def directions(self, content: Floats) -> Floats:
         """`content` [..., item width] with each compared field at unit length, the others at 0."""
@@ -62,13 +89,14 @@ class StateBuilder:
 
 
 def history_mean(items: ItemTable, history: Ints) -> Floats:
-    return _sum(items, history) / np.float32(max(len(history), 1))
+    mean: Floats = _sums(items, [history])[0] / np.float32(max(len(history), 1))
+    return mean
 
 
-def _dense(items: ItemTable, positions: Ints) -> Floats:
-    return items.content.take(positions).dense()
-
-
-def _sum(items: ItemTable, positions: Ints) -> Floats:
-    rows = items.content.take(positions)
-    return np.bincount(rows.columns, rows.values, rows.width).astype(np.float32)
+def _sums(items: ItemTable, histories: Sequence[Ints]) -> Floats:
+    """[histories, item width]: the content of each one's items, added up."""
+    rows = items.content.take(np.concatenate(histories))
+    ends = rows.offsets[np.cumsum([0, *map(len, histories)])]
+    starts = np.repeat(np.arange(len(histories)) * rows.width, ends[1:] - ends[:-1])
+    sums = np.bincount(starts + rows.columns, rows.values, len(histories) * rows.width)
+    return sums.astype(np.float32).reshape(len(histories), rows.width)

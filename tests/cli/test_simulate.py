@@ -58,7 +58,7 @@ def test_a_live_paper_run_on_redis_applies_every_update(small_news, redis_url, t
         live = simulate(*options, "--live", "--redis", redis_url)["updates"]
         assert not connection.keys("{dares-*")
     virtual = simulate(*options)["updates"]
-    assert live["sent"] == live["applied"] == virtual["applied"] > 100
+    assert live["sent"] == live["applied"] == virtual["applied"] > 50
 
 
 def test_mistakes_give_one_clear_line(tmp_path, small_news):

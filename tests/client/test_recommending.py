@@ -185,3 +185,18 @@ def test_a_file_that_is_not_a_store_is_left_alone(tmp_path):
     with pytest.raises(ServiceError, match=r"notes\.txt"):
         dares.Client("http://127.0.0.1:1", path)
     assert path.read_text() == text
+
+
+@pytest.mark.parametrize("candidates", [None, ["item-3", "item-4"]])
+def test_an_item_skipped_in_an_earlier_visit_sinks(trained, candidates):
+    client = trained.client(explore=0, skip_penalty=2)
+    client.sync()
+
+    def scores():
+        return {r.item: r.score for r in client.recommend(60, candidates=candidates, shown=False)}
+
+    before = scores()
+    client.recommend(candidates=["item-3"])
+    assert scores() == before  # the person may still be looking at it
+    client.end_visit()
+    assert scores() == pytest.approx(before | {"item-3": before["item-3"] - 2}, abs=1e-3)

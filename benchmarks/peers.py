@@ -1,0 +1,29 @@
+"""The environment that peers run in, apart from the project's own."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PEER_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
+PEERS = ["torch==2.13.0", "lenskit==2025.8.1", "pfl==0.6.0"]
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
+
+
+def install_peers():
+    """dares goes there too, because pfl is given its loss to run."""
+    if not PEER_PYTHON.exists():
+        subprocess.run([sys.executable, "-m", "venv", PEER_PYTHON.parent.parent], check=True)
+    pip = [PEER_PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, *PEERS, "-e", ROOT], check=True, stdout=sys.stderr)
+
+
+def run_json(python, *arguments):
+    """Run a script in a new process with one thread, and read its last line."""
+    command = [str(part) for part in (python, *arguments)]
+    run = subprocess.run(command, env=os.environ | ONE_THREAD, stdout=subprocess.PIPE, text=True)
+    if run.returncode:
+        sys.exit(f"failed: {' '.join(command)}")
+    return json.loads(run.stdout.splitlines()[-1])
