@@ -1,0 +1,53 @@
+"""The linear algebra that the attacks share. Vectors are rows."""
+
+import numpy as np
+
+from dares.shared.arrays import Array, Floats
+
+TINY = 1e-12
+
+
+def lengths(vectors: Array) -> Floats:
+    result: Floats = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+    return result
+
+
+def unit(vectors: Array) -> Floats:
+    result: Floats = vectors / (lengths(vectors)[..., None] + TINY)
+    return result
+
+
+def centred(vectors: Array) -> Floats:
+    result: Floats = vectors - vectors.mean(0)
+    return result
+
+
+def whitener(vectors: Array) -> Floats:
+    """The matrix that evens out the spread of `vectors`. No direction gains more than tenfold."""
+    _, singular, axes = np.linalg.svd(vectors.T @ vectors, hermitian=True)
+    gains = (singular / (singular.mean() + TINY) + 0.01) ** -0.5
+    result: Floats = (axes.T * gains @ axes).astype(np.float32)
+    return result
+
+
+def whitened(vectors: Array) -> Floats:
+    """Directions in which what all the vectors share no longer counts."""
+    spread = centred(vectors)
+    return unit(spread @ whitener(spread))
+
+
+def shares(logits: Array) -> Floats:
+    """A softmax over the last axis."""
+    weights = np.exp(logits - logits.max(-1, keepdims=True))
+    result: Floats = weights / weights.sum(-1, keepdims=True)
+    return result
+
+
+def log(values: Array, floor: float = 1e-6) -> Floats:
+    result: Floats = np.log(values + floor, dtype=np.float32)
+    return result
+
+
+def columns(*parts: Array | float) -> Floats:
+    """Put clues side by side on a new last axis, broadcasting them."""
+    return np.stack(np.broadcast_arrays(*parts), axis=-1, dtype=np.float32, casting="unsafe")

@@ -1,0 +1,98 @@
+"""The audit: what a curious server learns, under each way of sending updates."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import numpy as np
+
+from dares.shared.data.dataset import Dataset
+from dares.shared.errors import DataError, SettingsError
+from dares.shared.settings import Settings, with_preset
+from dares.shared.terms import Budget
+from dares.simulator.audit.clicks import ClickAttack
+from dares.simulator.audit.profiles import attack_profiles
+from dares.simulator.audit.scoring import PRIOR, Figures, judge
+from dares.simulator.audit.watching import Run, Trails, watch
+
+SCENARIOS = ("plain", "masked", "repeated", "noised")
+PASSES = 3
+EPSILON = 8.0
+
+Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
+
+
+@contextmanager
+def _silent(_: str) -> Iterator[Callable[[int, int], None]]:
+    yield lambda done, total: None
+
+
+def audit(
+    data: Dataset, scenarios: Mapping[str, Settings], progress: Progress = _silent
+) -> dict[str, Figures]:
+    """Train once with each scenario's settings, and attack what the server saw."""
+    figures = {}
+    for name, settings in scenarios.items():
+        with progress(f"{name} updates") as tell:
+            figures[name] = attack(watch(data, settings, tell))
+    return figures
+
+
+def settings_of(scenario: str, given: Mapping[str, Any]) -> Settings:
+    """A budget in `given` applies only to `noised`."""
+    given = with_preset(given)
+    if given.get("plain"):
+        raise SettingsError("the audit tries plain and masked updates itself: leave `plain` unset")
+    base = {name: value for name, value in given.items() if name not in Budget.model_fields}
+    passes = Settings.of(**base).episodes.passes
+    variants = {
+        "plain": base | {"plain": True},
+        "masked": base,
+        "repeated": base | {"passes": max(PASSES, 2 * passes)},
+        "noised": {"epsilon": EPSILON} | given,
+    }
+    if scenario not in variants:
+        raise SettingsError(f"unknown scenario {scenario!r}: use {', '.join(SCENARIOS)}")
+    return Settings.of(**variants[scenario])
+
+
+def attack(run: Run) -> Figures:
+    """Every attack on one run. The headline is the view in which popularity is beaten by most."""
+    learner, terms = run.learner, run.learner.terms
+    rng = np.random.default_rng([learner.settings.simulation.seed, 3])
+    updates, sums = _halves(run.updates, rng), _halves(run.sums, rng)
+    on_updates, on_sums = (ClickAttack(*halves, run.popularity, rng) for halves in (updates, sums))
+    # The sharpest that the server has: plain updates need no summing.
+    best, halves = (on_sums, sums) if terms.masked else (on_updates, updates)
+    clicks = {
+        "update": judge(on_updates.from_one()),
+        "batch": judge(on_sums.from_one()),
+        "linked": judge(best.from_all(run.final_rows)),
+    }
+    views = {name: view for name, view in clicks.items() if view}
+    if not views:
+        raise DataError("the audit found no clicks to guess in this data")
+    worst = max(views, key=lambda name: views[name]["precision"] - views[name][PRIOR])
+    return {
+        "precision": views[worst]["precision"],
+        PRIOR: views[worst][PRIOR],
+        "view": worst,
+        "clicks": clicks,
+        "known_click": judge(best.from_known_click()),
+        "profile": {
+            "update": attack_profiles(run, *updates, rng, linked=False),
+            "batch": attack_profiles(run, *sums, rng, linked=False),
+            "linked": attack_profiles(run, *halves, rng, linked=True),
+        },
+        "batch_size": terms.batch_size,
+        "passes": learner.card.episodes.passes,
+        "budget": terms.budget.model_dump() if terms.budget else None,
+    }
+
+
+def _halves(trails: Trails, rng: np.random.Generator) -> tuple[Trails, Trails]:
+    """The devices whose data the server knows and learns from, and those that it is scored on."""
+    if len(trails) < 2:
+        raise DataError("the audit needs two devices or more whose updates find a batch")
+    devices = rng.permutation(sorted(trails)).tolist()
+    return {d: trails[d] for d in devices[::2]}, {d: trails[d] for d in devices[1::2]}

@@ -1,0 +1,52 @@
+"""How good a guess is, beside guessing from popularity."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dares.shared.arrays import Array, Ints
+
+PRIOR = "prior"
+Figures = dict[str, Any]
+
+
+class Guess(NamedTuple):
+    device: int
+    scores: Mapping[str, Array]  # of each candidate, by attack and for `PRIOR`
+    truth: Ints
+
+
+def precision(scores: Array, truth: Ints) -> float:
+    """The share of the `len(truth)` best candidates that are true. Ties share their places."""
+    last = np.partition(scores, -len(truth))[-len(truth)]
+    places = len(truth) - (scores > last).sum()
+    hits = (scores[truth] > last).sum() + places * (scores[truth] == last).sum() / (
+        scores == last
+    ).sum()
+    return float(hits / len(truth))
+
+
+def judge(guesses: Iterable[Guess]) -> Figures | None:
+    """Mean precision over devices, each weighing the same. None if there was nothing to guess.
+
+    `precision` is the best attack's, and `error` the standard error of its lead over `prior`.
+    """
+    by_device: dict[int, list[list[float]]] = {}
+    for device, scores, truth in guesses:
+        if len(truth):
+            names = list(scores)
+            by_device.setdefault(device, []).append([precision(scores[n], truth) for n in names])
+    if not by_device:
+        return None
+    table = np.array([np.mean(rows, axis=0) for rows in by_device.values()])
+    attacks = dict(zip(names, table.T, strict=True))
+    prior = attacks.pop(PRIOR)
+    best = max(attacks.values(), key=np.mean)
+    return {
+        "precision": float(best.mean()),
+        PRIOR: float(prior.mean()),
+        "error": float((best - prior).std() / np.sqrt(len(prior))),
+        "devices": len(prior),
+        "attacks": {name: float(own.mean()) for name, own in attacks.items()},
+    }

@@ -1,0 +1,137 @@
+"""Run a federation, and keep what its server saw beside what really happened."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from dares.server.learner import Learner
+from dares.shared.arrays import Array, Floats, Ints
+from dares.shared.data.dataset import Dataset
+from dares.shared.items import ItemTable
+from dares.shared.privacy.masks import SEED_BYTES, expand_mask
+from dares.shared.privacy.rounding import Payload, add
+from dares.shared.settings import Settings
+from dares.simulator.audit.clues import Clues, Reader, Viewpoint
+from dares.simulator.population import Population, catalog_of
+from dares.simulator.virtual import Batch, Flight, VirtualFederation
+
+# These bound the audit's time and memory, whatever the size of the data.
+MAX_DEVICES = 1000  # whose batches are kept
+MAX_UPDATES = 800  # kept one by one
+MIN_DEVICES = 16
+MAX_ITEM_CLUES = 20_000_000  # items, summed over the sums or the updates that are kept
+MAX_SNAPSHOT_NUMBERS = 50_000_000
+RECENT_MODELS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """One gradient that the server saw."""
+
+    clues: Clues
+    devices: int  # that it is the sum of
+    vectors: Array  # [items, width] the items' rows in the model of about that time
+
+
+class Visit(NamedTuple):
+    """A device's part in a sighting."""
+
+    sighting: Sighting
+    episode: int  # the same in every pass; a server that links a device's uploads can count them
+    clicks: Ints  # the truth, which no attack may read for a device that it is scored on
+
+
+Trails = dict[int, list[Visit]]  # by device, in the order of its episodes and then their passes
+
+
+@dataclass
+class Run:
+    learner: Learner
+    population: Population
+    popularity: Ints  # [items] how many devices clicked each
+    updates: Trails = field(default_factory=dict)  # each update, as it was uploaded
+    sums: Trails = field(default_factory=dict)  # the sum of each batch that the device was in
+    final_rows: Floats = field(init=False)  # [items, width] of the trained model
+
+
+def watch(data: Dataset, settings: Settings, tell: Callable[[int, int], None]) -> Run:
+    """`tell` hears how many updates are settled, and of how many."""
+    catalog, fields = catalog_of(data, click_counts=settings.simulation.click_counts)
+    learner = Learner.start(settings, fields, catalog)
+    items = ItemTable.build(catalog, learner.card.encoder)
+    population = Population.of(data, learner.card.encoder)
+    federation = VirtualFederation(learner, items, population)
+    run = Run(learner, population, _popularity(population, len(items)))
+    watcher = _Watcher(run, federation, items.with_slots(learner.slots))
+    for batch in federation.run():
+        watcher.see(batch)
+        tell(federation.updates["sent"], len(federation.turns))
+    run.final_rows = watcher.reader.item_rows(learner.model().ranking)
+    for trail in [*run.updates.values(), *run.sums.values()]:
+        trail.sort(key=lambda visit: visit.episode)
+    return run
+
+
+class _Watcher:
+    def __init__(self, run: Run, federation: VirtualFederation, items: ItemTable) -> None:
+        learner = run.learner
+        self._run, self._cuts, self._terms = run, federation.cuts, learner.terms
+        self.reader = Reader(learner.agent, items, learner.card.episodes, run.popularity)
+        self._rng = np.random.default_rng([learner.settings.simulation.seed, 2])
+        self._recent: OrderedDict[int, Viewpoint] = OrderedDict()
+
+        turns = Counter(federation.turns)
+        devices = self._rng.permutation(sorted(turns))[:MAX_DEVICES]
+        so_far = np.cumsum([turns[device] for device in devices])
+        batches, room = (
+            len(federation.turns) // self._terms.batch_size,
+            MAX_ITEM_CLUES // len(items),
+        )
+
+        def first(fits: Array) -> set[int]:
+            return set(devices[: max(MIN_DEVICES, int(fits.sum()))].tolist())
+
+        self._in_sums = first(np.minimum(so_far, batches) <= room)
+        self._in_updates = first(so_far <= min(room, MAX_UPDATES)) & self._in_sums
+        self._vectors = self.reader.item_rows(learner.optimizer.weights)
+        self._stride = 1 + batches * self._vectors.size // MAX_SNAPSHOT_NUMBERS
+
+    def see(self, batch: Batch) -> None:
+        model, terms = batch.model, self._terms
+        if model.step % self._stride == 0:
+            self._vectors = self.reader.item_rows(model.training).astype(np.float16)
+        self._recent[model.step] = self.reader.viewpoint(model.training, model.step)
+        if len(self._recent) > RECENT_MODELS:
+            self._recent.popitem(last=False)
+
+        if watched := [flight for flight in batch.members if flight.device in self._in_sums]:
+            total = self._sighting(batch.total, batch.members)
+        for flight in watched:
+            self._note(self._run.sums, flight, total)
+            if flight.device in self._in_updates and (upload := flight.payload):
+                if terms.masked:
+                    upload = add([upload, expand_mask(self._rng.bytes(SEED_BYTES), terms)], terms)
+                self._note(self._run.updates, flight, self._sighting(upload, [flight]))
+
+    def _sighting(self, payload: Payload, flights: list[Flight]) -> Sighting:
+        terms, step = self._terms, round(np.median([flight.label.step for flight in flights]))
+        at = self._recent.get(step) or next(iter(self._recent.values()))
+        clip = np.float32(terms.limit if terms.masked else terms.clip or 1)
+        clues = self.reader.read(payload.gradient.astype(np.float32) / clip, at, len(flights))
+        return Sighting(clues, len(flights), self._vectors)
+
+    def _note(self, trails: Trails, flight: Flight, sighting: Sighting) -> None:
+        log, steps = flight.episode.log, flight.episode.cut.steps
+        events = steps[steps >= 0]
+        clicks = np.unique(log.items[events[log.clicked[events]]])
+        episode = flight.turn % len(self._cuts[flight.device])
+        trails.setdefault(flight.device, []).append(Visit(sighting, episode, clicks))
+
+
+def _popularity(population: Population, n_items: int) -> Ints:
+    owners = np.repeat(np.arange(len(population)), np.diff(population.starts))
+    pairs = np.unique((owners * n_items + population.items)[population.clicked])
+    return np.bincount(pairs % n_items, minlength=n_items)

@@ -1,0 +1,58 @@
+"""`dares audit`."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from typer import Option, echo
+
+from dares.cli import options as o
+
+VIEWS = {"update": "one update", "batch": "one batch's sum", "linked": "all of its batches"}
+COLUMNS = {"precision": "best attack", "prior": "popularity", "gain": "gain"}
+CONVINCING = 0.9  # of the clicks in plain updates
+
+
+def audit(
+    data: o.Data = "news",
+    agent: o.AgentName = None,
+    settings: o.Set = None,
+    seed: o.Seed = None,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="plain, masked, repeated or noised. Default: all four."),
+    ] = None,
+    read: o.Read = None,
+    as_json: o.Json = False,
+) -> None:
+    """Measure, in simulation, what a curious server learns about a device's clicks and profile."""
+    from dares.cli.display import progress_bar
+    from dares.shared.data.loading import load_dataset
+    from dares.simulator.audit import scenarios
+
+    given = o.settings_from(settings, agent=agent, seed=seed)
+    chosen = {name: scenarios.settings_of(name, given) for name in only or scenarios.SCENARIOS}
+    figures = scenarios.audit(load_dataset(data, **o.pairs("--read", read)), chosen, progress_bar)
+    if as_json:
+        return echo(json.dumps(figures))
+    for name, scenario in figures.items():
+        _print_scenario(name, scenario)
+    echo("\nEach figure is the share of guesses that are right, as a mean over devices.")
+    if "plain" in figures and figures["plain"]["precision"] < CONVINCING:
+        echo("These attacks miss clicks even in plain updates, so the figures understate the leak.")
+
+
+def _print_scenario(name: str, scenario: Mapping[str, Any]) -> None:
+    from dares.cli.display import print_table
+
+    views = VIEWS | ({"linked": "all of its updates"} if name == "plain" else {})
+    rows = {f"clicks, from {views[view]}": own for view, own in scenario["clicks"].items()}
+    rows["clicks, given one of the episode"] = scenario["known_click"]
+    for view, fields in scenario["profile"].items():
+        rows |= {f"{field}, from {views[view]}": own for field, own in fields.items()}
+    terms = {key: scenario[key] for key in ("batch_size", "passes")} | (scenario["budget"] or {})
+    echo(f"\n{name}: {', '.join(f'{key}={value:g}' for key, value in terms.items())}")
+    gains = {
+        row: own | {"gain": own["precision"] - own["prior"]} for row, own in rows.items() if own
+    }
+    print_table(gains, COLUMNS)
