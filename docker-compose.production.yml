@@ -24,6 +24,7 @@ services:
       DARES_ADMIN_KEY: ${DARES_ADMIN_KEY:-}
       DARES_FIELD: ${DARES_FIELD:-}
       DARES_SET: ${DARES_SET:-}
+      DARES_TRUSTED_PROXY: ${DARES_TRUSTED_PROXY:-}
       DARES_CORS_ORIGIN: ${DARES_CORS_ORIGIN:-}
     # Loopback only: a proxy on the host ends TLS.
     ports: ["127.0.0.1:8000:8000"]

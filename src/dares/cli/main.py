@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from dares import __version__
-from dares.cli import backup, catalog, data, devices, experiment, keyholder, serve, simulate
+from dares.cli import audit, backup, catalog, data, devices, experiment, keyholder, serve, simulate
 from dares.cli.sources import add_sources
 from dares.shared.errors import DaresError
 
@@ -26,6 +26,7 @@ app = typer.Typer(
 for command in (
     simulate.simulate,
     simulate.recommend,
+    audit.audit,
     devices.up,
     serve.serve,
     keyholder.keyholder,
