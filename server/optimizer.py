@@ -16,11 +16,11 @@ from dares.shared.privacy.rounding import norm
 OUTLIER = 3.0  # times the typical norm
 RATE_FLOOR = 0.25  # of the learning rate, so that an old server still follows its catalogue
 AVERAGED_SHARE = 0.1  # of the steps so far, until `average` sets the limit
+ROW_RATE = 0.7  # of the learning rate
 ROW_CAUTION = 0.1  # few batches touch any one row, so a stale gradient harms it less
+FAINT = 0.5  # of the rows' mean gradient; a row with this much moves at half speed
 COVARIANCE_DECAY = 0.9
 EPSILON = 1e-8
-WHITE = 0.5
-SHARED = 1.5
 
 
 class Optimizer:
@@ -32,6 +32,7 @@ class Optimizer:
         self.state: dict[str, Array] = {
             "weights": weights.copy(),
             "steps": np.zeros(1, np.int64),
+            "inherited": np.zeros(1, np.int64),  # 1 if the first weights were trained ones
             "typical_norm": np.zeros(1),
         }
         for name, shape in agent.layout.shapes.items():
@@ -58,20 +59,26 @@ class Optimizer:
         steps = int(state["steps"][0])
         if clipped:
             self._tame(gradient)
-        rate = settings.learning_rate
-        if settings.anneal:
-            rate *= max(RATE_FLOOR, (1 + steps / settings.anneal) ** -0.5)
-        delay = settings.caution * staleness
+        rate, delay = self._rate(steps), settings.caution * staleness
         gradients = layout.split(gradient)
         for name, tensor in layout.split(self.weights).items():
-            if name in self.agent.row_tensors:
-                self._step_rows(name, tensor, gradients[name], rate / (1 + ROW_CAUTION * delay))
+            part = gradients[name]
+            if not settings.adaptive:
+                tensor -= rate / (1 + delay) * part
+            elif name in self.agent.row_tensors:
+                self._step_rows(name, tensor, part, ROW_RATE * rate / (1 + ROW_CAUTION * delay))
             elif tensor.size:
-                spread = self._spread(name, gradients[name] ** 2)
-                tensor -= SHARED * rate / (1 + delay) * gradients[name] / spread
+                tensor -= rate / (1 + delay) * part / self._spread(name, part**2)
         if settings.average:
             share = max(1 - settings.average, 1 / (1 + AVERAGED_SHARE * (steps - 1)))
             state["average"] += share * (self.weights - state["average"])
+
+    def start_from(self, weights: Floats) -> None:
+        """Carry on from trained weights, at the settled rate: the first one would undo much."""
+        self.state["inherited"][0] = 1
+        for vector in (self.weights, self.average):
+            if vector is not None:
+                vector[:] = weights
 
     def reset_rows(self, slots: Ints) -> None:
         """Forget all that was learned about the last owners of these slots."""
@@ -80,6 +87,13 @@ class Optimizer:
             for vector in (self.weights, self.average):
                 if vector is not None:
                     self.agent.layout.split(vector)[name][slots] = 0
+
+    def _rate(self, steps: int) -> float:
+        settings = self.settings
+        if not settings.anneal:
+            return settings.learning_rate
+        left = 0 if self.state["inherited"][0] else 1 / math.sqrt(1 + steps / settings.anneal)
+        return settings.learning_rate * max(RATE_FLOOR, left)
 
     def _step_rows(self, name: str, tensor: Floats, gradient: Floats, rate: float) -> None:
         """One second moment for each row, so a rare item learns much from each click.
@@ -93,7 +107,11 @@ class Optimizer:
         covariance += rows.T @ rows
         rows = rows @ _inverse_root(covariance)
         squares = np.einsum("ij,ij->i", rows, rows)[:, None] / rows.shape[1]
-        rows *= rate / self._spread(name, squares)
+        spread = self._spread(name, squares)
+        # An item that nobody has clicked gets only the softmax's faint push downwards. Normalised,
+        # that would soon cancel what its content says about it, so such a row barely moves.
+        evidence = (spread / (FAINT * spread.mean())).clip(max=10) ** 6
+        rows *= rate / spread * evidence / (1 + evidence)
         tensor *= max(0.0, 1 - rate * self.settings.row_decay)
         tensor -= rows.reshape(tensor.shape)
 
@@ -117,5 +135,5 @@ def _inverse_root(covariance: Array) -> Floats:
     """Of the covariance scaled to a mean eigenvalue of 1. No direction gains more than tenfold."""
     values, vectors = np.linalg.eigh(covariance)
     relative = values.clip(min=0) / max(values.mean(), EPSILON**2)
-    root: Array = vectors * (relative + 0.01) ** -WHITE @ vectors.T
+    root: Array = vectors * (relative + 0.01) ** -0.5 @ vectors.T
     return root.astype(np.float32)

@@ -15,6 +15,7 @@ from dares.shared.optimizer_settings import OptimizerSettings
 from dares.shared.parsing import parse
 from dares.shared.terms import DEFAULT_BATCH_SIZE, MAX_BATCH_SIZE, MAX_LIFETIME, ArmName, Budget
 
+VISIT_GAP = 1800  # seconds
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "agent": "paper",
@@ -75,6 +76,10 @@ class Settings:
         given = with_preset(given)
         agent = chosen_agent(given.pop("agent", "sequence"))
         values = {**agent.defaults, **given}
+        if values.get("passes", 1) not in (1, "1"):
+            values = {**agent.defaults, **agent.repeat_defaults, **given}
+        if values.get("order") == "time":  # or months of old clicks would arrive with the last one
+            values.setdefault("visit_gap", VISIT_GAP)
         groups = (agent.options_type, EpisodeRules, Batching, OptimizerSettings, Simulation, Budget)
         _refuse_unknown(values, [name for group in groups for name in group.model_fields], agent)
 

@@ -14,9 +14,15 @@ from dares.simulator.population import Population
 def cuts_for(
     population: Population, rules: EpisodeRules, rng: np.random.Generator
 ) -> list[list[Cut]]:
-    """Each device's episodes, with its whole log as one visit."""
-    logs = (population.clicked[population.events(device)] for device in range(len(population)))
-    return [cut_episodes(clicked, np.arange(len(clicked)), rules, rng) for clicked in logs]
+    """Each device's episodes. Without a `visit_gap`, its whole log is one visit."""
+
+    def cut(events: slice) -> list[Cut]:
+        clicked, pauses = population.clicked[events], np.diff(population.times[events])
+        ends = np.flatnonzero(pauses > rules.visit_gap) + 1 if rules.visit_gap else []
+        visits = np.split(np.arange(len(clicked)), ends)
+        return [part for visit in visits for part in cut_episodes(clicked, visit, rules, rng)]
+
+    return [cut(population.events(device)) for device in range(len(population))]
 
 
 def turns_for(

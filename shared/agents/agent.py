@@ -43,6 +43,7 @@ class Agent(ABC):
     name: ClassVar[str]
     options_type: ClassVar[type[Options]] = Options
     defaults: ClassVar[Mapping[str, Any]] = {}  # this agent's values for the federation's settings
+    repeat_defaults: ClassVar[Mapping[str, Any]] = {}  # those that differ with several passes
     row_tensors: ClassVar[tuple[str, ...]] = ()  # tensors with one row per slot; zero when fresh
 
     def __init__(self, options: Any, encoder: Encoder) -> None:
@@ -86,7 +87,7 @@ class Agent(ABC):
         with torch.enable_grad():
             losses, counters = self.loss(views, items, episodes)
             parts = torch.autograd.grad(losses.sum(), [*views.values()], materialize_grads=True)
-        return torch.cat([part.reshape(len(episodes), -1) for part in parts], 1).numpy(), counters
+        return np.hstack([part.reshape(len(episodes), -1).numpy() for part in parts]), counters
 
     @cached_property
     def layout(self) -> Layout:

@@ -6,16 +6,17 @@ docs/sequence.md describes the model. Its parts are in the `sequence_*` modules 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from dares.shared.agents.actor_critic import ActorCriticOptions, Feedback, actor_critic
 from dares.shared.agents.agent import Agent, Scorer, Weights
 from dares.shared.agents.sequence_items import AGE_BANDS, Selection, trainable_vectors
+from dares.shared.agents.sequence_noise import blur_clicked_rows
 from dares.shared.agents.sequence_scorer import SequenceScorer
 from dares.shared.agents.sequence_softmax import Contest, log_probabilities
 from dares.shared.agents.sequence_state import HIDDEN, Window, encode, initial_network, stack
@@ -23,24 +24,32 @@ from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.episodes import Episode, events_of
 from dares.shared.features import Encoder
 from dares.shared.items import ItemTable
+from dares.shared.terms import MAX_PARAMETERS
 
-MAX_PARAMETERS = 450_000  # so that an update stays under 1 MB and a model under 2 MB
+PARAMETER_BUDGET = 450_000  # so that an update stays under 1 MB and a model under 2 MB
 WIDTHS = (64, 56, 48, 40, 32)
 MIN_SLOTS = 2048
 HEADROOM = 1.2  # slots for each item of the first catalogue
-INIT = 0.03
-AHEAD = 0.8
+INITIAL_SPREAD = 0.03
+LOOKAHEAD_DECAY = 0.8  # for each click further ahead
 
 
 class SequenceOptions(ActorCriticOptions):
     width: int | None = Field(None, ge=2, le=512)  # of a vector; by default, what fits
     slots: int | None = Field(None, ge=1, le=1_000_000)  # items with a row of their own
     units: int = Field(64, ge=1, le=1024)
-    memory: int = Field(48, ge=1, le=1000)  # clicks that a state is built from
-    dropout: float = Field(0.2, ge=0, lt=1)
-    lookahead: float = Field(0.1, ge=0, le=1)  # weight of the click after next as a target
+    memory: int = Field(64, ge=1, le=1000)  # clicks that a state is built from
+    dropout: float = Field(0.0, ge=0, lt=1)
+    lookahead: float = Field(0.0, ge=0, le=1)  # weight of the click after next as a target
     policy_weight: float = Field(0.1, ge=0, le=100)  # of the actor-critic loss, beside the softmax
     softmax_items: int = Field(16_384, ge=1, le=1_000_000)  # a larger catalogue is sampled
+    row_noise: float = Field(0.8, ge=0, le=10)  # on the rows that a short episode clicked
+
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> Self:
+        if (self.slots or MIN_SLOTS) * (self.width or WIDTHS[0]) > MAX_PARAMETERS:
+            raise ValueError(f"slots times width may be at most {MAX_PARAMETERS:,}")
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +73,19 @@ class SequenceAgent(Agent):
     options: SequenceOptions
     row_tensors = ("rows",)
     defaults: ClassVar[Mapping[str, Any]] = {
-        "episode_length": 40,
+        "episode_length": 80,  # a batch's sum gives away less of a long episode
         "negatives": 1,
-        "clip": 32.0,
-        "learning_rate": 0.035,
+        "clip": 48.0,
+        "learning_rate": 0.05,
         "anneal": 200,
         "damping": 0.1,
         "caution": 0.5,
+        "row_decay": 0.05,
+    }
+    repeat_defaults: ClassVar[Mapping[str, Any]] = {
+        "average": 0.995,
+        "dropout": 0.3,
+        "lookahead": 0.1,
         "row_decay": 0.1,
     }
 
@@ -80,7 +95,7 @@ class SequenceAgent(Agent):
         wanted = options.slots or max(MIN_SLOTS, math.ceil(HEADROOM * n_items))
         for width in [options.width] if options.width else WIDTHS:
             rowless = cls(options.model_copy(update={"width": width, "slots": 1}), encoder)
-            room = max(1, (MAX_PARAMETERS - rowless.layout.size) // width)
+            room = max(1, (PARAMETER_BUDGET - rowless.layout.size) // width)
             if wanted <= room:
                 break
         return rowless.options.model_copy(update={"slots": options.slots or min(wanted, room)})
@@ -89,8 +104,8 @@ class SequenceAgent(Agent):
         width, slots = self.options.width or WIDTHS[0], self.options.slots or MIN_SLOTS
         inputs = self.encoder.user_width + self.encoder.context_width
         weights = initial_network(width, self.options.units, inputs, rng) | {
-            "rows": rng.normal(0, INIT, (slots, width)),
-            "content": rng.normal(0, INIT, (self.encoder.item_width, width)),
+            "rows": rng.normal(0, INITIAL_SPREAD, (slots, width)),
+            "content": rng.normal(0, INITIAL_SPREAD, (self.encoder.item_width, width)),
             "age": np.zeros(AGE_BANDS),
         }
         return {name: tensor.astype(np.float32) for name, tensor in weights.items()}
@@ -103,7 +118,7 @@ class SequenceAgent(Agent):
     def gradients(
         self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Floats, Ints]:
-        """The gradients of `loss`. The rows are most of them, and are written straight in place."""
+        """The gradients of `loss`, plus `row_noise`. The rows, most of them, are written in place."""
         result = np.empty((len(episodes), self.layout.size), np.float32)
         views = {
             name: tensor.expand(len(episodes), *tensor.shape).requires_grad_()
@@ -119,6 +134,8 @@ class SequenceAgent(Agent):
                 target.index_put_(tuple(part._indices()), part._values(), accumulate=True)
             else:
                 target.copy_(part)
+        for rows, episode in zip(d_rows, episodes, strict=True):
+            blur_clicked_rows(rows, items, episode, self.options.row_noise)
         return result, counters
 
     def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
@@ -167,6 +184,8 @@ class SequenceAgent(Agent):
         window = Window.before(events, log, log.context[events], options.memory)
 
         def kept(*shape: int) -> Floats:
+            if not options.dropout:
+                return np.ones(shape, np.float32)
             return (rng.random(shape, np.float32) >= options.dropout) / np.float32(
                 1 - options.dropout
             )
@@ -205,6 +224,6 @@ def _targets(state: Tensor, clicked: Tensor, possible: Tensor, lookahead: float)
     ahead = state[:, None] - torch.arange(possible.shape[1])[:, None]
     clicks = clicked[:, None] & possible
     own = clicks & (ahead == 0)
-    later = (clicks & (ahead > 0)) * (lookahead * AHEAD ** (ahead - 1).clamp(min=0))
+    later = (clicks & (ahead > 0)) * (lookahead * LOOKAHEAD_DECAY ** (ahead - 1).clamp(min=0))
     targets: Tensor = (own + later) * own.any(2, keepdim=True)
     return targets / targets.sum(2, keepdim=True).clamp(min=1)

@@ -15,7 +15,7 @@ from dares.shared.arrays import Array, Floats, Ints, Times
 from dares.shared.items import ItemTable
 from dares.shared.sparse import SparseRows
 
-CONTENT_SCALE = 0.2  # many items share each content weight, so it should move slower than a row
+CONTENT_SCALE = 0.3  # many items share each content weight, so it should move slower than a row
 AGE_BANDS = 16
 HOUR = 3600.0
 

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 
 from dares.shared.agents.agent import Query, Weights
-from dares.shared.agents.sequence_items import age_bands, derived
+from dares.shared.agents.sequence_items import HOUR, age_bands, derived
 from dares.shared.agents.sequence_softmax import echoed_part
 from dares.shared.agents.sequence_state import HIDDEN, Window, encode
-from dares.shared.arrays import Floats
+from dares.shared.arrays import Floats, Ints, Times
 from dares.shared.items import ItemTable
+
+EXPIRED = 30.0  # taken off a logit
 
 
 class SequenceScorer:
@@ -36,15 +38,26 @@ class SequenceScorer:
         echoed = echoed_part(window)
         related, cosines = self._words.overlap(window.items[echoed])
         logits[related] += echoes[echoed] @ cosines
+        barred = history.items
         if items.timed and query.time:
             logits += self._age.take(age_bands(np.array([query.time]), items.published)[0])
-            rivals = np.where(items.available(query.time), logits, np.float32(HIDDEN))
-        else:
-            rivals = logits.copy()
-        rivals[history.items] = HIDDEN
+            absent = np.flatnonzero(~items.available(query.time))
+            logits[absent] -= _absence(items, absent, query.time)
+            barred = np.r_[barred, absent]
+        rivals = logits.copy()
+        rivals[barred] = HIDDEN
         normalizer = _log_sum_exp(rivals if rivals.max() > HIDDEN else logits.copy())
         logits += math.log(len(items)) + heads[0] - normalizer
         return logits if query.candidates is None else logits[query.candidates]
+
+
+def _absence(items: ItemTable, absent: Ints, time: float) -> Times:
+    """What an item loses for being unavailable, which training never sees.
+
+    One that is about to be published may yet be the next click; one that has expired cannot.
+    """
+    wait = (items.published[absent] - time).clip(min=0)
+    return np.where(items.expires[absent] <= time, EXPIRED, np.log1p(wait / HOUR))
 
 
 def _log_sum_exp(logits: Floats) -> float:

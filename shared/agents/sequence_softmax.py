@@ -19,7 +19,7 @@ from dares.shared.arrays import Flags, Floats, Ints, Times
 from dares.shared.episodes import Log
 from dares.shared.items import ItemTable
 
-ECHOED = 8  # clicks from before an episode whose words still count
+ECHOED = 16  # clicks from before an episode whose words still count
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,8 +24,8 @@ BANDS = 16  # of each logarithmic scale
 BURST_SECONDS = 600.0
 HIDDEN = -1e4  # a logit that a softmax turns into exactly zero
 SLOW = 0.3  # scales weights that act on every item, and so their steps
-MIX = 0.5
-POP = 2.0
+MIX = 0.5  # likewise for the dense layers, with their inputs at unit length
+BIAS = 5.0  # added to a state's first coordinate, so that an item's serves as its bias
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ def encode(
         (pools * (SLOW * weights["gains"][:, None])).sum(2)
         + features @ weights["linear"]
         + (hidden * (MIX / math.sqrt(POOLS * width))) @ weights["output"]
-        + POP * torch.eye(1, width)  # so that an item's first coordinate serves as its bias
+        + BIAS * torch.eye(1, width)
     )
     heads = torch.cat([hidden.detach() / hidden.shape[2], one], 2) @ weights["heads"]
     return States(vectors, 3 * attention[:, POOLS] * gates[:, POOLS], heads)

@@ -11,7 +11,7 @@ import numpy as np
 from dares.shared.arrays import Floats, Ints
 from dares.shared.sparse import SparseRows
 
-MAX_HOLDERS = 128  # a word that more items have is left to the learned vectors
+MAX_HOLDERS = 256  # a word that more items have is left to the learned vectors
 
 
 class Overlap(NamedTuple):

@@ -69,6 +69,7 @@ def test_stacked_gradients_equal_per_device_ones(name):
 
 def test_gradients_are_those_of_the_loss(name):
     bench = Bench(name)
+    bench.agent.options = bench.agent.options.model_copy(update={"row_noise": 0})
     episodes = bench.episodes(bench.log(12), bench.log(25))
     own = bench.agent.gradients(bench.weights, bench.items, episodes)[0]
     by_autograd = Agent.gradients(bench.agent, bench.weights, bench.items, episodes)[0]
