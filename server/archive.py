@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dares.server.catalog import decompressed
 from dares.server.checkpoint import Checkpoint
-from dares.server.queue import DamagedError
+from dares.shared.database import DamagedError
 from dares.shared.errors import ProtocolError
 from dares.shared.features import Record
 from dares.shared.files import write_private

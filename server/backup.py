@@ -9,9 +9,10 @@ from dares.server.archive import Archive
 from dares.server.catalog import CatalogLog, decompressed
 from dares.server.checkpoint import Checkpoint
 from dares.server.head import CHECKPOINT, HEAD, Draft, Situation, parse_head
-from dares.server.queue import DamagedError, Queue, discarded
+from dares.server.queue import Queue, discarded
 from dares.server.recovery import publish, succeed
 from dares.shared.agents.registry import named_agent
+from dares.shared.database import DamagedError
 from dares.shared.errors import ProtocolError, SettingsError
 from dares.shared.files import write_private
 from dares.shared.parsing import pack, unpack

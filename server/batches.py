@@ -1,17 +1,17 @@
 """One round of learning: offer the oldest updates, sum each batch, unmask it, and step."""
 
 import time
-from collections.abc import Iterator
 from itertools import islice
 
 from dares.server.head import Situation
 from dares.server.keyholder.messages import MAX_OFFERED, Answer, Offer, Verdict
 from dares.server.keyholder.remote import AnyKeyholder
 from dares.server.learner import IMPOSSIBLE, Learner
+from dares.server.payloads import Payloads
 from dares.server.queue import Queue, Ticket, discarded
 from dares.shared.errors import DaresError, ProtocolError, ServiceError
-from dares.shared.privacy.rounding import Payload, add, subtract
-from dares.shared.update import Receipt, Update, max_update_bytes
+from dares.shared.privacy.rounding import add, subtract
+from dares.shared.update import Receipt, max_update_bytes
 
 GROUP = 256  # updates that may share a commit
 RATE_BATCHES, RATE_UPDATES = 20, 200  # the discard rate looks back over the larger of the two
@@ -27,11 +27,13 @@ class Batches:
         self._learner, self._terms, self._situation = learner, learner.terms, situation
         self._spoiled: dict[str, bool] = {}  # news for the keyholder, by batch
         self._fruitless: int | None = None  # `accepted`, when the queue last held no batch
+        self.payloads = Payloads(queue, learner.terms)
         self.missing = 1  # arrivals before another round can find a batch
 
     def review(self) -> None:
         """Ask after the keyholder, and have the next round look for updates that have expired."""
         situation, self._fruitless = self._situation, None
+        self.payloads.forget_old()
         situation.keyholder_trouble = None
         if self._terms.masked:
             try:
@@ -123,7 +125,7 @@ class Batches:
 
     def _step(self, answer: Answer, members: list[Ticket]) -> Receipt:
         try:
-            total = add(self._payloads(members), self._terms)
+            total = add(self.payloads.take(members), self._terms)
         except ProtocolError:
             return discarded("damaged")
         total = subtract(total, answer.masks) if answer.masks else total
@@ -131,12 +133,6 @@ class Batches:
         if answer.verdict.batch:
             self._spoiled[answer.verdict.batch] = receipt == IMPOSSIBLE
         return receipt
-
-    def _payloads(self, members: list[Ticket]) -> Iterator[Payload]:
-        for body in self._queue.bodies([ticket.label.id for ticket in members]):
-            update = Update.from_bytes(body or b"")
-            update.check_fits(self._terms)
-            yield update.payload
 
     def _reach_keyholder(self) -> AnyKeyholder:
         if self._keyholder is None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
-from dares.server.queue import Commit, DamagedError, Queue
+from dares.server.queue import Commit, Queue
 from dares.shared.catalog import (
     MAX_CATALOG_BYTES,
     MAX_ITEMS,
@@ -18,6 +18,7 @@ from dares.shared.catalog import (
     checked_items,
     item_id,
 )
+from dares.shared.database import DamagedError
 from dares.shared.errors import DataError
 from dares.shared.features import Record
 from dares.shared.parsing import Parsed, parse

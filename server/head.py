@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from dares.server.checkpoint import Checkpoint
 from dares.server.learner import Learner
-from dares.server.queue import Commit, DamagedError
+from dares.server.queue import Commit
+from dares.shared.database import DamagedError
 from dares.shared.parsing import parse
 from dares.shared.terms import Terms
 from dares.shared.update import Receipt

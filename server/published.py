@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from dares.server.catalog import CatalogLog
 from dares.server.head import HEAD, MODEL, Head, Publication, parse_head
-from dares.server.queue import DamagedError, Queue
+from dares.server.queue import Queue
+from dares.shared.database import DamagedError
 from dares.shared.errors import ServiceError
 
 FRESH_SECONDS = 0.05  # how long a commit by another process may go unnoticed, where that is safe

@@ -22,10 +22,6 @@ class QueueFullError(ServiceError):
     """There is no room until the learner has caught up."""
 
 
-class DamagedError(ServiceError):
-    """The storage answers, but not with what was written."""
-
-
 class Limits(NamedTuple):
     updates: int = 20_000
     bytes: int = 2**30

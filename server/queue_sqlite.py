@@ -30,11 +30,16 @@ INSERT INTO lease VALUES ('', 0)
 
 
 class SqliteQueue(Queue):
-    def __init__(self, path: Path, limits: Limits | None = None) -> None:
+    def __init__(self, path: Path, limits: Limits | None = None, *, durable: bool = True) -> None:
+        """It survives a killed process either way, and a power cut only if `durable`."""
+        mode = "FULL" if durable else "OFF"
         self._db = Database(
-            path, "the queue", SCHEMA, kind=0x64725155, synchronous="FULL", page_size=32768
+            path, "the queue", SCHEMA, kind=0x64725155, synchronous=mode, page_size=32768
         )
         self.limits = limits or Limits()
+
+    def check(self) -> None:
+        self._db.check()
 
     def put(self, ticket: Ticket, body: bytes) -> Receipt | None:
         with self._db.writing() as db:

@@ -11,7 +11,8 @@ from dares.server.catalog import CatalogLog
 from dares.server.checkpoint import Checkpoint
 from dares.server.head import CHECKPOINT, HEAD, MODEL, Draft, Head, Situation, parse_head
 from dares.server.learner import Learner
-from dares.server.queue import DamagedError, Queue
+from dares.server.queue import Queue
+from dares.shared.database import DamagedError
 from dares.shared.errors import ProtocolError
 from dares.shared.features import Record
 from dares.shared.update import Receipt
@@ -42,7 +43,7 @@ def resume(
     try:
         checkpoint = Checkpoint.from_bytes(stored.body)
     except ProtocolError as error:
-        fault = "the checkpoint is damaged" if stored.revision else "the queue was empty"
+        fault = "the checkpoint is damaged" if stored.revision else "the queue was lost or damaged"
         fallback, damaged = archive.newest_good()
         if fallback is None:
             if not (stored.revision or stored_head.revision or damaged or seen):

@@ -4,10 +4,11 @@ import base64
 import hashlib
 import re
 from collections.abc import Awaitable, Callable
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -57,14 +58,19 @@ def operator_routes(
     @router.get("/docs", include_in_schema=False)
     def reference(request: Request) -> Response:
         """FastAPI's own page would load its scripts from another site."""
-        from jinja2 import Template
-
-        template = Template(_text("reference.html"), autoescape=True)
-        return _page(template.render(request.app.openapi()))
+        return _page(_reference(request.app))
 
     return router
 
 
+@lru_cache(maxsize=1)
+def _reference(app: FastAPI) -> str:
+    from jinja2 import Template
+
+    return Template(_text("reference.html"), autoescape=True).render(app.openapi())
+
+
+@cache
 def _text(name: str) -> str:
     return files(__package__).joinpath(name).read_text("utf-8")
 

@@ -53,7 +53,7 @@ def update_routes(
             ticket = Ticket(label=label, envelope=update.envelope.hex(), expires=expires)
             known = await to_thread(queue.put, ticket, body)
         if known is None:
-            trainer.notice_update()
+            trainer.notice_update(ticket, update.payload)
         return label.id, known or QUEUED
 
     async def reply(update: str, receipt: Receipt, wait: float) -> Response:

@@ -20,6 +20,7 @@ from dares.server.queue_sqlite import SqliteQueue
 from dares.server.recovery import Seed, establish
 from dares.server.trainer import Trainer
 from dares.shared.connection import Connection
+from dares.shared.database import DamagedError
 from dares.shared.errors import SettingsError
 
 QUEUE_FILE = "queue.db"
@@ -31,17 +32,31 @@ class Storage:
     state: Path
     redis: str | None = None
     namespace: str = "dares"
-    volatile: bool = False  # accept a Redis that does not persist
+    volatile: bool = False  # for a trial: the queue need not survive a restart of the machine
     limits: Limits = field(default_factory=Limits)
 
     def open(self) -> Queue:
         if self.redis is None:
-            return SqliteQueue(self.state / QUEUE_FILE, self.limits)
+            return SqliteQueue(self.state / QUEUE_FILE, self.limits, durable=not self.volatile)
         from dares.server.queue_redis import RedisQueue
 
         queue = RedisQueue(self.redis, self.namespace, self.limits)
         queue.check(durable=not self.volatile)
         return queue
+
+    def set_aside_damaged_queue(self) -> None:
+        """So that the server can start again from the checkpoint files, if there is a good one."""
+        if self.redis is not None:
+            return
+        try:
+            with closing(SqliteQueue(self.state / QUEUE_FILE)) as queue:
+                queue.check()
+        except DamagedError:
+            if self.checkpoints.newest_good()[0] is None:
+                raise
+            log.error("%s is damaged: moving it aside, with any updates in it", QUEUE_FILE)
+            for path in sorted(self.state.glob(f"{QUEUE_FILE}*"), reverse=True):
+                path.replace(path.with_name(f"damaged-{path.name}"))
 
     @property
     def checkpoints(self) -> Archive:
@@ -73,6 +88,7 @@ def serve(
         }
         if set(roles["admin"]) & set(roles["join"]):
             raise SettingsError("the join key and the admin key must differ")
+        storage.set_aside_damaged_queue()
         with closing(storage.open()) as queue:
             catalog, archive = CatalogLog(queue), storage.checkpoints
             if queue.read("catalog").revision:

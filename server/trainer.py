@@ -14,9 +14,11 @@ from dares.server.catalog import CatalogLog
 from dares.server.checkpoint import Checkpoint
 from dares.server.head import Draft, Publication
 from dares.server.keyholder.remote import AnyKeyholder
-from dares.server.queue import DamagedError, Queue
+from dares.server.queue import Queue, Ticket
 from dares.server.recovery import publish, resume
+from dares.shared.database import DamagedError
 from dares.shared.errors import DaresError, ServiceError
+from dares.shared.privacy.rounding import Payload
 
 LEASE_SECONDS = 5.0
 CHORE_SECONDS = 0.5  # between renewals of the lease, and looks at the catalogue and the keyholder
@@ -59,14 +61,13 @@ class Trainer:
         self._committed = self._doubted = -1  # versions known to have been published
         self._filed = -1, ""  # the version and the catalogue in the archive
 
-    @property
-    def is_learning(self) -> bool:
-        return self._term is not None
-
-    def notice_update(self) -> None:
-        self._arrivals += 1
-        if (term := self._term) and self._arrivals >= term.batches.missing:
-            self._wake.set()
+    def notice_update(self, ticket: Ticket, payload: Payload) -> None:
+        """This process has just queued it."""
+        if term := self._term:
+            term.batches.payloads.hold(ticket, payload)
+            self._arrivals += 1
+            if self._arrivals >= term.batches.missing:
+                self._wake.set()
 
     def doubt(self, seen: int) -> None:
         """What is stored is damaged, or older than the version `seen`: have it repaired."""

@@ -10,7 +10,14 @@ from pathlib import Path
 from dares.shared.errors import ServiceError
 
 MEMORY = ":memory:"
+DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+ADVICE = "move it away to start a new one"
 BUSY_SECONDS = 30
+JOURNAL_BYTES = 32_000_000  # the log shrinks to this after a large transaction
+
+
+class DamagedError(ServiceError):
+    """The storage answers, but not with what was written."""
 
 
 class Database:
@@ -41,6 +48,7 @@ class Database:
             self._db.execute(f"PRAGMA synchronous={synchronous}")
             self._db.execute(f"PRAGMA page_size={page_size}")
             self._db.execute("PRAGMA secure_delete=ON")  # what is deleted is overwritten
+            self._db.execute(f"PRAGMA journal_size_limit={JOURNAL_BYTES}")
         with self.writing() as db:
             found = db.execute(
                 "SELECT * FROM pragma_application_id, pragma_user_version"
@@ -72,6 +80,12 @@ class Database:
             with db:
                 yield db
 
+    def check(self) -> None:
+        """Read the whole file, and raise `DamagedError` if its structure is broken."""
+        with self.reading() as db:
+            if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                raise DamagedError(f"{self._name} is damaged: {ADVICE}")
+
     def close(self) -> None:
         with self._lock:
             self._db.close()
@@ -81,4 +95,6 @@ class Database:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in DAMAGED:
+                raise DamagedError(f"cannot use {self._name}: {error}; {ADVICE}") from error
             raise ServiceError(f"cannot use {self._name}: {error}") from error

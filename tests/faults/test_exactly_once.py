@@ -83,7 +83,6 @@ def test_a_learner_that_was_only_paused_writes_nothing(bench, backend, method):
     running.send(4)
     running.restart(queue=Faulty(running.queue, method, pause, after=method == "window"))
     assert not running.trainer.work() and not running.trainer.work()
-    assert not running.trainer.is_learning
     assert seen == [running.queue.read_all("head", "model", "checkpoint")]
     assert running.counts() == {"applied": 8}
     assert forged_steps(running.head().arms) == 8

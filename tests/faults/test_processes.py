@@ -136,6 +136,24 @@ def test_a_redis_that_comes_back_empty_is_refilled_under_a_running_server(cluste
     assert running.applied(server, 4)["version"] == status["version"] + 1
 
 
+@pytest.mark.parametrize("start", [0, 70_000], ids=["header", "tables"])
+def test_a_damaged_queue_file_is_set_aside(cluster, start):
+    running = cluster(plain=True)
+    server = running.add_server()
+    running.send(server, 4)
+    running.applied(server, 4)
+    assert server.stop() == 0
+    file = running.storage.state / "queue.db"
+    data = file.read_bytes()
+    file.write_bytes(data[:start] + b"\xff" * (len(data) - start))
+    server.start()
+    server.announced()
+    status = running.status(server)
+    assert "damaged: went back to the weights of version 1" in status["notices"][0]
+    assert forged_steps(status["arms"]) == 4
+    assert file.with_name("damaged-queue.db").exists()
+
+
 def test_backup_rollback_and_restore_from_the_command_line(cluster, backend):
     running = cluster(backend)
     server, file = running.add_server(), running.folder / "backup"

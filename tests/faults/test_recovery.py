@@ -11,8 +11,9 @@ from dares.server import checkpoint
 from dares.server.archive import Archive
 from dares.server.backup import back_up, restore, roll_back
 from dares.server.catalog import CatalogLog
-from dares.server.queue import Commit, DamagedError
+from dares.server.queue import Commit
 from dares.server.service import Storage
+from dares.shared.database import DamagedError
 from dares.shared.errors import DaresError, ServiceError, SettingsError
 from dares.shared.parsing import pack
 from dares.shared.schema import Schema

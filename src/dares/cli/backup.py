@@ -98,4 +98,4 @@ def _storage(state: Path, redis: str | None, namespace: str, *, new: bool = Fals
 
     if not (new or redis or (state / QUEUE_FILE).exists()):
         raise SettingsError(f"{state} holds no queue: give the --state and --redis of the server")
-    return Storage(state, redis, namespace, volatile=True)
+    return Storage(state, redis, namespace, volatile=bool(redis))

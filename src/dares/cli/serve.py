@@ -35,7 +35,12 @@ def serve(
     read: o.Read = None,
     redis: o.Redis = None,
     namespace: Namespace = "dares",
-    volatile: Annotated[bool, Option("--volatile", help="Accept a Redis without AOF.")] = False,
+    volatile: Annotated[
+        bool,
+        Option(
+            "--volatile", help="For a trial: accept a Redis without AOF, and never fsync SQLite."
+        ),
+    ] = False,
     queue_megabytes: Annotated[
         int, Option(min=1, help="A fuller queue answers 429. It always holds two batches.")
     ] = 1024,

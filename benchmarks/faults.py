@@ -1,0 +1,37 @@
+"""Kill servers, the keyholder, Redis and real clients under load, and check that nothing is lost.
+
+    python benchmarks/faults.py [--kills 100] [--seed 0] [--queue redis|sqlite]
+
+Prints one JSON object, or fails at the first broken promise. The seed fixes the order of the
+kills and the pauses between them. tests/rig/storm.py has the checks.
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+
+def main():
+    from rig.storm import storm
+
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--queue", default="redis", choices=["redis", "sqlite"])
+    options, started = parser.parse_args(), time.perf_counter()
+    with tempfile.TemporaryDirectory(prefix="dares-") as folder:
+        figures = storm(Path(folder), options.kills, options.seed, redis=options.queue == "redis")
+    seconds = round(time.perf_counter() - started)
+    print(json.dumps({"queue": options.queue, "seed": options.seed, "seconds": seconds} | figures))
+
+
+if __name__ == "__main__":
+    main()
