@@ -30,7 +30,7 @@ def setting(data_path, batch):
 
     data = dares.load_dataset(data_path)
     settings = Settings.of(
-        preset="paper", batch_size=batch, concurrency=max(5, 2 * batch), passes=3
+        preset="paper", batch_size=batch, concurrency=max(5, 2 * batch), passes=2
     )
     catalog, fields = catalog_of(data, click_counts=True)
     learner = Learner.start(settings, fields, catalog)

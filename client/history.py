@@ -38,7 +38,7 @@ COLUMNS = ", ".join(Event._fields)
 
 def as_json(what: str, fields: Mapping[str, Any] | None) -> str:
     """A profile or a context as stored: its values are text, numbers, or lists of text."""
-    if fields is None:
+    if fields is None or fields == {}:
         return "{}"
     try:
         kept = {name: value for name, value in fields.items() if not is_missing(value)}

@@ -25,7 +25,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "batch_size": 1,
         "concurrency": 5,
         "workers": 5,
-        "passes": 2,
         "max_staleness": 1000,
     }
 }

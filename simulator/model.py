@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from dares.server.learner import Learner
 from dares.shared.agents.agent import Agent, Query
@@ -54,12 +55,21 @@ class Dares(Recommender):
     ) -> Self:
         """Train with one device per user. `watch` is told of the progress."""
         self._driver, self._watch = driver, watch
-        return super().fit(data)
+        # The arrays are small: more threads only get in each other's way, and change the last bits.
+        with threadpool_limits(1):
+            return super().fit(data)
 
     @property
     def model(self) -> Model:
         """The trained model, as a server would publish it."""
         return self._served()[0].model
+
+    @model.setter
+    def model(self, model: Model) -> None:
+        """Score with another version of this federation's model, such as one seen by `watch`."""
+        ranker, people = self._served()
+        model.check_fits(ranker.agent)
+        self._serve(ranker.agent, model, ranker.items, people)
 
     def score_users(self, users: Ints) -> Floats:
         ranker, personalize = self._served()[0], self.config.simulation.personalize
