@@ -62,14 +62,14 @@ class Client:
         self._consent, self._clock = given.consent(), clock
         key = key or os.environ.get("DARES_JOIN_KEY", "").split(",")[0]
         self._connection = Connection(server, key, allow_http=given.allow_http, http=http)
-        self._store = Store(Path(store).expanduser())
-        self._mirror = mirror or Mirror(self._store, agent)
-        self._history = History(self._store, given.idle_seconds)
-        self._sender = Sender(self._store, self._connection, self._consent, clock)
+        self.store = Store(Path(store).expanduser())
+        self._mirror = mirror or Mirror(self.store, agent)
+        self._history = History(self.store, given.idle_seconds)
+        self._sender = Sender(self.store, self._connection, self._consent, clock)
         self._exploring, self._training = np.random.default_rng(given.seed).spawn(2)
         self._syncing = threading.Lock()
         if profile is not None:
-            self._store.set_fact("profile", as_json("a profile", profile))
+            self.store.set_fact("profile", as_json("a profile", profile))
         if contribute is not None:
             self.contribute = contribute
 
@@ -79,14 +79,14 @@ class Client:
 
         What happens while it is off never enters an update. Turning it off drops what is unsent.
         """
-        return bool(self._store.fact("contribute", True))
+        return bool(self.store.fact("contribute", True))
 
     @contribute.setter
     def contribute(self, consented: bool) -> None:
         if consented not in (True, False):
             raise SettingsError(f"contribute is True or False, not {consented!r:.60}")
-        with self._store.writing() as db:
-            self._store.set_fact("contribute", bool(consented))
+        with self.store.writing() as db:
+            self.store.set_fact("contribute", bool(consented))
             if not consented:
                 db.execute("UPDATE events SET consented = 0 WHERE consented")
                 db.execute("DELETE FROM episodes")
@@ -114,7 +114,7 @@ class Client:
             n=int(n),
             time=now,
             context=self._checked_context(context),
-            profile=self._store.fact("profile", "{}"),
+            profile=self.store.fact("profile", "{}"),
             candidates=None if candidates is None else ids_of("candidates", candidates),
             exclude=ids_of("exclude", exclude),
             include_seen=include_seen,
@@ -173,7 +173,7 @@ class Client:
                 return SyncReport(view.model.version, 0, 0, outstanding=False)
             self._consent.check(view.model.card.terms)
             visit = self._history.open_visit(self._clock())
-            planner.plan(self._store, view.model.card.episodes, visit, self._training)
+            planner.plan(self.store, view.model.card.episodes, visit, self._training)
             while refusals < MAX_REFUSALS:
                 try:
                     state = self._sender.flush(max(0.0, deadline - time.monotonic()))
@@ -217,7 +217,7 @@ class Client:
     def export(self) -> dict[str, Any]:
         """All that the device holds about the person, as JSON values."""
         return {
-            "profile": json.loads(self._store.fact("profile", "{}")),
+            "profile": json.loads(self.store.fact("profile", "{}")),
             "contribute": self.contribute,
             "events": self._history.export(),
         }
@@ -225,10 +225,10 @@ class Client:
     def erase(self) -> None:
         """Delete the history, the profile, unsent episodes and the device's pseudonym."""
         with self._syncing:
-            self._store.erase()
+            self.store.erase()
 
     def close(self) -> None:
-        self._store.close()
+        self.store.close()
         self._connection.close()
 
     def __enter__(self) -> Self:

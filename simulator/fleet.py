@@ -1,22 +1,36 @@
 """Many real clients against a server, spread over processes."""
 
+import secrets
 import tempfile
 import time
-from collections.abc import Callable, Generator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from dares.shared.connection import Connection
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import ServiceError
 from dares.shared.parsing import parse
 from dares.shared.status import Status
+from dares.simulator import worker
+from dares.simulator.cluster import STOP, cluster_shards
 from dares.simulator.processes import Child
-from dares.simulator.worker import Orders
+from dares.simulator.worker import Orders, Report
 
 POLL_SECONDS = 0.25
+
+
+class Shard(Protocol):
+    """A running worker."""
+
+    @property
+    def latest(self) -> Report: ...
+
+    def has_finished(self) -> bool: ...
+
+    def tell(self, line: str) -> None: ...
 
 
 class FleetProgress(NamedTuple):
@@ -37,24 +51,17 @@ class Fleet:
     seed: int = 0
     by_time: bool = False
     agent: str | None = None
+    scheduler: str | None = None  # of a Dask cluster, to run the workers on
 
     def run(
         self, data: Dataset, watching: Connection, until: Callable[[], bool] = lambda: False
     ) -> Generator[FleetProgress, None, None]:
         """Report until every episode is settled, or the rest wait for devices that are not here."""
-        workers = min(self.workers, self.concurrency)
-        with ExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dares-")))
-            inside = {"TMPDIR": str(folder)}  # a worker that is stopped cannot tidy up
-            children = [
-                stack.enter_context(Child("a device process", "dares.simulator.worker", [], inside))
-                for _ in range(workers)
-            ]
-            data.save(folder / "data")
-            for shard, child in enumerate(children):
-                child.tell(self._orders(folder, shard, workers))
-            for child in children:
-                child.first_report()
+        orders = self._orders()
+        shards: AbstractContextManager[Sequence[Shard]] = (
+            cluster_shards(self.scheduler, orders, data) if self.scheduler else _local(orders, data)
+        )
+        with shards as children:
             stopping, stuck_at = False, None
             while True:
                 finished = [child.has_finished() for child in children]
@@ -70,24 +77,44 @@ class Fleet:
                 if until() and not stopping:
                     stopping = True
                     for child in children:
-                        child.tell("stop")
+                        child.tell(STOP)
                 stuck_at = moment
                 time.sleep(POLL_SECONDS * (4 if moment else 1))
 
-    def _orders(self, folder: Path, shard: int, shards: int) -> str:
-        return Orders(
-            server=self.server,
-            key=self.key,
-            client=dict(self.client),
-            agent=self.agent,
-            data=folder / "data",
-            stores=folder / "stores",
-            shard=shard,
-            shards=shards,
-            concurrency=(self.concurrency + shard) // shards,
-            seed=self.seed,
-            by_time=self.by_time,
-        ).model_dump_json()
+    def _orders(self) -> list[Orders]:
+        shards, secret = min(self.workers, self.concurrency), secrets.token_hex(16)
+        return [
+            Orders(
+                server=self.server,
+                key=self.key,
+                client=dict(self.client),
+                agent=self.agent,
+                secret=secret,
+                shard=shard,
+                shards=shards,
+                concurrency=(self.concurrency + shard) // shards,
+                seed=self.seed,
+                by_time=self.by_time,
+            )
+            for shard in range(shards)
+        ]
+
+
+@contextmanager
+def _local(orders: Sequence[Orders], data: Dataset) -> Iterator[list[Child]]:
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dares-"))
+        inside = {"TMPDIR": folder}  # a worker that is stopped cannot tidy up
+        children = [
+            stack.enter_context(Child("a device process", worker.__name__, [folder], inside))
+            for _ in orders
+        ]
+        data.save(Path(folder, "data"))
+        for child, each in zip(children, orders, strict=True):
+            child.tell(each.model_dump_json())
+        for child in children:
+            child.first_report()
+        yield children
 
 
 def _status(server: Connection) -> Status | None:

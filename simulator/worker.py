@@ -1,14 +1,17 @@
 """One process of a live fleet: real clients, each with one user's rows in a store of its own.
 
-It reads its orders from standard input, and reports as JSON lines on standard output.
+As a program, it takes a folder with the data, reads its orders from standard input, and reports as
+JSON lines on standard output.
 """
 
+import hashlib
 import json
 import os
 import sys
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +20,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from dares.client.client import Client
-from dares.client.mirror import Mirror
+from dares.client.mirror import NO_FIELDS, Mirror
 from dares.client.store import Store
 from dares.shared.connection import Connection
+from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import load_dataset
 from dares.shared.database import MEMORY
 from dares.shared.errors import DaresError, ServiceError
@@ -33,13 +37,15 @@ OUTAGE_SECONDS = 60  # how long the server may be away
 OPEN_CLIENTS = 64  # idle ones kept open; each holds three files
 
 
+Report = dict[str, Any]  # `state` (working, blocked or done), and turns `planned` and `sent`
+
+
 class Orders(BaseModel):
     server: str
     key: str
     client: dict[str, Any]  # options of each `Client`
     agent: str | None = None
-    data: Path  # a saved data set
-    stores: Path
+    secret: str  # of this fleet; each device's own derives from it
     shard: int
     shards: int
     concurrency: int
@@ -48,8 +54,11 @@ class Orders(BaseModel):
 
 
 class Worker:
-    def __init__(self, orders: Orders) -> None:
-        self._orders, self.stopping = orders, False
+    def __init__(
+        self, orders: Orders, data: Dataset, stores: Path, report: Callable[[Report], None]
+    ) -> None:
+        self._orders, self._data, self._stores, self._tell = orders, data, stores, report
+        self.stopping = False  # set it to start no more episodes
         secure = orders.server.startswith("https")
         self._http = httpx.Client(verify=secure, trust_env=secure)
         allow_http = orders.client.get("allow_http", False)
@@ -59,7 +68,6 @@ class Worker:
         model = self._mirror.refresh(self._server).model
         assert model is not None
         self._alone = model.card.terms.batch_size == 1
-        self._data = data = load_dataset(orders.data)
         self._rows, (self._order, self._starts) = data.to_pandas(), rows_by_user(data)
 
         # Every worker draws the same turns, and takes those of its own devices.
@@ -68,7 +76,7 @@ class Worker:
         card = card.model_copy(
             update={"episodes": card.episodes.model_copy(update={"passes": passes})}
         )
-        population = Population.of(data, card.encoder)
+        population = Population.of(data, NO_FIELDS)
         cuts = cuts_for(population, card.episodes, rng)
         turns = turns_for(cuts, population, card, rng, by_time=orders.by_time)
         self._turns = [device for device in turns if device % orders.shards == orders.shard]
@@ -79,6 +87,14 @@ class Worker:
         self._sent, self._reported = 0, 0.0
 
     def run(self) -> None:
+        try:
+            self._take_turns()
+        finally:
+            for client in (*self._flying.values(), *self._idle.values()):
+                client.close()
+            self._http.close()
+
+    def _take_turns(self) -> None:
         room, away_since = self._orders.concurrency, None
         self._report("working")
         while True:
@@ -134,7 +150,7 @@ class Worker:
             self._idle.popitem(last=False)[1].close()
 
     def _open(self, device: int) -> Client:
-        orders, path = self._orders, self._orders.stores / f"{device}.db"
+        orders, path = self._orders, self._stores / f"{device}.db"
         new = not path.exists()
         profile = None
         if new:
@@ -146,9 +162,14 @@ class Worker:
             profile=profile,
             http=self._http,
             mirror=self._mirror,
+            seed=orders.seed * len(self._starts) + device if new else None,
             **orders.client,
         )
         if new:
+            # A shard that starts again makes the same episodes under the same tags, so the
+            # keyholder refuses those that it has already unmasked.
+            own = hashlib.sha256(f"{orders.secret} {device}".encode())
+            client.store.set_fact("secret", own.hexdigest())
             rows = self._order[self._starts[device] : self._starts[device + 1]]
             names = self._data.schema.context
             client.import_history(
@@ -162,13 +183,14 @@ class Worker:
 
     def _report(self, state: str) -> None:
         self._reported = time.monotonic()
-        report = {"state": state, "planned": len(self._turns), "sent": self._sent}
-        print(json.dumps(report | {"flying": len(self._flying)}), flush=True)
+        self._tell({"state": state, "planned": len(self._turns), "sent": self._sent})
 
 
 def main() -> None:
     try:
-        worker = Worker(Orders.model_validate_json(sys.stdin.readline()))
+        orders, folder = Orders.model_validate_json(sys.stdin.readline()), Path(sys.argv[1])
+        data = load_dataset(folder / "data")
+        worker = Worker(orders, data, folder / "stores", lambda r: print(json.dumps(r), flush=True))
 
         def listen() -> None:
             for _ in sys.stdin:  # any line asks it to start no more episodes

@@ -26,6 +26,9 @@ def devices(
     max_passes: Annotated[int, Option(min=1, help="How often an episode may be sent.")] = 1,
     workers: Annotated[int, Option(min=1, max=256, help="Processes.")] = 2,
     concurrency: Annotated[int, Option(min=1, help="Devices in flight, in all.")] = 64,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the workers on this Dask cluster.")
+    ] = None,
     agent: Annotated[str | None, Option(metavar="module:Class", help="Your own agent.")] = None,
     seed: o.Seed = None,
     read: o.Read = None,
@@ -48,7 +51,9 @@ def devices(
         "max_passes": max_passes,
         "allow_http": allow_http,
     }
-    fleet = Fleet(server, key, client, workers, concurrency, seed or 0, agent=agent)
+    fleet = Fleet(
+        server, key, client, workers, concurrency, seed or 0, agent=agent, scheduler=scheduler
+    )
     result = _run(fleet, load_dataset(data, **o.pairs("--read", read)), connection)
     echo(json.dumps(result) if as_json else _outcome(result))
 
