@@ -76,5 +76,8 @@ def choose(scores: Array, eligible: int, n: int, rate: float, rng: np.random.Gen
 def _top(scores: Array, n: int) -> Ints:
     if not n:
         return np.empty(0, np.int64)
-    places = np.flatnonzero(scores >= np.partition(scores, -n)[-n])
+    # The n-th best of some groups' bests is at most the n-th best of all, and far cheaper to find.
+    groups = min(len(scores), 64 * n)
+    bests = scores[: len(scores) - len(scores) % groups].reshape(-1, groups).max(axis=0)
+    places = np.flatnonzero(scores >= np.partition(bests, -n)[-n])
     return places[np.argsort(-scores[places], kind="stable")[:n]]

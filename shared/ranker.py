@@ -21,5 +21,5 @@ class Ranker:
         if personalize and len(query.history):
             own = personalized(self.agent, self.model, self.items, query.history)
             score = self.agent.scorer(self.agent.tensors(own), self.items)
-        with torch.no_grad():
+        with torch.inference_mode():
             return score(query)

@@ -200,3 +200,12 @@ def test_an_item_skipped_in_an_earlier_visit_sinks(trained, candidates):
     assert scores() == before  # the person may still be looking at it
     client.end_visit()
     assert scores() == pytest.approx(before | {"item-3": before["item-3"] - 2}, abs=1e-3)
+
+
+def test_the_best_are_those_of_a_full_sort():
+    rng = np.random.default_rng(0)
+    for size in rng.integers(1, 3000, 100).tolist():
+        scores = np.where(rng.random(size) < rng.random(), -np.inf, rng.integers(500, size=size))
+        eligible, n = int(np.isfinite(scores).sum()), int(rng.integers(20))
+        expected = np.argsort(-scores, kind="stable")[: min(n, eligible)]
+        assert choose(scores, eligible, n, 0.0, rng).places.tolist() == expected.tolist()
