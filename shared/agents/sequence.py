@@ -84,9 +84,9 @@ class SequenceAgent(Agent):
     }
     repeat_defaults: ClassVar[Mapping[str, Any]] = {
         "average": 0.995,
-        "dropout": 0.3,
-        "lookahead": 0.1,
-        "row_decay": 0.1,
+        "dropout": 0.35,
+        "lookahead": 0.2,
+        "row_decay": 0.15,
     }
 
     @classmethod
@@ -118,7 +118,7 @@ class SequenceAgent(Agent):
     def gradients(
         self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Floats, Ints]:
-        """The gradients of `loss`, plus `row_noise`. The rows, most of them, are written in place."""
+        """The gradients of `loss`, plus `row_noise`. The large tensor is written in place."""
         result = np.empty((len(episodes), self.layout.size), np.float32)
         views = {
             name: tensor.expand(len(episodes), *tensor.shape).requires_grad_()

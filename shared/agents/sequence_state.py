@@ -25,7 +25,7 @@ BURST_SECONDS = 600.0
 HIDDEN = -1e4  # a logit that a softmax turns into exactly zero
 SLOW = 0.3  # scales weights that act on every item, and so their steps
 MIX = 0.5  # likewise for the dense layers, with their inputs at unit length
-BIAS = 5.0  # added to a state's first coordinate, so that an item's serves as its bias
+BIAS = 3.5  # added to a state's first coordinate, so that an item's serves as its bias
 
 
 @dataclass(frozen=True, eq=False)
