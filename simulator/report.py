@@ -30,7 +30,8 @@ STYLE = {
     "text.parse_math": False,  # names come from users
 }
 # Okabe and Ito's colours, with markers that also tell lines apart in print.
-COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c")
+COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+COLORS_BEYOND = ("#8c8c8c", "#882255", "#999933", "#332288")  # for dashed lines
 MARKERS = "os^vDPX<>"
 MAX_MARKERS = 10  # on one line
 MAX_TICKS = 8
@@ -100,7 +101,8 @@ def line_plot(
 
 def _draw(axes: Axes, at: int, points: Sequence[Sequence[float]]) -> Line2D:
     xs, ys, *spread = np.array(points, float).T
-    color, marker = COLORS[at % len(COLORS)], MARKERS[at % len(MARKERS)]
+    colors = COLORS + COLORS_BEYOND
+    color, marker = colors[at % len(colors)], MARKERS[at % len(MARKERS)]
     if spread and spread[0].any():
         axes.fill_between(xs, ys - spread[0], ys + spread[0], color=color, alpha=0.15, linewidth=0)
     every, style = math.ceil(len(xs) / MAX_MARKERS), "-" if at < len(COLORS) else "--"

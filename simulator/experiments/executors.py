@@ -12,8 +12,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from dares.shared.errors import ServiceError, SettingsError
-
-CONNECT_SECONDS = 10
+from dares.simulator.cluster import connected
 
 
 def cores() -> int:
@@ -75,14 +74,5 @@ def executor_for(jobs: int | None, scheduler: str | None) -> Iterator[Executor |
         return
     if jobs:
         raise SettingsError("--jobs is for this machine; with --scheduler, the cluster decides")
-    try:
-        from distributed import Client
-    except ImportError:
-        raise SettingsError("--scheduler needs Dask: pip install 'dares[cluster]'") from None
-    connect: Any = Client
-    try:
-        client = connect(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise ServiceError(f"cannot reach the Dask scheduler at {scheduler}: {error}") from None
-    with client:
+    with connected(scheduler) as client:
         yield client.get_executor(pure=False)

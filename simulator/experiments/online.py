@@ -20,7 +20,7 @@ from dares.simulator.experiments.tune import OTHER_AGENTS, SPACES, LogRange, Spa
 ARTICLES_A_DAY = 15
 VALIDATION_SEEDS = 2**32  # added to a seed, for readers that no reported run meets
 ABLATIONS = {"no actor-critic": "policy_weight", "no discount": "discount"}  # each set to 0
-EXPLORE = ClientOptions.model_fields["explore"].default
+CLIENT_OPTIONS = {"explore", "skip_penalty"}
 RIVALS = ("popularity", "linucb")
 CENTRAL_SPACES: dict[str, Space] = {
     "linucb": {
@@ -28,8 +28,13 @@ CENTRAL_SPACES: dict[str, Space] = {
         "ridge": LogRange(1, 100),
         "half_life": LogRange(0.25, 8),
         "explore": [0.0, 0.05],
+        "skip_penalty": LogRange(0.3, 3),
     },
-    "popularity": {"half_life": LogRange(0.02, 4), "explore": [0.0, 0.05, 0.15]},
+    "popularity": {
+        "half_life": LogRange(0.02, 4),
+        "explore": [0.0, 0.05, 0.15],
+        "skip_penalty": LogRange(0.3, 10),
+    },
 }
 CTR, RETURNS = Column("ctr", "Online CTR"), Column("return_visits", "Return visits", ".2f")
 
@@ -48,10 +53,11 @@ def run_loop(spec: Json, site: Dataset) -> Json:
         run = list(closed_loop.exchanges(readers, policy))
     else:
         config = entrants.build_agent(name, settings, seed).config
-        with closing(Federation(site, config, spec["resolved"]["explore"])) as federation:
+        options = {name: spec["resolved"][name] for name in CLIENT_OPTIONS}
+        with closing(Federation(site, config, **options)) as federation:
             run = list(closed_loop.exchanges(readers, federation))
         more |= {"steps": federation.learner.step}
-        if run and spec["resolved"]["explore"]:
+        if run and options["explore"]:
             more |= {"off_policy": closed_loop.off_policy(site, readers, run)}
     metrics, curve = closed_loop.measure(readers, run), closed_loop.daily(readers, run)
     return {"metrics": metrics, "settings": spec["resolved"], "curve": curve, **more}
@@ -125,11 +131,12 @@ def _cells(
         resolved = _central_options({**CENTRAL[model].defaults, **settings}).model_dump()
         spec = shared | {"model": model, "settings": settings, "resolved": resolved}
         return [Cell(group, run_loop, spec | {"seed": seed}) for seed in study.seeds]
-    explore = _central_options({"explore": settings.pop("explore", EXPLORE)}).explore
+    given = {name: settings.pop(name) for name in CLIENT_OPTIONS & settings.keys()}
+    client = parse(ClientOptions, given, "bad setting", SettingsError)
     entrants.federated_kind(model)
     cells = study.cells(group, run_loop, model, settings | {"plain": True}, **shared)
     for cell in cells:
-        cell.spec["resolved"]["explore"] = explore
+        cell.spec["resolved"] |= client.model_dump(include=CLIENT_OPTIONS)
     return cells
 
 

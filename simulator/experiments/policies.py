@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import httpx
 import numpy as np
@@ -52,7 +52,7 @@ class Policy(ABC):
 class Federation(Policy):
     """A real client for each reader, which syncs as each visit ends. They share one model file."""
 
-    def __init__(self, site: Dataset, settings: Settings, explore: float) -> None:
+    def __init__(self, site: Dataset, settings: Settings, **options: Any) -> None:
         catalog, fields = catalog_of(site, click_counts=False)
         self.learner = Learner.start(settings, fields.model_copy(update={"context": {}}), catalog)
         self._ids = [record["item"] for record in catalog]
@@ -73,9 +73,9 @@ class Federation(Policy):
                 mirror=self._mirror,
                 clock=lambda: self._now,
                 plain=True,
-                explore=explore,
                 seed=seed,
                 max_passes=settings.episodes.passes,
+                **options,
             )
             for user, seed in zip(records_of(site.users), seeds.tolist(), strict=True)
         ]
@@ -102,13 +102,17 @@ class Federation(Policy):
 
 class CentralOptions(Options):
     explore: float = Field(0.05, ge=0, le=1)
+    skip_penalty: float = Field(1.0, ge=0, le=100)  # off the log of a score, for each earlier skip
     half_life: float = Field(3.0, gt=0)  # days, of a click's weight in popularity
     alpha: float = Field(0.2, ge=0, le=100)  # of LinUCB
     ridge: float = Field(10.0, ge=1e-3, le=1e6)
 
 
 class Central(Policy):
-    """It sees every reaction at once, and explores as a client does. By itself it is random."""
+    """It sees every reaction at once. By itself it is random.
+
+    As a client does, it explores, and holds back what the reader has skipped.
+    """
 
     defaults: ClassVar[Mapping[str, float]] = {}  # where they differ from `CentralOptions`
 
@@ -116,12 +120,15 @@ class Central(Policy):
         self._readers, self._options = readers, options
         self._rng = np.random.default_rng([seed, 5])
         self._clicks, self._counted = np.zeros(len(site.items)), float(START)
+        self._skips = np.zeros((len(site.users), len(site.items)), np.int32)
 
     def scores(self, visit: Visit) -> Array:
         return np.zeros(len(visit.eligible))
 
     def show(self, visit: Visit) -> Slate:
-        scores = self.scores(visit) + 1e-9 * self._rng.random(len(visit.eligible))  # breaks ties
+        skips = self._skips[visit.reader, visit.eligible]
+        scores = self.scores(visit) * np.exp(-self._options.skip_penalty * skips)
+        scores += 1e-9 * self._rng.random(len(scores))  # breaks ties
         choice = choose(scores, len(scores), SLATE, self._options.explore, self._rng)
         return Slate(visit.eligible[choice.places], choice.probabilities)
 
@@ -129,6 +136,7 @@ class Central(Policy):
         self._clicks *= 0.5 ** ((visit.time - self._counted) / (self._options.half_life * DAY))
         self._clicks[np.r_[slate.articles[reaction.clicked], reaction.found]] += 1
         self._counted = visit.time
+        self._skips[visit.reader, slate.articles[~reaction.clicked]] += 1
 
 
 class Popular(Central):
@@ -142,6 +150,8 @@ class Popular(Central):
 
 class Oracle(Central):
     """It knows each chance of a click, and is greedy: a yardstick, not a rival."""
+
+    defaults: ClassVar[Mapping[str, float]] = {"explore": 0.0, "skip_penalty": 0.0}
 
     def scores(self, visit: Visit) -> Array:
         return self._readers.chances(*visit)

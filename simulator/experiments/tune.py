@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dares.shared.errors import DataError, SettingsError
+from dares.shared.settings import with_preset
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments.cells import Cell, Json
 from dares.simulator.experiments.compare import AUC, HALF, RECALL, train_and_judge
@@ -91,7 +92,8 @@ def search(
         parts.append(Part(f"Trials of {model}", sheet=Sheet("Trial", shown, rows)))
     lead = f"{count} trials for each model, the first with its defaults. {protocol}"
     summary = Part("Best trials", "Pass this folder as --tuned.", Sheet("Trial", columns, winners))
-    extra = {"best": best, "spaces": {m: _published(space) for m, space in spaces.items()}}
+    published = {model: _published(space) for model, space in spaces.items()}
+    extra = {"best": best, "judged_by": columns[0].key, "spaces": published}
     return Findings("Tuning", [lead], [summary, *parts], runs, extra)
 
 
@@ -112,15 +114,19 @@ def tune(study: Study, models: Sequence[str], count: int) -> Findings:
 
 def unfixed(space: Space, fixed: Json) -> Space:
     """Without the settings that the user, or a preset, has fixed."""
-    return {name: values for name, values in space.items() if name not in fixed}
+    return {name: values for name, values in space.items() if name not in with_preset(fixed)}
 
 
-def read_tuned(folder: Path) -> dict[str, Json]:
+def read_tuned(folder: Path, *, online: bool) -> dict[str, Json]:
     try:
-        best = json.loads((folder / RESULTS).read_bytes())["best"]
-        return {model: dict(settings) for model, settings in best.items()}
+        summary = json.loads((folder / RESULTS).read_bytes())
+        best = {model: dict(settings) for model, settings in summary["best"].items()}
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         raise DataError(f"{folder} is not a folder from `dares experiment tune`") from None
+    if (summary.get("judged_by") != AUC.key) != online:
+        needed = "with" if online else "without"
+        raise SettingsError(f"{folder} was tuned for another task: run tune {needed} --online")
+    return best
 
 
 def _published(space: Space) -> Json:

@@ -5,7 +5,7 @@ early stopping and scoring, and differs only in `learn`.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -17,7 +17,9 @@ from dares.shared.agents.agent import Weights
 from dares.shared.agents.paper import PaperAgent
 from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.counters import in_arm
+from dares.shared.episodes import Episode
 from dares.shared.errors import SettingsError
+from dares.shared.items import ItemTable
 from dares.simulator.rl.replay import Replay
 from dares.simulator.rota import check_enough_devices
 from dares.simulator.training import Job, Progress
@@ -27,6 +29,11 @@ class Baseline(PaperAgent):
     @abstractmethod
     def learn(self, replay: Replay, optimizer: Optimizer) -> Iterator[Ints]:
         """Change `optimizer.weights`, and after each step yield its counters [4]."""
+
+    def loss(
+        self, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
+    ) -> tuple[Tensor, Ints]:
+        raise SettingsError(f"{self.name} is centralised: fit it with driver=central_driver")
 
     def descend(self, optimizer: Optimizer, loss: Callable[[Weights], Tensor]) -> None:
         """One step on the loss of an average episode, plus the paper's L1 penalty."""

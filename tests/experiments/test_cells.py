@@ -1,12 +1,12 @@
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import clean_environment, eventually, free_port
+from dask_cluster import dask_cluster
+from harness import eventually, free_port
 
 from dares import DaresError
+from dares.simulator import cluster
 from dares.simulator.experiments import executors
 from dares.simulator.experiments.cells import Cell, Sweep
 from dares.simulator.experiments.compare import train_and_judge
@@ -71,35 +71,22 @@ def test_a_process_that_dies_takes_only_its_own_cell(small, tmp_path, squares):
 
 def test_a_cluster_that_loses_a_worker_gives_the_local_results(small, tmp_path, squares):
     pytest.importorskip("distributed")
-    address, gate, started = f"tcp://127.0.0.1:{(port := free_port())}", tmp_path / "gate", []
-
-    def start(role, *arguments):
-        (home := tmp_path / f"{role}-{len(started)}").mkdir()
-        options = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-        line = [sys.executable, "-m", f"distributed.cli.dask_{role}", *options, *arguments]
-        environment = clean_environment(PYTHONPATH=str(HERE), DASK_TEMPORARY_DIRECTORY=str(home))
-        started.append(subprocess.Popen(line, cwd=home, env=environment))
-
-    study = Study(Sweep(small, tmp_path / "local"), seeds=[0, 1])
+    study, gate = Study(Sweep(small, tmp_path / "local"), seeds=[0, 1]), tmp_path / "gate"
     real = study.cells("paper", train_and_judge, "paper", study.settings("paper"))
-    try:
-        start("scheduler", "--port", str(port))
-        for _ in range(2):
-            start("worker", address, "--nthreads", "1", "--no-nanny")
-        with executor_for(None, address) as executor, ThreadPoolExecutor(1) as thread:
-            sweep = Sweep(small, tmp_path / "cluster", executor)
-            running = thread.submit(sweep.run, squares(*[{"gate": str(gate)}] * 3) + real)
-            try:
-                (held, *_) = eventually(lambda: list(tmp_path.glob("gate.*")))
-                (victim,) = (worker for worker in started if held.suffix == f".{worker.pid}")
-                victim.kill()
-            finally:
-                gate.touch()
-            runs = running.result(300)
-    finally:
-        for process in started:
-            process.kill()
-            process.wait()
+    with (
+        dask_cluster(tmp_path, PYTHONPATH=str(HERE)) as (address, workers),
+        executor_for(None, address) as executor,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        sweep = Sweep(small, tmp_path / "cluster", executor)
+        running = thread.submit(sweep.run, squares(*[{"gate": str(gate)}] * 3) + real)
+        try:
+            (held, *_) = eventually(lambda: list(tmp_path.glob("gate.*")))
+            (victim,) = (worker for worker in workers if held.suffix == f".{worker.pid}")
+            victim.kill()
+        finally:
+            gate.touch()
+        runs = running.result(300)
     assert not sweep.failures
     assert values(runs) == [0, 1, 4]
     local = study.sweep.run(real)
@@ -108,7 +95,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(small, tmp_path, 
 
 def test_a_missing_scheduler_is_one_clear_error(monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(executors, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
     address = f"tcp://127.0.0.1:{free_port()}"
     with pytest.raises(DaresError, match="cannot reach"), executor_for(None, address):
         pytest.fail("it connected")

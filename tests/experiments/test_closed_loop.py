@@ -61,7 +61,7 @@ def test_better_service_brings_clicks_and_returns(site):
 
 
 def test_off_policy_estimates_find_the_truth_that_the_raw_rate_misses(site):
-    readers, run = central_run(site, "oracle", explore=0.5)
+    readers, run = central_run(site, "oracle", explore=0.5, skip_penalty=0)
     raw = closed_loop.measure(readers, run)["ctr"]
     for found in closed_loop.off_policy(site, readers, run).values():
         for method in ("ips", "snips", "dr"):
@@ -93,7 +93,9 @@ def test_real_clients_train_the_learner_repeatably_and_log_true_probabilities():
     assert np.array_equal(*runs)
     counted = federation.learner.totals()["agent"]
     assert 0.5 * SLATE * len(run) < counted["shown"] <= SLATE * len(run)
-    assert 0 < counted["clicked"] <= sum(each.reaction.clicked.sum() for each in run)
+    # A client also credits a later click on something that it once showed.
+    clicks = sum(each.reaction.clicked.sum() + len(each.reaction.found) for each in run)
+    assert 0 < counted["clicked"] <= clicks
     # Each eligible article is shown with its logged probability, so these weights average to 1.
     weights = [(1 / each.slate.probabilities).sum() / len(each.visit.eligible) for each in run]
     assert np.mean(weights) == pytest.approx(1, abs=0.25)

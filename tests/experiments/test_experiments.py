@@ -106,9 +106,11 @@ def test_workers_speed_up_and_rounds_wait_for_stragglers(experiment, monkeypatch
     assert all(0 < row["time_to_target"] <= row["time"] for row in (free, first, waiting))
 
 
-def test_variants_cover_lists_ratings_and_weights(experiment, small, tmp_path):
-    log = small.to_pandas().assign(rating=1 + small.codes().item % 5)
-    log.to_csv(path := tmp_path / "rated.csv", index=False)
+def test_variants_cover_lists_ratings_and_weights(experiment, tmp_path):
+    rng = np.random.default_rng(0)
+    pairs = [(u, item) for u in range(40) for item in rng.choice(range(u % 4, 120, 4), 20, False)]
+    log = pd.DataFrame(pairs, columns=["user", "item"])
+    log.assign(rating=1 + log["item"] % 5).to_csv(path := tmp_path / "rated.csv", index=False)
     found = experiment("variants", "--only", "ease", data=path)["results"]
     assert found["ease, top-N"]["hr10_full"] > found["random, top-N"]["hr10_full"]
     assert found["item mean"]["mae"] < found["overall mean"]["mae"]
@@ -127,6 +129,8 @@ def test_tune_gives_equal_budgets_and_compare_takes_its_winners(experiment, tmp_
     compared = experiment("compare", "--only", "linucb", "--tuned", tmp_path / "tuned")
     tried = found["runs"][f"linucb {winner + 1}"][0]["settings"]
     assert compared["runs"]["linucb"][0]["settings"] == tried
+    with pytest.raises(dares.DaresError, match="with --online"):
+        experiment("online", "--tuned", tmp_path / "tuned", data="news")
 
 
 def test_every_search_space_holds_valid_settings(small, tmp_path):

@@ -53,3 +53,10 @@ def test_it_runs_live(command, small_folder, tmp_path):
     found = command("simulate", "--live", "--agent", AGENT, *settings, *where)
     assert found["settings"]["agent"] == "taste"
     assert found["updates"]["applied"] > 50
+
+
+def test_it_runs_in_the_audit(command, small_folder):
+    settings = "--only", "masked", "--set", "batch_size=8", "--data", small_folder
+    found = command("audit", "--agent", AGENT, *settings)["masked"]
+    assert found["batch_size"] == 8
+    assert 0 <= found["clicks"]["batch"]["precision"] <= 1

@@ -88,6 +88,8 @@ def test_ridge_matches_the_closed_form():
     np.testing.assert_allclose(model.upper_bounds(states, 0.5), bounds)
 
 
-def test_the_driver_refuses_a_federated_agent(split):
+def test_a_driver_and_an_agent_of_different_kinds_are_refused(split):
+    with pytest.raises(dares.DaresError, match="driver=central_driver"):
+        dares.Dares(agent=BASELINES["dqn"]).fit(split.train)
     with pytest.raises(dares.DaresError, match="not a centralised baseline"):
         dares.Dares(agent="paper").fit(split.train, driver=central_driver)

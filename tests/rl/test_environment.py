@@ -54,7 +54,7 @@ def test_an_outside_librarys_agent_learns_in_it(tastes):
         return np.mean([row[2] for seed in range(10) for row in play(env, choose, seed=seed)])
 
     before = mean_reward()
-    agent.learn(3000)
+    agent.learn(2000)
     assert before < 0.3 < 0.5 < mean_reward()
 
 

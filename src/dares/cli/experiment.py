@@ -140,7 +140,7 @@ def online(
     """The closed loop: simulated readers react to what real clients show them."""
     from dares.simulator.experiments.online import online
 
-    run = _Run(settings, seed, seeds, jobs, scheduler, out, as_json, tuned=tuned)
+    run = _Run(settings, seed, seeds, jobs, scheduler, out, as_json, tuned=tuned, online=True)
     run.finish(_site(data, readers, days), lambda study: online(study, agent, days))
 
 
@@ -213,6 +213,7 @@ class _Run:
     as_json: bool
     preset: str | None = None
     tuned: Path | None = None
+    online: bool = False
 
     def load(self, data: str, read: list[str] | None) -> "Dataset":
         from dares.simulator.experiments.presets import preset_named
@@ -229,7 +230,8 @@ class _Run:
         from dares.simulator.experiments.tune import read_tuned
         from dares.simulator.runs import REPORT, run_folder
 
-        given, tuned = o.pairs("--set", self.settings), read_tuned(self.tuned) if self.tuned else {}
+        given = o.pairs("--set", self.settings)
+        tuned = read_tuned(self.tuned, online=self.online) if self.tuned else {}
         if self.tuned and self.out and self.tuned.resolve() == self.out.resolve():
             raise SettingsError("--out would overwrite the results in --tuned: name another folder")
         seeds = range(self.seed, self.seed + self.seeds)
