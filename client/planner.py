@@ -13,7 +13,15 @@ from dares.client.mirror import View
 from dares.client.store import Store
 from dares.shared.arrays import Ints
 from dares.shared.counters import in_arm
-from dares.shared.episodes import Cut, Episode, EpisodeRules, count_steps, cut_episodes, events_of
+from dares.shared.episodes import (
+    Cut,
+    Episode,
+    EpisodeRules,
+    count_steps,
+    cut_episodes,
+    events_of,
+    split_visits,
+)
 from dares.shared.terms import Terms
 
 MAX_EPISODES = 5000  # kept for sending; beyond that the oldest are dropped
@@ -43,8 +51,8 @@ def plan(
         pending = "SELECT visit, id FROM events WHERE consented AND NOT planned ORDER BY visit"
         if not (rows := db.execute(pending).fetchall()):
             return
-        log = "SELECT id, clicked FROM events WHERE consented ORDER BY time, id"
-        ids, flags = np.array(db.execute(log).fetchall(), np.int64).T
+        log = "SELECT id, clicked, time FROM events WHERE consented ORDER BY time, id"
+        ids, flags, times = map(np.array, zip(*db.execute(log), strict=True))
         index = {number: position for position, number in enumerate(ids.tolist())}
         clicked = flags.astype(bool)
         visits = [
@@ -55,7 +63,10 @@ def plan(
             if visit == open_visit:
                 ends = np.cumsum(count_steps(clicked[events], rules))
                 events = events[ends <= ends[-1] - ends[-1] % rules.episode_length]
-            cuts = [_named(cut, ids) for cut in cut_episodes(clicked, events, rules, rng)]
+            parts = split_visits(events, times, rules) if visit < 0 else [events]  # an import
+            cuts = [
+                _named(c, ids) for part in parts for c in cut_episodes(clicked, part, rules, rng)
+            ]
             db.executemany("INSERT INTO episodes (cut) VALUES (?)", zip(cuts))
             db.executemany("UPDATE events SET planned = 1 WHERE id = ?", zip(ids[events].tolist()))
         drop = "DELETE FROM episodes WHERE id <= (SELECT max(id) FROM episodes) - ?"

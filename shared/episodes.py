@@ -73,6 +73,13 @@ def count_steps(clicked: Flags, rules: EpisodeRules) -> Ints:
     return 1 + rules.negatives * clicked.astype(np.int64)
 
 
+def split_visits(events: Ints, times: Times, rules: EpisodeRules) -> list[Ints]:
+    """The visits in a stretch of replayed history. Without a `visit_gap`, all of it is one."""
+    if not rules.visit_gap:
+        return [events]
+    return np.split(events, np.flatnonzero(np.diff(times[events]) > rules.visit_gap) + 1)
+
+
 def cut_episodes(
     clicked: Flags, visit: Ints, rules: EpisodeRules, rng: np.random.Generator
 ) -> list[Cut]:

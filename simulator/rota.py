@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from dares.shared.episodes import Cut, EpisodeRules, cut_episodes, events_of
+from dares.shared.episodes import Cut, EpisodeRules, cut_episodes, events_of, split_visits
 from dares.shared.errors import SettingsError
 from dares.shared.model import Card
 from dares.simulator.population import Population
@@ -17,9 +17,8 @@ def cuts_for(
     """Each device's episodes. Without a `visit_gap`, its whole log is one visit."""
 
     def cut(events: slice) -> list[Cut]:
-        clicked, pauses = population.clicked[events], np.diff(population.times[events])
-        ends = np.flatnonzero(pauses > rules.visit_gap) + 1 if rules.visit_gap else []
-        visits = np.split(np.arange(len(clicked)), ends)
+        clicked = population.clicked[events]
+        visits = split_visits(np.arange(len(clicked)), population.times[events], rules)
         return [part for visit in visits for part in cut_episodes(clicked, visit, rules, rng)]
 
     return [cut(population.events(device)) for device in range(len(population))]

@@ -205,3 +205,9 @@ for n in range(10**9):
         confirmed = 50 + len(child.stdout.readlines())
     recorded = {event["item"] for event in here.export()["events"]}
     assert recorded >= {*map(str, range(confirmed)), *(f"item-{n}" for n in range(50))}
+
+
+def test_imported_history_is_split_into_visits_as_in_virtual_time(federation):
+    client = federation(visit_gap=100).client()
+    client.import_history({"item": f"item-{n}", "time": t} for n, t in enumerate([0, 50, 500, 999]))
+    assert client.sync(limit=0).waiting == 3

@@ -1,0 +1,33 @@
+import json
+import re
+
+from harness import ROOT
+
+from dares.client.options import ClientOptions
+from dares.shared.settings import Settings
+
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+
+
+def test_every_setting_is_listed_with_its_default():
+    text = (ROOT / "docs" / "settings.md").read_text()
+    listed = dict(re.findall(r"^\| `(\w+)` \| (\S[^|]*?) \|", text, re.MULTILINE))
+    listed = {name: json.loads(value) for name, value in listed.items() if value[0] != "|"}
+    settings = Settings.of()
+    own = {"agent", *type(settings.options).model_fields}
+    assert listed == {name: value for name, value in settings.flat().items() if name not in own}
+
+
+def test_every_client_option_is_listed():
+    text = (ROOT / "docs" / "client.md").read_text()
+    assert [name for name in ClientOptions.model_fields if f"| `{name}` |" not in text] == []
+
+
+def test_every_link_leads_somewhere():
+    links = [
+        (page.name, target)
+        for page in PAGES
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+        if not (page.parent / target).exists()
+    ]
+    assert links == []
