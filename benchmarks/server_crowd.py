@@ -35,8 +35,6 @@ from rig.wire import Wire, cpu_seconds
 
 from dares.simulator.seeding import seed_from
 
-IDLE_SECONDS = 3  # the server closes a connection that is idle for five
-
 
 class Crowd:
     def __init__(self, cluster, server, options):
@@ -46,6 +44,7 @@ class Crowd:
 
     async def run(self):
         wires = [await Wire().connect(self._server.port) for _ in range(self._options.devices)]
+        await asyncio.gather(*(wire.ask("GET /healthz") for wire in wires))
         watching = asyncio.create_task(self._watch())
         await asyncio.gather(*map(self._device, wires))
         watching.cancel()
@@ -60,11 +59,7 @@ class Crowd:
 
     async def _device(self, wire):
         for _ in range(self._options.episodes):
-            until = time.monotonic() + self._options.spread * self._rng.random()
-            while until - time.monotonic() > IDLE_SECONDS:
-                await asyncio.sleep(IDLE_SECONDS * self._rng.random())
-                await wire.ask("GET /healthz")
-            await asyncio.sleep(until - time.monotonic())
+            await asyncio.sleep(self._options.spread * self._rng.random())
             up, down = wire.up, wire.down
             await self._episode(wire)
             self.events.update(up=wire.up - up, down=wire.down - down)

@@ -34,7 +34,7 @@ class Published:
         self._model = ModelFile(-1, "", b"")
         self.revision = 0  # of the head
         self._read_at = self._failed_at = self._catalog_at = -math.inf
-        self._reading, self._loading = asyncio.Lock(), asyncio.Lock()
+        self._reading, self._loading, self._listing = (asyncio.Lock() for _ in range(3))
         self._catalog_bodies = lru_cache(maxsize=8)(lambda _, since: catalog.compressed(since))
 
     def notice(self, publication: Publication) -> None:
@@ -72,10 +72,16 @@ class Published:
                         self._model = ModelFile(head.version, head.model, body)
         return self._model
 
-    def catalog_body(self, since: int, origin: str | None) -> bytes:
+    async def catalog_body(self, since: int, origin: str | None) -> bytes:
         """The changes that a device lacks, as compressed JSON."""
-        self.catalog.refresh()
-        return self._catalog_bodies(self.catalog.stamp, self.catalog.base_for(since, origin))
+
+        def body() -> bytes:
+            self.catalog.refresh()
+            return self._catalog_bodies(self.catalog.stamp, self.catalog.base_for(since, origin))
+
+        # One at a time: a crowd compresses a large catalogue once, and takes no other's thread.
+        async with self._listing:
+            return await to_thread(body)
 
     async def _read(self, *names: str) -> tuple[Head, list[bytes]]:
         seen = self._head.version if self._head else 0

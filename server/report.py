@@ -20,10 +20,10 @@ async def status_of(queue: Queue, published: Published, trainer: Trainer, *, adm
     waiting = None
     if trouble := trainer.trouble:
         waiting = "the learner cannot work" + f": {trouble}" * admin
+    elif situation.keyholder_trouble:  # a learner that waits on it may let its lease lapse
+        waiting = situation.keyholder_trouble if admin else "the keyholder is not working"
     elif not leased:
         waiting = "no learner is running"
-    elif situation.keyholder_trouble:
-        waiting = situation.keyholder_trouble if admin else "the keyholder is not working"
     elif need:
         waiting = f"needs {need} more device(s) to fill a batch of {terms.batch_size}"
 

@@ -70,7 +70,7 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
         origin: Annotated[str | None, Query(max_length=64, description="Of that version.")] = None,
     ) -> Response:
         """The whole catalogue, or the changes since a version. No request names an item."""
-        body = await to_thread(published.catalog_body, since, origin)
+        body = await published.catalog_body(since, origin)
         headers = {"Vary": "Accept-Encoding"}
         if "gzip" in request.headers.get("accept-encoding", ""):
             return Response(body, headers=headers | {"Content-Encoding": "gzip"}, media_type=JSON)

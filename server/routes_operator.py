@@ -67,7 +67,7 @@ def operator_routes(
 def _reference(app: FastAPI) -> str:
     from jinja2 import Template
 
-    return Template(_text("reference.html"), autoescape=True).render(app.openapi())
+    return str(Template(_text("reference.html"), autoescape=True).render(app.openapi()))
 
 
 @cache

@@ -1,7 +1,9 @@
 """The routes that take updates and give their receipts."""
 
+import asyncio
 import time
 from asyncio import to_thread
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from dares.shared.privacy.rounding import MAX_UNCLIPPED_NORM, norm
 from dares.shared.terms import Terms
 from dares.shared.update import ID_PATTERN, MAX_WAIT, Label, Receipt, Update, max_update_bytes
 
+WRITERS = 16
 Wait = Annotated[
     float, Query(ge=0, le=MAX_WAIT, description="Seconds to wait for the update to be settled.")
 ]
@@ -35,12 +38,15 @@ def update_routes(
 ) -> APIRouter:
     members = [Depends(RoleCheck(roles, "join", "admin"))]
     router = APIRouter(tags=["updates"], dependencies=members, responses=refusals(401, 422, 503))
-    bodies = Bodies()
+    # Uploads write side by side, so that they share an fsync. They have threads of their own, so
+    # that a crowd of them delays no other route; and only those with a turn are decoded.
+    bodies, turns = Bodies(), asyncio.Semaphore(WRITERS)
+    writers = ThreadPoolExecutor(WRITERS, "writer")
 
     async def admit(request: Request) -> tuple[str, Receipt]:
         """Apart from the route, so that a request that waits no longer holds its body."""
         head = await published.head(FRESH_SECONDS)
-        async with bodies.read(request, max_update_bytes(head.terms)) as body:
+        async with bodies.read(request, max_update_bytes(head.terms)) as body, turns:
             update = Update.from_bytes(body)
             label, head = update.label, await published.head(FRESH_SECONDS)
             if _fault(label, head) and (fault := _fault(label, head := await published.head())):
@@ -51,7 +57,9 @@ def update_routes(
             _check(update, head.terms)
             expires = int(time.time()) + 1 + head.terms.lifetime
             ticket = Ticket(label=label, envelope=update.envelope.hex(), expires=expires)
-            known = await to_thread(queue.put, ticket, body)
+            known = await asyncio.get_running_loop().run_in_executor(
+                writers, queue.put, ticket, body
+            )
         if known is None:
             trainer.notice_update(ticket, update.payload)
         return label.id, known or QUEUED

@@ -21,6 +21,7 @@ from dares.shared.errors import DaresError, PrivacyError, ServiceError, Settings
 
 BINARY = "application/octet-stream"
 GRACE_SECONDS = 3
+IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so that they close it first
 BACKLOG = 4096
 STATUS_OF: dict[type[DaresError], int] = {
     QueueFullError: 429,
@@ -120,6 +121,7 @@ class Server(uvicorn.Server):
             proxy_headers=bool(address.proxies),
             forwarded_allow_ips=list(address.proxies),
             server_header=False,
+            timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=GRACE_SECONDS,
             ssl_certfile=address.certificate,
             ssl_keyfile=address.private_key,

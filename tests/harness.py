@@ -109,7 +109,9 @@ class Hosted:
         self.port = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self._server = web.Server(app, web.Address(**address))
-        self._thread = threading.Thread(target=self._server.run, args=([self._listener],))
+        self._thread = threading.Thread(
+            target=self._server.run, args=([self._listener],), daemon=True
+        )
         self._thread.start()
         eventually(lambda: self._server.started)
 
@@ -129,13 +131,16 @@ class Federation:
         self.settings = Settings.of(**{"batch_size": 4} | settings)
         self.catalog, self._access = catalog or small_catalog(), (origins, rate)
         self.storage = Storage(folder / "server", redis_url, namespace=folder.name)
-        self.keyholder = self.keyholder_host = self.public_key = None
-        if not self.settings.batching.plain:
-            size, budget = self.settings.batching.batch_size, self.settings.budget
-            self.policy = Policy(**{"min_batch_size": size, "budget": budget} | (policy or {}))
-            self.start_keyholder()
-        self.host = None
-        self.start_server()
+        self.host = self.keyholder = self.keyholder_host = self.public_key = None
+        try:
+            if not self.settings.batching.plain:
+                size, budget = self.settings.batching.batch_size, self.settings.budget
+                self.policy = Policy(**{"min_batch_size": size, "budget": budget} | (policy or {}))
+                self.start_keyholder()
+            self.start_server()
+        except BaseException:
+            self.close()
+            raise
         self.http = self._stack.enter_context(httpx.Client(verify=False, trust_env=False))
 
     def start_keyholder(self):

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from rig.devices import forged_steps
+from rig.devices import forged_steps, ticket_of
 
 from dares.server import batches
 from dares.server.queue import Limits, QueueFullError
@@ -155,3 +155,28 @@ def test_a_keyholder_with_other_rules_is_reported_before_any_update_waits(bench)
     running = bench(policy={"min_batch_size": 8})
     running.drain()
     assert "batches of 8 or more" in running.head().situation.keyholder_trouble
+
+
+def test_an_update_that_cannot_be_read_back_costs_only_its_batch(bench, backend):
+    running = bench(backend)
+    update = running.forger.update()
+    running.queue.put(ticket_of(update), update.to_bytes()[:-1])
+    running.send(7)
+    running.drain()
+    assert running.counts() == {"damaged": 4, "applied": 4}
+
+
+def test_updates_held_in_memory_give_the_same_model_as_those_read_back(bench, monkeypatch):
+    monkeypatch.setattr("dares.server.payloads.HELD_SECONDS", 3600)
+    running = bench()
+    running.drain()
+    payloads = [running.forger.honest() for _ in range(8)]
+    for number, payload in enumerate(payloads):
+        update = running.forger.update(payload=payload)
+        running.queue.put(
+            ticket := ticket_of(update), b"unread" if number % 3 else update.to_bytes()
+        )
+        if number % 3:
+            running.trainer.notice_update(ticket, update.payload)
+    running.drain()
+    assert np.array_equal(running.weights(), expected_weights(bench(), payloads))

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from rig.devices import TINY
 
 from dares.server import catalog as catalog_module
 from dares.server.catalog import CatalogLog, decompressed
@@ -97,3 +98,21 @@ def test_changes_that_the_queue_has_lost_are_written_again(bench, backend):
     catalog.edit([{"item": "later"}], [], FIELDS)
     device.sync(CatalogLog(queue))
     assert {"late", "later", "item-0"} <= device.items.keys()
+
+
+def test_changes_over_http_with_and_without_gzip(federation):
+    running = federation(plain=True, **TINY)
+    origin, since = running.request("GET", "/v1/model").headers["X-Dares-Catalog"].split(".")
+    edit = {"items": [{"item": "item-1", "title": "Größe", "topic": None}], "retired": ["item-2"]}
+    assert running.request("PATCH", "/v1/catalog", json=edit).json() == {"version": 2}
+    refused = {"items": [{"item": "new"}, {"item": "item-3", "expires": "soon"}]}
+    assert running.request("PATCH", "/v1/catalog", json=refused).status_code == 422
+    for encoding in ("gzip", "identity"):
+        asking = {"headers": {"Accept-Encoding": encoding}}
+        reply = running.request("GET", f"/v1/catalog?origin={origin}&since={since}", **asking)
+        assert reply.headers.get("Content-Encoding", "identity") == encoding
+        change = reply.json()
+        assert (change["version"], change["full"], change["retired"]) == (2, False, ["item-2"])
+        link = running.catalog[1]["link"]
+        assert change["items"] == [{"item": "item-1", "title": "Größe", "link": link}]
+    assert running.request("GET", f"/v1/catalog?origin=another&since={since}").json()["full"]
