@@ -12,7 +12,7 @@ from dares.server.archive import Archive
 from dares.server.batches import Batches
 from dares.server.catalog import CatalogLog
 from dares.server.checkpoint import Checkpoint
-from dares.server.head import Draft, Publication
+from dares.server.head import CHECKPOINT, Draft, Publication
 from dares.server.keyholder.remote import AnyKeyholder
 from dares.server.queue import Queue, Ticket
 from dares.server.recovery import publish, resume
@@ -34,7 +34,6 @@ class _Term:
     draft: Draft
     batches: Batches
     catalog: str = ""  # the stamp of the catalogue that the slots follow
-    next_file: float = 0.0
 
 
 class Trainer:
@@ -59,7 +58,7 @@ class Trainer:
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._next_chores, self._arrivals = 0.0, 0
         self._committed = self._doubted = -1  # versions known to have been published
-        self._filed = -1, ""  # the version and the catalogue in the archive
+        self._next_file, self._filed_catalog = 0.0, ""
 
     def notice_update(self, ticket: Ticket, payload: Payload) -> None:
         """This process has just queued it."""
@@ -92,16 +91,19 @@ class Trainer:
                 self.trouble = str(error)
                 self._resign()
                 self._stopping.wait(CHORE_SECONDS)
-        if self._term:
-            self._keep_files(self._term)
         self._resign()
+        self._keep_files()
 
     def work(self) -> bool:
         """One round, and at most one commit. True if it settled any update."""
         if time.monotonic() >= self._next_chores:
             self._chores()
-        if (term := self._term) is None:
-            return False
+        busy = self._term is not None and self._round(self._term)
+        if time.monotonic() >= self._next_file:
+            self._keep_files()
+        return busy
+
+    def _round(self, term: _Term) -> bool:
         settled = term.batches.learn()
         if settled or term.draft.differs():
             publication = term.draft.publication(settled)
@@ -110,17 +112,16 @@ class Trainer:
                 self._term, self._next_chores = None, 0.0
                 return False
             self._adopt(term, publication)
-        if time.monotonic() >= term.next_file:
-            self._keep_files(term)
         return bool(settled)
 
     def _adopt(self, term: _Term, publication: Publication) -> None:
         head, draft = publication.head, term.draft
         trouble = head.situation.keyholder_trouble
-        if trouble != (draft.stored and draft.stored.situation.keyholder_trouble):
-            log.warning(
-                "training waits: %s" if trouble else "%s", trouble or "the keyholder is back"
-            )
+        before = draft.stored.situation.keyholder_trouble if draft.stored else None
+        if trouble and trouble != before:
+            log.warning("training waits: %s", trouble)
+        elif before and not trouble:
+            log.info("the keyholder works again")
         term.draft = draft._replace(revision=draft.revision + 1, stored=head)
         self._committed = head.version
         self.on_commit(publication)
@@ -138,7 +139,7 @@ class Trainer:
         if self._term is None:
             draft = self._resume()
             batches = Batches(self._queue, self._keyholder, draft.learner, draft.situation)
-            self._term = _Term(draft, batches)
+            self._term, self._next_file = _Term(draft, batches), 0.0
             if not self.trouble:
                 log.info("this process is the learner, from version %d", draft.learner.version)
         term = self._term
@@ -159,14 +160,17 @@ class Trainer:
         with suppress(ServiceError):  # then the lease runs out by itself
             self._queue.lease(self._name, 0)
 
-    def _keep_files(self, term: _Term) -> None:
-        term.next_file = time.monotonic() + FILE_SECONDS
-        learner, stamp = term.draft.learner, self._catalog.stamp
+    def _keep_files(self) -> None:
+        """A standby does this too: its state folder may be the only one that is left."""
+        self._next_file = time.monotonic() + FILE_SECONDS
         try:
-            if learner.version != self._filed[0]:
-                self._archive.keep(learner.version, Checkpoint.of(learner).to_bytes())
-            if stamp != self._filed[1]:
+            stored = self._queue.read(CHECKPOINT).body
+            version = Checkpoint.from_bytes(stored).facts.version
+            if all(kept.version != version for kept in self._archive.checkpoints()):
+                self._archive.keep(version, stored)
+            self._catalog.refresh()
+            if (stamp := self._catalog.stamp) != self._filed_catalog:
                 self._archive.keep_catalog(self._catalog.compressed())
-            self._filed = learner.version, stamp
-        except (ServiceError, OSError) as error:
+                self._filed_catalog = stamp
+        except (DaresError, OSError) as error:
             log.warning("no checkpoint file was kept: %s", error)

@@ -127,6 +127,16 @@ def test_a_lost_queue_is_rebuilt_from_the_state_folder_with_ever_higher_versions
     assert versions[0] + 10**9 < versions[1] < versions[2] < 2**53
 
 
+def test_a_standby_keeps_its_own_files(bench, tmp_path):
+    running = bench()
+    running.train()
+    weights, running.archive = running.weights(), Archive(tmp_path / "another host")
+    assert not running.new_trainer("standby").work()
+    lose_the_queue(running)
+    running.establish()
+    assert np.array_equal(running.weights(), weights)
+
+
 def test_versions_that_the_queue_has_lost_are_never_used_again(bench, backend):
     running = bench(backend)
     running.train()
