@@ -31,11 +31,13 @@ class Claim(NamedTuple):
 
 def parse_public_key(text: str) -> X25519PublicKey:
     try:
-        return X25519PublicKey.from_public_bytes(bytes.fromhex(text))
+        key = X25519PublicKey.from_public_bytes(bytes.fromhex(text))
+        X25519PrivateKey.generate().exchange(key)  # fails for a point of small order, such as zero
     except (TypeError, ValueError):
         raise SettingsError(
             "a keyholder's public key is the 64 hexadecimal digits that `dares keyholder` prints"
         ) from None
+    return key
 
 
 def key_id(key: X25519PublicKey) -> bytes:

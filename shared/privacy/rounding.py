@@ -10,6 +10,7 @@ from dares.shared.arrays import Array, Floats
 from dares.shared.terms import NOISE_HEADROOM, Terms
 
 MAX_UNCLIPPED_NORM = 1e9  # far above any honest gradient, and its square still fits a float32
+NORM_BLOCK = 2**16
 
 
 class Payload(NamedTuple):
@@ -60,8 +61,10 @@ def mean_gradient(total: Payload, terms: Terms) -> Floats | None:
 
 
 def norm(vector: Floats) -> float:
+    """Summed in blocks: one float32 sum of millions of squares can be off by over a thousandth."""
+    blocks = (vector[start : start + NORM_BLOCK] for start in range(0, len(vector), NORM_BLOCK))
     with np.errstate(over="ignore", invalid="ignore"):
-        return math.sqrt(vector @ vector)
+        return math.sqrt(sum(float(block @ block) for block in blocks))
 
 
 def _scale(terms: Terms) -> float:
@@ -87,5 +90,5 @@ def _bound_gradient(gradient: Floats, terms: Terms, rng: np.random.Generator | N
 
 
 def _bound_counters(counters: Array, terms: Terms) -> Array:
-    flat = counters.ravel().astype(np.float32)
-    return (flat * min(1.0, terms.counter_norm / max(norm(flat), 1.0))).astype(np.int32)
+    flat = counters.ravel().astype(np.float64)
+    return (flat * min(1.0, terms.counter_norm / max(math.hypot(*flat), 1.0))).astype(np.int32)
