@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from dares.shared.arrays import Floats, Ints
 from dares.simulator.audit.clues import OBVIOUS
-from dares.simulator.audit.geometry import columns, log, whitened
+from dares.simulator.audit.geometry import columns, log
 from dares.simulator.audit.grouping import Groups, group_all
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.linking import Linker
@@ -113,7 +113,7 @@ class ClickAttack:
         cosine, together = np.zeros((2, len(odds)), np.float32)
         groups = self._groups.get(sighting)
         if groups and len(row := groups.found(np.array([click]))):
-            points = whitened(groups.rows.astype(np.float32))
+            points = groups.frame.points(groups.rows)
             cosine[groups.items] = points @ points[row[0]]
             belief = groups.members[row[0]].astype(np.float32)
             together = groups.spread(belief / (belief.sum() + 1e-6), len(odds))

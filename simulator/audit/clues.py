@@ -26,7 +26,7 @@ class Clues:
     items: Array  # [items, clues]
     profile: Array  # [profile columns, clues]
     top: Ints  # the items whose rows moved most, ascending
-    rows: Array  # [top, width] the way that each of those moved, at unit length
+    rows: Array  # [top, width] how each of those moved, beside the typical length
 
 
 class Viewpoint(NamedTuple):
@@ -95,7 +95,7 @@ class Reader:
             items=columns(*clues, at.progress).astype(np.float16),
             profile=self._profile_clues(gradient, at).astype(np.float16),
             top=top,
-            rows=unit(rows[top]).astype(np.float16),
+            rows=_relative(rows[top]).astype(np.float16),
         )
 
     def _scores(self, weights: Floats) -> Floats:
@@ -124,6 +124,13 @@ class Reader:
         part, signs = block.of(split(gradient)), np.sign(block.of(split(at.weights)))
         result: Floats = part - np.median(part * signs) * signs
         return result
+
+
+def _relative(rows: Floats) -> Floats:
+    if not rows.size:
+        return rows
+    result: Floats = rows / (lengths(rows).mean() + TINY)
+    return result
 
 
 def _span_clues(content: Floats, block: Floats) -> list[Floats]:

@@ -30,12 +30,6 @@ def whitener(vectors: Array) -> Floats:
     return result
 
 
-def whitened(vectors: Array) -> Floats:
-    """Directions in which what all the vectors share no longer counts."""
-    spread = centred(vectors)
-    return unit(spread @ whitener(spread))
-
-
 def shares(logits: Array) -> Floats:
     """A softmax over the last axis."""
     weights = np.exp(logits - logits.max(-1, keepdims=True))

@@ -5,30 +5,45 @@ are alike. So the rows of a sum fall into groups, about one for each episode.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from dares.shared.arrays import Array, Floats, Ints
-from dares.simulator.audit.geometry import centred, columns, log, shares, unit, whitened
+from dares.simulator.audit.geometry import centred, columns, lengths, log, shares, unit, whitener
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.watching import Sighting, Visit
 
 SPARE_GROUPS = 1.25  # for each device, since an episode may fall into two
 MAX_GROUPS = 160
 MIN_CLICKS = 0.2  # expected in a row, for it to be grouped
+FRAME_ROWS = 1000
 NEIGHBOURS = 8
 SHARPNESS = 12
+FOLLOWING = 12
 ROUNDS = 5
 REFINEMENTS = 2
+
+
+class Frame(NamedTuple):
+    """Coordinates in which what all clicks' rows share no longer counts."""
+
+    centre: Floats
+    whitening: Floats
+
+    def points(self, directions: Array) -> Floats:
+        return unit((directions - self.centre) @ self.whitening)
 
 
 @dataclass(frozen=True, eq=False)
 class Groups:
     items: Ints  # [rows] ascending
+    frame: Frame
     rows: Array  # [rows, width] how each moved, at unit length
+    sizes: Floats  # [rows] the logarithm of how far; each device's clipping sets its own
     clicks: Floats  # [rows] how many each is thought to have had
     members: Array  # [rows, groups] the chance that the item is in the group's episode
 
@@ -56,18 +71,39 @@ def group_all(
 
     `odds` are each item's log odds of being a click of any one device in the sum.
     """
-    groups = {sighting: _clustered(sighting, own) for sighting, own in odds.items()}
+    ordered = sorted(odds, key=lambda sighting: sighting.step)
+    groups = {
+        sighting: _clustered(sighting, odds[sighting], _frame(odds, ordered, place))
+        for place, sighting in enumerate(ordered)
+    }
     for _ in range(REFINEMENTS):
         groups = _refined(groups, known, rng)
     return groups
 
 
-def _clustered(sighting: Sighting, odds: Floats) -> Groups:
+def _candidates(sighting: Sighting, odds: Floats) -> tuple[Ints, Floats, Floats]:
+    """The items that were probably clicked, how their rows moved, and their expected clicks."""
     clues = sighting.clues
     clicks = sighting.devices * expit(odds[clues.top].astype(np.float32))
-    count = min(MAX_GROUPS, round(SPARE_GROUPS * sighting.devices), len(clicks))
-    kept = clicks >= min(MIN_CLICKS, np.sort(clicks)[-count])
-    clicks, points = clicks[kept], whitened(clues.rows[kept].astype(np.float32))
+    kept = clicks >= min(MIN_CLICKS, np.sort(clicks)[-sighting.devices :][0])
+    return clues.top[kept], clues.rows[kept].astype(np.float32), clicks[kept]
+
+
+def _frame(odds: Mapping[Sighting, Floats], ordered: Sequence[Sighting], place: int) -> Frame:
+    """From the sums nearest in time: whitening a few rows alone would erase their groups."""
+    sample, count = [], 0
+    for near in sorted(range(len(ordered)), key=lambda other: abs(other - place)):
+        sample.append(unit(_candidates(ordered[near], odds[ordered[near]])[1]))
+        if (count := count + len(sample[-1])) >= FRAME_ROWS:
+            break
+    directions = np.concatenate(sample)
+    return Frame(directions.mean(0), whitener(centred(directions)))
+
+
+def _clustered(sighting: Sighting, odds: Floats, frame: Frame) -> Groups:
+    items, rows, clicks = _candidates(sighting, odds)
+    count = min(MAX_GROUPS, round(SPARE_GROUPS * sighting.devices), len(items))
+    points = frame.points(unit(rows))
     weighted = points * np.minimum(clicks, 1 / np.maximum(clicks, 1))[:, None]  # lone clicks lead
 
     cosines = points @ points.T
@@ -84,7 +120,8 @@ def _clustered(sighting: Sighting, odds: Floats) -> Groups:
         members = shares(SHARPNESS * points @ centres.T)
         centres = unit(members.T @ weighted)
     members = np.minimum(1, members * clicks[:, None])
-    return Groups(clues.top[kept], clues.rows[kept], clicks, members.astype(np.float16))
+    directions, sizes = unit(rows).astype(np.float16), log(lengths(rows))
+    return Groups(items, frame, directions, sizes, clicks, members.astype(np.float16))
 
 
 def _refined(
@@ -104,16 +141,16 @@ def _refined(
     refined = {}
     for sighting, own in groups.items():
         members = expit(guesser(questions(sighting))).reshape(own.members.shape)
-        refined[sighting] = Groups(own.items, own.rows, own.clicks, members.astype(np.float16))
+        refined[sighting] = replace(own, members=members.astype(np.float16))
     return refined
 
 
 def _membership(groups: Groups, sighting: Sighting) -> Question:
     """For each row and group: is this item in that episode?"""
     rows, members = groups.rows.astype(np.float32), groups.members.astype(np.float32)
-    points, clicks = whitened(rows), groups.clicks[:, None]
+    points, clicks = groups.frame.points(rows), groups.clicks[:, None]
     vectors = centred(sighting.vectors[groups.items].astype(np.float32))
-    tastes = whitened(vectors)
+    tastes = unit(vectors @ whitener(centred(sighting.vectors.astype(np.float32))))
     weights = members**2 / np.maximum(clicks, 1)
 
     def towards(left: Floats, right: Floats) -> Floats:
@@ -128,7 +165,18 @@ def _membership(groups: Groups, sighting: Sighting) -> Question:
     parts = np.linalg.solve(centres @ centres.T + 0.3 * np.eye(len(centres)), centres @ points.T).T
     near = np.exp(SHARPNESS * (points @ points.T))
     np.fill_diagonal(near, 0)
+    lone = weights * (clicks < 1.5) + 1e-6
+    usual = groups.sizes @ lone / lone.sum(0)
+    apart = groups.sizes[:, None] - usual
+    follows = tastes @ points.T  # a state is built from the items clicked just before it
+    after = np.exp(FOLLOWING * (follows - follows.mean(0)))
+    np.fill_diagonal(after, 0)
     clues = columns(
+        apart,
+        np.abs(apart),
+        np.sqrt((lone * apart**2).sum(0) / lone.sum(0)),
+        log(after @ weights / after.mean(), 1),
+        log(after.T @ weights / after.mean(), 1),
         cosine,
         cosine - cosine.max(1, keepdims=True),
         parts,

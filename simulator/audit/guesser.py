@@ -7,6 +7,7 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from dares.shared.arrays import Array, Floats, Ints
@@ -17,10 +18,13 @@ MAX_QUESTIONS = 2000
 WRONG_ANSWERS = 150_000  # sampled for training, over all questions
 MAX_EPOCHS = 8
 MAX_STEPS = 800
+TAUGHT = 0.85  # of the samples
+CHECKS = 10
 BATCH = 1024
 LEARNING_RATE = 0.01
 
 Case = TypeVar("Case")
+Layers = list[tuple[Floats, Floats]]  # the weights and the bias of each
 
 
 class Question(NamedTuple):
@@ -32,7 +36,7 @@ class Question(NamedTuple):
 
 @dataclass(frozen=True)
 class Guesser:
-    layers: list[tuple[Floats, Floats]]  # none: it answers with the prior
+    layers: Layers  # none: it answers with the prior
 
     @classmethod
     def fit(
@@ -79,9 +83,8 @@ def _sample(
     return inputs, prior[kept] - np.log(chance[kept]), labels[kept]
 
 
-def _train(
-    inputs: Array, offsets: Array, truth: Array, *, rng: np.random.Generator
-) -> list[tuple[Floats, Floats]]:
+def _train(inputs: Array, offsets: Array, truth: Array, *, rng: np.random.Generator) -> Layers:
+    """The last cases only choose when to stop: an attack that overfits would hide a leak."""
     mean, spread = inputs.mean(0), inputs.std(0) + 1e-3
     x, offset, y = (
         torch.tensor(part, dtype=torch.float32)
@@ -89,24 +92,29 @@ def _train(
     )
     sizes = pairwise([inputs.shape[1], *UNITS])
     initial = [rng.normal(0, (2 / n) ** 0.5, (n, m)) for n, m in sizes] + [np.zeros((UNITS[-1], 1))]
-    matrices = [torch.tensor(part, dtype=torch.float32, requires_grad=True) for part in initial]
-    biases = [torch.zeros(part.shape[1], requires_grad=True) for part in initial]
-    optimizer = torch.optim.AdamW([*matrices, *biases], LEARNING_RATE, weight_decay=0.05)
-    steps = min(MAX_STEPS, 100 + MAX_EPOCHS * len(x) // BATCH)
+    layers = [(torch.from_numpy(part).float(), torch.zeros(part.shape[1])) for part in initial]
+    parameters = [part.requires_grad_() for layer in layers for part in layer]
+    optimizer = torch.optim.AdamW(parameters, LEARNING_RATE, weight_decay=0.05)
+
+    def loss(rows: Tensor | slice) -> Tensor:
+        values = x[rows]
+        for matrix, shift in layers[:-1]:
+            values = torch.addmm(shift, values, matrix).relu()
+        odds = offset[rows] + (values @ layers[-1][0] + layers[-1][1])[:, 0]
+        return binary_cross_entropy_with_logits(odds, y[rows])
+
+    taught = max(1, int(TAUGHT * len(x)))
+    steps = min(MAX_STEPS, 100 + MAX_EPOCHS * taught // BATCH)
+    lowest, best = np.inf, Layers()
     with torch.enable_grad():
         for step in range(steps):
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
-            rows = torch.from_numpy(rng.integers(len(x), size=min(BATCH, len(x))))
-            values = x[rows]
-            for matrix, bias in zip(matrices[:-1], biases, strict=False):
-                values = torch.addmm(bias, values, matrix).relu()
-            odds = offset[rows] + torch.addmm(biases[-1], values, matrices[-1])[:, 0]
             optimizer.zero_grad()
-            torch.autograd.backward(binary_cross_entropy_with_logits(odds, y[rows]))
+            torch.autograd.backward(loss(torch.from_numpy(rng.integers(taught, size=BATCH))))
             optimizer.step()
-    layers = [
-        (matrix.detach().numpy(), bias.detach().numpy())
-        for matrix, bias in zip(matrices, biases, strict=True)
-    ]
-    first, bias = layers[0]
-    return [(first / spread[:, None], bias - mean / spread @ first), *layers[1:]]
+            checking = (step + 1) % (steps // CHECKS) == 0
+            if checking and (held := loss(slice(taught - 1, None)).item()) < lowest:
+                lowest = held
+                best = [(m.detach().numpy().copy(), b.detach().numpy().copy()) for m, b in layers]
+    first, bias = best[0]
+    return [(first / spread[:, None], bias - mean / spread @ first), *best[1:]]

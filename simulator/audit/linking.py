@@ -26,7 +26,6 @@ class Signature(NamedTuple):
     tastes: Floats  # its items' rows in the final model
     news: Floats  # the part of `states` that its own items do not explain: the earlier history
     sizes: Floats  # [groups]
-    whitening: Floats  # [width, width] of `states`
 
 
 class Linker:
@@ -73,7 +72,7 @@ class Linker:
         """For each group of one sum and each of the next: are they the same device?"""
         old, new = self._groups[before.sighting], self._groups[after.sighting]
         first, second = self._signatures[before.sighting], self._signatures[after.sighting]
-        history = _pooled(old, after.sighting, second.whitening)
+        history = _pooled(old, after.sighting, new.frame.whitening)
         _, here, there = np.intersect1d(old.items, new.items, True, return_indices=True)
         shared = old.members[here].astype(np.float32).T @ new.members[there].astype(np.float32)
         likeness = columns(
@@ -89,8 +88,8 @@ class Linker:
             log(second.sizes, 1),
             float(before.episode == after.episode),
             float(np.log1p(before.episode)),
-            before.sighting.clues.items[0, -1],
-            after.sighting.clues.items[0, -1],
+            np.log1p(before.sighting.step),
+            np.log1p(after.sighting.step),
         )
         # A group that is like every other says little by being like one.
         relative = [likeness - likeness.mean(axis, keepdims=True) for axis in (0, 1)]
@@ -99,14 +98,12 @@ class Linker:
 
 
 def _signature(groups: Groups, sighting: Sighting, tastes: Floats) -> Signature:
-    members, rows = groups.members.astype(np.float32), centred(groups.rows.astype(np.float32))
-    whitening = whitener(rows)
+    members = groups.members.astype(np.float32)
     lone = members**2 / np.maximum(groups.clicks, 1)[:, None]
-    states, own = unit(lone.T @ unit(rows @ whitening)), _pooled(groups, sighting, whitening)
+    states = unit(lone.T @ groups.frame.points(groups.rows))
+    own = _pooled(groups, sighting, groups.frame.whitening)
     news = unit(states - own * (states * own).sum(1, keepdims=True))
-    return Signature(
-        states, unit(members.T @ tastes[groups.items]), news, members.sum(0), whitening
-    )
+    return Signature(states, unit(members.T @ tastes[groups.items]), news, members.sum(0))
 
 
 def _pooled(groups: Groups, at: Sighting, whitening: Floats) -> Floats:

@@ -33,6 +33,7 @@ class Sighting:
 
     clues: Clues
     devices: int  # that it is the sum of
+    step: int  # of the model that it was taken at
     vectors: Array  # [items, width] the items' rows in the model of about that time
 
 
@@ -121,7 +122,7 @@ class _Watcher:
         at = self._recent.get(step) or next(iter(self._recent.values()))
         clip = np.float32(terms.limit if terms.masked else terms.clip or 1)
         clues = self.reader.read(payload.gradient.astype(np.float32) / clip, at, len(flights))
-        return Sighting(clues, len(flights), self._vectors)
+        return Sighting(clues, len(flights), step, self._vectors)
 
     def _note(self, trails: Trails, flight: Flight, sighting: Sighting) -> None:
         log, steps = flight.episode.log, flight.episode.cut.steps
