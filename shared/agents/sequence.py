@@ -186,9 +186,8 @@ class SequenceAgent(Agent):
         def kept(*shape: int) -> Floats:
             if not options.dropout:
                 return np.ones(shape, np.float32)
-            return (rng.random(shape, np.float32) >= options.dropout) / np.float32(
-                1 - options.dropout
-            )
+            survives = rng.random(shape, np.float32) >= options.dropout
+            return np.divide(survives, 1 - options.dropout, dtype=np.float32)
 
         return Prepared(
             window=window,

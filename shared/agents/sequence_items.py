@@ -95,7 +95,7 @@ def age_bands(times: Times, published: Times) -> Array:
     An item with no publication time is in the last band, as is one that is over two years old.
     """
     hours: Floats = ((times[:, None] - published) / HOUR).astype(np.float32)
-    _, exponents = np.frexp(hours.clip(0.5, 2.0 ** (AGE_BANDS - 2)))
+    exponents: Array = np.frexp(hours.clip(0.5, 2.0 ** (AGE_BANDS - 2)))[1]
     return exponents
 
 

@@ -142,4 +142,4 @@ def _band(amounts: Tensor, per_doubling: float) -> Tensor:
 def _look_up(tables: Tensor, index: Tensor) -> Tensor:
     """`tables` [devices, heads, n] at `index` [devices, a, b] gives [devices, heads, a, b]."""
     flat = index.flatten(1)[:, None].expand(-1, tables.shape[1], -1)
-    return tables.gather(2, flat).unflatten(2, index.shape[1:])
+    return tables.gather(2, flat).view(*tables.shape[:2], *index.shape[1:])
