@@ -1,0 +1,282 @@
+"""A client that follows docs/protocol.md to the letter, and imports nothing from dares.
+
+Run this file to fill in the `expected` half of docs/protocol-vectors.json from its `given` half.
+"""
+
+import hashlib
+import hmac
+import json
+import math
+import re
+import struct
+import zlib
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import torch
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+VECTORS = Path(__file__).parents[2] / "docs" / "protocol-vectors.json"
+WIDTHS = {"category": (64, 32), "tags": (64, 32), "text": (128, 64), "number": (1, 17)}
+
+
+def sha256(data):
+    return hashlib.sha256(data).digest()
+
+
+def tokens(kind, value):
+    parts = value if isinstance(value, list) else [value]
+    text = "|".join(str(int(p) if isinstance(p, float) and p.is_integer() else p) for p in parts)
+    split = {"category": lambda t: [t], "tags": lambda t: t.split("|")}
+    found = split.get(kind, re.compile(r"\w+").findall)(text.lower())
+    return [zlib.crc32(token.strip().encode()) for token in found if token.strip()][:128]
+
+
+def features(encoder, side, record):
+    blocks = []
+    for name, kind in sorted(encoder["fields"][side].items()):
+        blocks.append(block := np.zeros(WIDTHS[kind][side != "item"]))
+        if (value := record.get(name)) in (None, ""):
+            continue
+        if kind != "number":
+            np.add.at(block, np.array(tokens(kind, value)) % len(block), 1)
+            block *= encoder["idf"][name] if (side, kind) == ("item", "text") else 1
+            block /= np.linalg.norm(block)
+        elif side == "item":
+            mean, spread = encoder["scales"][name]
+            block[0] = np.clip((value - mean) / spread, -5, 5)
+        else:
+            block[0] = np.clip(math.asinh(value) / 4, -5, 5)
+            block[1 + math.floor(3 * math.asinh(value)) % 16] = 1
+    return np.concatenate(blocks)
+
+
+def overlaps(encoder, catalog):
+    fields = [(name, kind) for name, kind in encoder["fields"]["item"].items() if kind != "number"]
+    words = [
+        {code % 2**20 for name, kind in fields for code in tokens(kind, item.get(name, ""))}
+        for item in catalog
+    ]
+    holders = Counter(word for own in words for word in own)
+    counts = np.array([*holders.values()])
+    weights = np.array([[word in own for word in holders] for own in words])
+    weights = weights * np.log((1 + len(catalog)) / counts)
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True).clip(min=1e-12)
+    weights = weights[:, (counts >= 2) & (counts <= 256)]
+    return torch.tensor(weights @ weights.T)
+
+
+def band(x, rate):
+    return min(15, math.floor(rate * math.log2(1 + x)))
+
+
+class Network:
+    def __init__(self, given):
+        self.given, self.options, self.catalog = given, given["options"], given["catalog"]
+        self.ids = [item["item"] for item in self.catalog]
+        shapes = sorted(given["shapes"].items())
+        sizes = [math.prod(shape) for _, shape in shapes]
+        self.flat = torch.tensor(np.sin(np.arange(sum(sizes)) ** 2.0) / 2, requires_grad=True)
+        parts = zip(shapes, self.flat.split(sizes), strict=True)
+        self.w = w = {name: part.view(shape) for (name, shape), part in parts}
+        self.overlap = overlaps(given["encoder"], self.catalog)
+        content = np.array([features(given["encoder"], "item", item) for item in self.catalog])
+        owns = [[item == owner for owner in given["slot_owners"]] for item in self.ids]
+        self.v = (
+            torch.tensor(owns).double() @ w["rows"] + 0.3 * torch.tensor(content) @ w["content"]
+        )
+
+    def forward(self, clicks, moment, earlier, own=None):
+        """The first `earlier` clicks are from before the episode; `own` is the event's item."""
+        w, width = self.w, self.options["width"]
+        pools, echo = torch.zeros(4, width).double(), 0
+        if clicks:
+            places = [*range(len(clicks))][::-1][: self.options["memory"]]
+            items = [self.ids.index(clicks[n]["item"]) for n in places]
+            ages = [clicks[-1]["time"] - clicks[n]["time"] for n in places]
+            a, e = range(len(places)), [band(s / 2, 0.7) for s in ages]
+            decay = torch.tensor([2, 0.35, 0.07, 0.005, 0.2])[:, None] * torch.tensor(a)
+            attn = (w["recency"][:, [band(n, 2) for n in a]] - decay + w["elapsed"][:, e]).softmax(
+                1
+            )
+            g0, g1 = band(len(clicks), 1.5), band(sum(s < 600 for s in ages), 2)
+            g2 = e[1] if len(e) > 1 else band(clicks[-1]["time"] / 2, 0.7)
+            gate = 1 + 0.3 * w["gates"][[g0, 16 + g1, 32 + g2]].sum(0)
+            old = torch.tensor(places)[:, None] < earlier
+            m = attn[:4] @ torch.where(old, self.v[items].detach(), self.v[items])
+            pools = gate[:4, None] * m / (m.square().mean(1, keepdim=True) + 0.001).sqrt()
+            echoed = torch.tensor(places) >= earlier - 16
+            echo = 3 * gate[4] * (attn[4] * echoed) @ self.overlap[items]
+
+        encoder, c = self.given["encoder"], 0.5 / math.sqrt(4 * width)
+        profile = features(encoder, "user", self.given["profile"])
+        inputs = np.r_[profile, features(encoder, "context", moment["context"]), 1]
+        x = c * torch.cat([pools.flatten(), torch.tensor(inputs)])
+        units = (x @ w["hidden"]).relu()
+        state = 0.3 * (w["gains"] * pools).sum(0) + x @ w["linear"] + c * units @ w["output"]
+        state = state + 3.5 * torch.eye(width)[0]
+        head = torch.cat([units.detach() / len(units), torch.ones(1)]) @ w["heads"]
+
+        now, seen = moment["time"], {click["item"] for click in clicks}
+        hours = [(now - item.get("published", -math.inf)) / 3600 for item in self.catalog]
+        b = 1 + np.floor(np.log2(np.clip(hours, 0.5, 2**14))).astype(int)
+        z = self.v @ state + echo + w["age"][b]
+        rivals = [
+            item["item"] == own or (item["item"] not in seen and is_available(item, now))
+            for item in self.catalog
+        ]
+        logp = z - z[torch.tensor(rivals)].logsumexp(0)
+        return logp, logp + math.log(len(self.ids)) + head[0], head, rivals
+
+    def scores(self, query):
+        clicks = [event for event in self.given["events"][: query["events"]] if event["clicked"]]
+        scores = self.forward(clicks, query, len(clicks))[1].tolist()
+        pairs = zip(self.catalog, scores, strict=True)
+        return {item["item"]: y for item, y in pairs if is_available(item, query["time"])}
+
+    def gradient(self):
+        events, episode, options = self.given["events"], self.given["episode"], self.options
+        first, end = episode["first"], episode["end"]
+        earlier, loss = sum(event["clicked"] for event in events[:first]), 0
+        for n in reversed(range(first, end + 1)):
+            event, clicks = events[n], [event for event in events[:n] if event["clicked"]]
+            logp, scores, head, rivals = self.forward(clicks, event, earlier, event["item"])
+            y = scores[self.ids.index(event["item"])]
+            value = head[1] + head[2] * y.detach().abs().tanh()
+            if n == end:
+                returned = value.detach()
+                continue
+            if event["clicked"]:
+                targets = torch.zeros(len(self.ids)).double()
+                for d, later in enumerate(events[n:end]):
+                    if later["clicked"] and rivals[j := self.ids.index(later["item"])]:
+                        targets[j] += options["lookahead"] * 0.8 ** (d - 1) if d else 1
+                loss = loss - targets @ logp / targets.sum()
+            p = y.sigmoid()
+            action = episode["draws"][n - first] < p.item()
+            reward = 1 if action == event["clicked"] else -options["penalty"]
+            returned = reward + options["discount"] * returned
+            advantage, entropy = returned - value, -p * p.log() - (1 - p) * (1 - p).log()
+            policy = advantage**2 - (p if action else 1 - p).log() * advantage.detach()
+            loss = loss + options["policy_weight"] * (policy - options["entropy"] * entropy)
+        return torch.autograd.grad(loss, self.flat)[0].numpy()
+
+
+def is_available(item, now):
+    return item.get("published", -math.inf) <= now < item.get("expires", math.inf)
+
+
+def rounded(terms, case):
+    noise, gradient, counters = terms["noise"], np.array(case["gradient"]), case["counters"]
+    bits = 16 if terms["batch_size"] <= 64 and not noise else 32
+    room = terms["batch_size"] + 10 * noise / math.sqrt(0.9)
+    limit = min(2**20, math.floor((2 ** (bits - 1) - 1) / room))
+    reach = 0.999 * limit - math.sqrt(terms["size"]) if noise else limit
+    scaled = gradient * min(1, terms["clip"] / np.linalg.norm(gradient)) * reach / terms["clip"]
+    sent = np.floor(scaled + case["draws"]).clip(-limit, limit).astype(f"<i{bits // 8}")
+    shrink = min(1, terms["counter_norm"] / np.linalg.norm(counters))
+    return limit, sent, np.trunc(shrink * np.array(counters)).astype("<i4")
+
+
+def sealed(claim, info, public, ephemeral):
+    """HPKE by hand, as a library does not let the caller choose the ephemeral key."""
+
+    def extract(suite, salt, label, material):
+        return hmac.digest(salt, b"HPKE-v1" + suite + label + material, "sha256")
+
+    def expand(suite, key, label, context, size):
+        text = size.to_bytes(2) + b"HPKE-v1" + suite + label + context + b"\1"
+        return hmac.digest(key, text, "sha256")[:size]
+
+    kem, suite = b"KEM\0\x20", b"HPKE\0\x20\0\1\0\1"
+    own = X25519PrivateKey.from_private_bytes(ephemeral)
+    sent = own.public_key().public_bytes_raw()
+    agreed = extract(kem, b"", b"eae_prk", own.exchange(X25519PublicKey.from_public_bytes(public)))
+    secret = extract(
+        suite, expand(kem, agreed, b"shared_secret", sent + public, 32), b"secret", b""
+    )
+    context = b"\0" + extract(suite, b"", b"psk_id_hash", b"")
+    context += extract(suite, b"", b"info_hash", info)
+    key = expand(suite, secret, b"key", context, 16)
+    nonce = expand(suite, secret, b"base_nonce", context, 12)
+    return sha256(public)[:8] + sent + AESGCM(key).encrypt(nonce, claim, None)
+
+
+def update(sender, case):
+    terms, budget = case["terms"], case["terms"]["budget"] or {}
+    seed, secret, public, ephemeral, model = (
+        bytes.fromhex(sender[name])
+        for name in ("seed", "secret", "keyholder_public", "ephemeral_private", "model_sha256")
+    )
+    limit, gradient, counters = rounded(terms, case)
+    stream = Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor()
+    counter_mask, gradient_mask = (
+        np.frombuffer(stream.update(bytes(part.nbytes)), part.dtype)
+        for part in (counters, gradient)
+    )
+    whole = [terms["batch_size"], terms["size"], len(counters), terms["counter_norm"]]
+    whole += [terms["lifetime"], budget.get("contributions", 0)]
+    real = [terms["clip"], terms["noise"], budget.get("epsilon", 0), budget.get("delta", 0)]
+    digest = sha256(struct.pack("<6Q4d", *whole, *real))
+    pseudonym, tag = (
+        hmac.digest(secret, text.encode(), "sha256")[:16]
+        for text in ("pseudonym", f"episode {sender['episode']} {sender['pass']}")
+    )
+    grain = max(1, terms["lifetime"] // 24)
+    expires = ((sender["now"] + terms["lifetime"]) // grain + 1) * grain
+    claim = seed + pseudonym + tag + struct.pack("<QQ", expires, sender["version"])
+    claim += model + digest + bytes(64)
+    return {
+        "limit": limit,
+        "gradient": gradient.tolist(),
+        "counters": counters.tolist(),
+        "masked_gradient": (gradient + gradient_mask).tolist(),
+        "masked_counters": (counters + counter_mask).tolist(),
+        "terms_digest": digest.hex(),
+        "terms_label": sha256(digest + b"\1").hex()[:16],
+        "claim": claim.hex(),
+        "envelope": sealed(
+            claim, b"dares envelope 1 " + sender["id"].encode(), public, ephemeral
+        ).hex(),
+    }
+
+
+def sparse(vector):
+    return {str(n): round(float(x), 6) for n, x in enumerate(vector) if abs(x) > 1e-9}
+
+
+def expected(given):
+    network, encoder = Network(given), given["encoder"]
+    keys = {item: str(int.from_bytes(sha256(item.encode())[:8], "little")) for item in network.ids}
+    return {
+        "item_keys": keys,
+        "item_features": [sparse(features(encoder, "item", item)) for item in given["catalog"]],
+        "profile_features": sparse(features(encoder, "user", given["profile"])),
+        "context_features": [
+            sparse(features(encoder, "context", q["context"])) for q in given["queries"]
+        ],
+        "scores": [
+            {i: round(y, 6) for i, y in network.scores(q).items()} for q in given["queries"]
+        ],
+        "gradient": sparse(network.gradient()),
+        "updates": [update(given["sender"], case) for case in given["updates"]],
+    }
+
+
+def written(value, indent=""):
+    """JSON with one line for each innermost object or list."""
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    text, inner = json.dumps(value, ensure_ascii=False), indent + "  "
+    if len(text) < 100 or not any(isinstance(part, dict | list) for part in parts):
+        return text
+    names = [f'"{name}": ' for name in value] if isinstance(value, dict) else [""] * len(value)
+    lines = [inner + name + written(part, inner) for name, part in zip(names, parts, strict=True)]
+    return text[0] + "\n" + ",\n".join(lines) + f"\n{indent}{text[-1]}"
+
+
+if __name__ == "__main__":
+    vectors = json.loads(VECTORS.read_bytes())
+    VECTORS.write_bytes(f"{written(vectors | {'expected': expected(vectors['given'])})}\n".encode())
