@@ -79,7 +79,9 @@ class Ledger:
             decision = select(claims, records, terms, now, rate)
             if decision.members and not decision.repeated:
                 members = [claims[update] for update in decision.members]
-                self._spend(members, records, decision.batch, now, counted=terms.budget is not None)
+                self._spend(members, decision.batch, now)
+                if rate or terms.budget:  # otherwise there is no reason to keep a pseudonym
+                    self._count(members, records, now, for_ever=terms.budget is not None)
                 if spoiled is not None:
                     self.suspects.watch(decision.batch, [c.pseudonym for c in members], now)
             return decision
@@ -143,26 +145,25 @@ class Ledger:
                 devices[claim.pseudonym] = Standing(*standing)
         return Records(spent, devices, restored)
 
-    def _spend(
-        self, members: list[Claim], records: Records, batch: bytes, now: float, *, counted: bool
-    ) -> None:
+    def _spend(self, members: list[Claim], batch: bytes, now: float) -> None:
+        with self._db.writing() as db:
+            db.execute("DELETE FROM spent WHERE expires <= ?", [now])
+            tags = [(claim.tag, digest(claim), batch, claim.expires) for claim in members]
+            db.executemany("INSERT INTO spent VALUES (?, ?, ?, ?)", tags)
+            db.execute("UPDATE facts SET clock = ?, batches = batches + 1", [now])
+
+    def _count(self, members: list[Claim], records: Records, now: float, *, for_ever: bool) -> None:
         period, devices = int(now // RATE_PERIOD), []
         for claim in members:
             before = records.devices[claim.pseudonym]
             in_period = 1 + (before.in_period if before.period == period else 0)
-            devices.append((claim.pseudonym, before.contributions + counted, period, in_period))
+            devices.append((claim.pseudonym, before.contributions + for_ever, period, in_period))
         with self._db.writing() as db:
-            db.execute("DELETE FROM spent WHERE expires <= ?", [now])
-            if not counted:  # without a budget, a pseudonym matters only to the current rate period
+            if not for_ever:  # without a budget, a pseudonym matters only to the current period
                 db.execute("DELETE FROM devices WHERE period < ?", [period])
-            tags = [(claim.tag, digest(claim), batch, claim.expires) for claim in members]
-            db.executemany("INSERT INTO spent VALUES (?, ?, ?, ?)", tags)
             db.executemany("INSERT OR REPLACE INTO devices VALUES (?, ?, ?, ?)", devices)
-            db.execute(
-                "UPDATE facts SET clock = ?, batches = batches + 1, "
-                "most_contributions = max(most_contributions, ?)",
-                [now, max(device[1] for device in devices)],
-            )
+            most = max(device[1] for device in devices)
+            db.execute("UPDATE facts SET most_contributions = max(most_contributions, ?)", [most])
 
 
 def _check_resumed(restored: float, terms: Terms, now: float) -> None:

@@ -129,3 +129,16 @@ def test_moving_a_keyholder_is_not_a_restore(bench):
 def test_a_server_cannot_make_up_a_loss(bench, mark):
     running = bench(epsilon=8)
     assert offer(running, fresh(running), mark=mark).members
+
+
+@pytest.mark.parametrize("rate", [None, 5])
+def test_the_ledger_forgets_what_has_expired(bench, rate):
+    running = bench(policy={"rate": rate}, lifetime=60)
+    for _ in range(3):
+        running.ahead += 3600
+        running.train(2)
+    with running.keyholder.ledger._db.reading() as db:
+        tags, devices = (db.execute(f"SELECT * FROM {t}").fetchall() for t in ("spent", "devices"))
+    assert running.counts() == {"applied": 24}
+    assert len(tags) == 8
+    assert len(devices) in ((4, 8) if rate else (0,))  # 4 if an hour ended between two batches
