@@ -87,6 +87,8 @@ def line_plot(
         xs = sorted({point[0] for points in lines.values() for point in points})
         if log_x and len(xs) <= MAX_TICKS:
             axes.set_xticks(xs)
+        elif not log_x and all(float(value).is_integer() for value in xs):
+            axes.locator_params(axis="x", integer=True)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(lambda value, _: _tick(value))
             axis.set_minor_formatter(NullFormatter())

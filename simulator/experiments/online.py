@@ -19,7 +19,7 @@ from dares.simulator.experiments.tune import OTHER_AGENTS, SPACES, LogRange, Spa
 
 ARTICLES_A_DAY = 15
 VALIDATION_SEEDS = 2**32  # added to a seed, for readers that no reported run meets
-ABLATIONS = {"no actor-critic": "policy_weight", "no discount": "discount"}  # each set to 0
+ABLATIONS = {"no actor-critic": "policy_weight", "discount 0": "discount"}  # each set to 0
 CLIENT_OPTIONS = {"explore", "skip_penalty"}
 RIVALS = ("popularity", "linucb")
 CENTRAL_SPACES: dict[str, Space] = {
@@ -118,7 +118,7 @@ def tune_online(study: Study, models: list[str], count: int, days: int) -> Findi
     def cells_for(group: str, model: str, trial: Json) -> list[Cell]:
         return _cells(study, group, model, trial, days, validating=True)
 
-    protocol = "They are judged by online CTR, with other readers than `online` meets."
+    protocol = "They are judged by online CTR, on readers whom no reported run meets."
     return search(study, spaces, count, cells_for, [CTR, RETURNS], protocol)
 
 

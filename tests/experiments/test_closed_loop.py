@@ -110,7 +110,7 @@ def test_online_reports_rivals_ablations_and_estimates(experiment, no_plots, tmp
     found = experiment("online", *size, *settings, "--seeds", 1, data="news")
     results, runs = found["results"], found["runs"]
     assert runs["sequence, no actor-critic"][0]["settings"]["policy_weight"] == 0
-    assert runs["sequence, no discount"][0]["settings"]["discount"] == 0
+    assert runs["sequence, discount 0"][0]["settings"]["discount"] == 0
     assert runs["popularity"][0]["settings"].items() >= tuned["best"]["popularity"].items()
     assert runs["popularity"][0]["curve"] != tuned["runs"]["popularity 1"][0]["curve"]
     assert found["ctr_ratios"]["linucb"] == results["sequence"]["ctr"] / results["linucb"]["ctr"]
