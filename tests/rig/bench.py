@@ -38,7 +38,9 @@ class Bench:
 
     def new_trainer(self, name, queue=None, keyholder=None):
         queue = queue or self.queue
-        return Trainer(queue, self.archive, CatalogLog(queue), keyholder or self.keyholder, name=name)
+        return Trainer(
+            queue, self.archive, CatalogLog(queue), keyholder or self.keyholder, name=name
+        )
 
     def restart(self, **parts):
         """As after kill -9: nothing in memory survives."""

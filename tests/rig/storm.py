@@ -140,7 +140,9 @@ def storm(folder, kills, seed, *, redis):
             if rng.random() < 0.8:  # otherwise the blow falls during the recovery from the last
                 progress()
             time.sleep(0.3 * rng.random())
-            assert name == "redis" or victims[name].process.is_alive(), victims[name].log.read_text()
+            assert name == "redis" or victims[name].process.is_alive(), victims[
+                name
+            ].log.read_text()
             victims[name].kill()
             killed[name.split()[0]] += 1
             time.sleep(0.1 * rng.random())
