@@ -14,7 +14,7 @@ from jinja2 import Environment
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 STYLE = {
     "axes.spines.top": False,
@@ -84,6 +84,7 @@ def line_plot(
             axes.set_xscale("log")
         if log_y:
             axes.set_yscale("log")
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         xs = sorted({point[0] for points in lines.values() for point in points})
         if log_x and len(xs) <= MAX_TICKS:
             axes.set_xticks(xs)

@@ -11,7 +11,7 @@ NAMES = ["=1+1", " @SUM(A1)", "<script>alert(1)</script>", r"\input{x} 5% a_b & 
 
 def test_names_stay_text_everywhere_and_nothing_is_fetched(small, tmp_path):
     sheet = Sheet("Model", [Column("auc", "AUC")], {name: {"auc": [-0.5, -0.7]} for name in NAMES})
-    chart = Chart("k", "CTR", {name: [(1, 0.5, 0.1), (10, 0.2, 0)] for name in NAMES}, log_x=True)
+    chart = Chart("k", "CTR", {name: [(1, 0.5, 0.1), (10, 0.2, 0)] for name in NAMES}, True, True)
     findings = Findings("Title", NAMES, [Part(f"../{NAMES[2]}", NAMES[2], sheet, [chart])], {})
     output.write(findings, Study(Sweep(small, tmp_path), seeds=[0, 1]))
 
