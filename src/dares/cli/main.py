@@ -58,7 +58,8 @@ def main() -> None:
         os.environ.setdefault(name, "1")
     logging.basicConfig(format="%(levelname)s: %(message)s")
     logging.getLogger("dares").setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-ups run
+    for stop in (signal.SIGINT, signal.SIGTERM):  # so that clean-ups run, in a background job too
+        signal.signal(stop, signal.default_int_handler)
     if os.environ.get("DARES_TETHERED"):
         from dares.simulator.processes import exit_with_parent
 
