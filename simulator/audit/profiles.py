@@ -30,7 +30,7 @@ def attack_profiles(
         return [(device, [visit]) for device, trail in trails.items() for visit in trail]
 
     def truth(device: int) -> Flags:
-        return profiles.dense(slice(device, device + 1))[0].astype(bool)
+        return profiles.row(device).astype(np.bool_)
 
     def question(trail: Sequence[Visit]) -> Question:
         seen = np.array([visit.sighting.clues.profile for visit in trail], np.float32)
