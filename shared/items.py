@@ -107,12 +107,19 @@ class ItemTable:
 
         It is -1 for a person who has touched every item.
         """
-        tries = NEGATIVE_TRIES if self.timed else 1
+        tries = self.negative_tries
         drawn = sample_negatives(len(self), touched, len(times) * tries, rng)
         if not len(drawn):
             return np.full(len(times), -1)
-        if tries == 1:
-            return drawn
-        drawn = drawn.reshape(len(times), tries)
-        first = self.available(times[:, None], drawn).argmax(axis=1)
-        return np.take_along_axis(drawn, first[:, None], axis=1)[:, 0]
+        return self.first_available(drawn.reshape(len(times), tries), times)
+
+    @property
+    def negative_tries(self) -> int:
+        return NEGATIVE_TRIES if self.timed else 1
+
+    def first_available(self, tries: Ints, times: Times) -> Ints:
+        """Of each row of `tries`, the first item that is available at its time, or the first."""
+        if not self.timed:
+            return tries[:, 0]
+        first = self.available(times[:, None], tries).argmax(axis=1)
+        return np.take_along_axis(tries, first[:, None], axis=1)[:, 0]
