@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
-from dares.shared.data.options import at_least
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]

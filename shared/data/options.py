@@ -1,6 +1,5 @@
 """What a caller can tell the readers."""
 
-from numbers import Integral
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -36,12 +35,6 @@ class ReadOptions(BaseModel):
     seed: int = Field(default=0, ge=0, lt=2**32)
     min_interactions: int = Field(default=0, ge=0)
     publisher: str | int | None = None
-
-
-def at_least(name: str, value: object, least: int) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise SettingsError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
 
 
 def read_options(options: dict[str, object]) -> ReadOptions:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dares.shared.checks import at_least
 from dares.shared.data import engine, queries
 from dares.shared.data.dataset import Dataset
-from dares.shared.data.options import at_least
 from dares.shared.errors import DataError, SettingsError
 
 Mask = NDArray[np.bool_]

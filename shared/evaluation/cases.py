@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dares.shared.errors import DataError, SettingsError, UnknownIdError
+from dares.shared.checks import at_least
+from dares.shared.errors import DataError, UnknownIdError
 from dares.shared.evaluation.histories import Histories, Positions, Reals, rows_of
 from dares.shared.evaluation.ids import Ids
 
@@ -131,16 +132,11 @@ def choose_users(eligible: NDArray[np.bool_], max_users: int | None, seed: int) 
     users = np.flatnonzero(eligible)
     if not len(users):
         raise DataError("no user can be tested: none has a relevant test item to tell from others")
-    check_count("seed", seed, least=0)
+    at_least("seed", seed, 0)
     if max_users is None:
         return users
-    check_count("max_users", max_users)
+    at_least("max_users", max_users)
     return np.sort(np.random.default_rng(seed).permutation(users)[:max_users])
-
-
-def check_count(name: str, value: object, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise SettingsError(f"{name} must be a whole number, at least {least}, not {value!r}")
 
 
 def _translate(codes: Positions, source: Ids, target: Ids, skip_unknown: bool) -> Positions:

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dares.shared.checks import at_least
 from dares.shared.errors import DataError
-from dares.shared.evaluation.cases import check_count
 from dares.shared.evaluation.histories import Histories, Positions, Reals
 from dares.shared.evaluation.results import PerUser
 
@@ -28,7 +28,7 @@ class Rankings:
     @classmethod
     def empty(cls, users: Positions, k: int, width: int, train: Histories | None = None) -> Self:
         """Rankings to be filled with `put`; no list is longer than `width`."""
-        check_count("k", k)
+        at_least("k", k)
         shape = (len(users), max(1, min(k, width)))
         counts = np.zeros(len(users), np.int64)
         return cls(k, np.full(shape, -1), np.zeros(shape), np.zeros(shape), counts, users, train)

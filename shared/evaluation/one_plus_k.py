@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dares.shared.checks import at_least
 from dares.shared.errors import SettingsError
-from dares.shared.evaluation.cases import Cases, Model, check_count, choose_users
+from dares.shared.evaluation.cases import Cases, Model, choose_users
 from dares.shared.evaluation.histories import Positions, Reals
 from dares.shared.evaluation.metrics import auc, share
 from dares.shared.evaluation.results import PerUser, Result
@@ -53,7 +54,7 @@ def evaluate_one_plus_k(
     if not len(ks):
         raise SettingsError("ks is empty: name at least one number of negatives")
     for k in ks:
-        check_count("k", k)
+        at_least("k", k)
     if threshold is not None and np.isnan(threshold):
         raise SettingsError("threshold must be a number or None, not NaN")
     cases = Cases.from_split(train, test, skip_unknown=skip_unknown)

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from dares.shared.best import top
+from dares.shared.checks import at_least
 from dares.shared.errors import DataError, SettingsError
 from dares.shared.evaluation import beyond_accuracy, metrics
-from dares.shared.evaluation.cases import Cases, Model, check_count, choose_users
+from dares.shared.evaluation.cases import Cases, Model, choose_users
 from dares.shared.evaluation.histories import Positions, Reals
 from dares.shared.evaluation.metrics import PredictionMetric, Predictions, RankingMetric, Rankings
 from dares.shared.evaluation.rating_scale import RatingScale
@@ -68,9 +70,9 @@ def evaluate_ranking(
     if not ks:
         raise SettingsError("k is empty: name at least one length of list")
     for cut in ks:
-        check_count("k", cut)
+        at_least("k", cut)
     if negatives is not None:
-        check_count("negatives", negatives, least=0)
+        at_least("negatives", negatives, 0)
     cases = Cases.from_split(train, test, skip_unknown=skip_unknown)
     grades = _grades(cases.test.ratings, min_rating, graded)
     relevant = np.bincount(cases.test.users[grades > 0], minlength=len(cases.users))
@@ -119,7 +121,7 @@ def evaluate_predictions(
     """
     chosen = _named(metrics, PREDICTION_METRICS)
     if k is not None:
-        check_count("k", k)
+        at_least("k", k)
     cases = Cases.from_split(train, test, skip_unknown=skip_unknown, repeats=True)
     held = cases.test
     rated = np.bincount(held.users[~np.isnan(held.ratings)], minlength=len(held))
@@ -138,17 +140,6 @@ def evaluate_predictions(
     pairs = Predictions(guesses, np.concatenate(actual), counts)
     suffix = "" if k is None else f"@{k}"
     return _result(cases.users.at(users), {name + suffix: f(pairs) for name, f in chosen.items()})
-
-
-def top(scores: Reals, n: int, ties: Reals | None = None) -> Positions:
-    """The places of the n highest scores, best first; ties go to lower `ties`, then to earlier."""
-    if 0 < n < len(scores):
-        places = (scores >= np.partition(scores, -n)[-n]).nonzero()[0]
-    else:
-        places = np.arange(len(scores))
-    keys = (-scores[places],) if ties is None else (ties[places], -scores[places])
-    best: Positions = places[np.lexsort(keys)[:n]]
-    return best
 
 
 def _others(cases: Cases, user: int, negatives: int | None, seed: int) -> Positions:

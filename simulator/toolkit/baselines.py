@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
-from dares.shared.evaluation.cases import check_count
 from dares.shared.evaluation.histories import Positions, Reals
 from dares.simulator.toolkit.recommender import Recommender
 
@@ -17,7 +17,7 @@ class Random(Recommender):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        check_count("seed", self.seed, least=0)
+        at_least("seed", self.seed, 0)
 
     def score_users(self, users: Positions) -> Reals:
         scores = np.empty((len(users), len(self.items)))

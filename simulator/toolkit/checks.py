@@ -4,13 +4,13 @@ import math
 from collections.abc import Collection
 from numbers import Real
 
+from dares.shared.checks import at_least
 from dares.shared.errors import SettingsError
-from dares.shared.evaluation.cases import check_count
 
 
 def counts(model: object, *names: str, least: int = 1) -> None:
     for name in names:
-        check_count(name, getattr(model, name), least)
+        at_least(name, getattr(model, name), least)
 
 
 def number(model: object, name: str, interval: str) -> None:

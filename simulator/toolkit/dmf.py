@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dares.shared.checks import at_least
 from dares.shared.errors import SettingsError
-from dares.shared.evaluation.cases import check_count
 from dares.shared.evaluation.histories import Positions
 from dares.simulator.toolkit import checks
 from dares.simulator.toolkit.training import Batch, NeuralRecommender
@@ -54,7 +54,7 @@ class DMF(NeuralRecommender):
         if not isinstance(self.layers, list | tuple) or not self.layers:
             raise SettingsError(f"layers must list widths, such as [128, 64], not {self.layers!r}")
         for width in self.layers:
-            check_count("a layer's width", width)
+            at_least("a layer's width", width)
 
     def build(self) -> nn.Module:
         sides = {"user": len(self.items), "item": len(self.users)}

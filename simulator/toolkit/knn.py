@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.sparse import csr_array
 
+from dares.shared.best import top
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import DataError
 from dares.shared.evaluation.histories import Positions, Reals
 from dares.shared.evaluation.ids import Id
 from dares.shared.evaluation.metrics import share
-from dares.shared.evaluation.protocols import top
 from dares.simulator.toolkit import checks
 from dares.simulator.toolkit.recommender import Recommender
 from dares.simulator.toolkit.similarities import SIMILARITIES, Pairs, Rows, product

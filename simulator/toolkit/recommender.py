@@ -12,13 +12,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dares.shared.best import top
+from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import load_dataset
 from dares.shared.errors import DaresError, DataError, NotFittedError, ProtocolError, SettingsError
-from dares.shared.evaluation.cases import check_count, one_score_each
+from dares.shared.evaluation.cases import one_score_each
 from dares.shared.evaluation.histories import Histories, Positions, Reals
 from dares.shared.evaluation.ids import Id, Ids
-from dares.shared.evaluation.protocols import top
 from dares.shared.evaluation.rating_scale import RatingScale
 from dares.simulator.toolkit import model_files
 
@@ -227,7 +228,7 @@ class Recommender:
         return scores
 
     def _best(self, row: int, columns: Positions, n: int) -> list[Scored]:
-        check_count("n", n, least=0)
+        at_least("n", n, 0)
         if not len(columns):
             return []
         if self.scores_in_batches:

@@ -12,9 +12,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import DataError, NotFittedError, ProtocolError, SettingsError
-from dares.shared.evaluation.cases import check_count
 from dares.shared.evaluation.histories import Positions, Reals
 from dares.simulator.toolkit import checks
 from dares.simulator.toolkit.recommender import Recommender
@@ -129,8 +129,8 @@ class NeuralRecommender(Recommender):
 
         With 0 epochs, this only brings the histories that the model scores from up to date.
         """
-        check_count("epochs", epochs, least=0)
-        check_count("every", every)
+        at_least("epochs", epochs, 0)
+        at_least("every", every)
         known = self._fitted()
         if data is not None:
             dataset = self._read(data)
