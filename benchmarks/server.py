@@ -6,7 +6,7 @@ Prints one JSON object. Both sides get the same bodies over the same connections
 with the same settings for each run. The bare side is FastAPI with one XADD. The dares side is
 `dares serve` with `dares keyholder`, timed until the last update is in a committed model. `ratio`
 is the median of its rate over the bare one. `with_downloads` fetches the whole model before every
-upload; the bare side then serves the same bytes from memory.
+upload, gzipped as a client asks for it; the bare side then serves the same bytes from memory.
 """
 
 import argparse
@@ -26,8 +26,9 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from harness import RedisServer, eventually, free_port
 from rig.processes import Cluster, Process
-from rig.wire import Wire, cpu_seconds
+from rig.wire import GZIP, Wire, cpu_seconds
 
+from dares.shared.compression import compressed
 from dares.simulator.seeding import seed_from
 
 CONNECTIONS = 64
@@ -57,7 +58,7 @@ async def upload(port, bodies, downloads):
     async def device(wire):
         for body in waiting:
             if downloads:
-                assert (await wire.ask("GET /v1/model"))[0] == 200
+                assert (await wire.ask("GET /v1/model", header=GZIP))[0] == 200
             status, _, said = await wire.ask("POST /v1/updates", body)
             assert status == 202, said
         wire.close()
@@ -95,7 +96,7 @@ def one_round(seed, options, downloads):
         server, payload = cluster.add_server("--rate-limit", 0), cluster.forger.honest()
         count = WARM_UP + options.batches * cluster.terms.batch_size
         bodies = [cluster.forger.update(payload=payload).to_bytes() for _ in range(count)]
-        model = cluster.request(server, "GET", "/v1/model").content
+        model = compressed(cluster.request(server, "GET", "/v1/model").content, text=False)
         parts = {"server": server, "redis": redis, "keyholder": cluster.keyholder}
         processes = {name: part.process for name, part in parts.items()}
         ours = measure(

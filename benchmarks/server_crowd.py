@@ -7,6 +7,7 @@ within `--spread` seconds it fetches the model, uploads a masked update, and wai
 then it pauses for up to as long again. `--spread 0` has all of them begin in the same instant.
 The devices speak the real protocol with a ready-made gradient, so the machine's time goes to the
 server. `latency_ms` is for one request, except `settle`: from acceptance to the receipt.
+`bytes_per_episode` is counted at the socket, headers included, with the model gzipped.
 """
 
 import argparse
@@ -31,7 +32,7 @@ import psutil
 from harness import RedisServer
 from rig.devices import forged_steps
 from rig.processes import Cluster
-from rig.wire import Wire, cpu_seconds
+from rig.wire import GZIP, Wire, cpu_seconds
 
 from dares.simulator.seeding import seed_from
 
@@ -67,7 +68,7 @@ class Crowd:
     async def _episode(self, wire):
         status = 409
         while status == 409:
-            _, headers, _ = await self._timed("model", wire, "GET /v1/model")
+            _, headers, _ = await self._timed("model", wire, "GET /v1/model", b"", GZIP)
             version = int(headers["x-dares-version"])  # and its step: only steps make versions here
             update = self._cluster.forger.update(version, version, self._payload)
             name, body = update.label.id, update.to_bytes()

@@ -1,10 +1,8 @@
 """The server's catalogue: a log of changes in the queue's documents, and a copy in memory."""
 
-import gzip
 import logging
 import secrets
 import threading
-import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -18,8 +16,9 @@ from dares.shared.catalog import (
     checked_items,
     item_id,
 )
+from dares.shared.compression import compressed, inflated
 from dares.shared.database import DamagedError
-from dares.shared.errors import DataError
+from dares.shared.errors import DataError, ProtocolError
 from dares.shared.features import Record
 from dares.shared.parsing import Parsed, parse
 from dares.shared.schema import Schema
@@ -103,7 +102,7 @@ class CatalogLog:
             return _change(span, present, [item for item in ids if item not in self._items])
 
     def compressed(self, since: int = 0) -> bytes:
-        return gzip.compress(self.since(since).model_dump_json().encode(), 3)
+        return compressed(self.since(since).model_dump_json().encode(), text=True)
 
     def replace(self, records: Iterable[Record], fields: Schema) -> None:
         """Make these the whole catalogue. Only the difference is logged."""
@@ -216,8 +215,8 @@ class CatalogLog:
 def decompressed(data: bytes) -> list[Record]:
     """The items in what `CatalogLog.compressed` gave."""
     try:
-        return [*_stored(CatalogChange, gzip.decompress(data)).items]
-    except (OSError, EOFError, zlib.error) as error:
+        return [*_stored(CatalogChange, b"".join(inflated([data], "it"))).items]
+    except ProtocolError as error:
         raise DamagedError(f"the stored catalogue is damaged: {error}") from error
 
 

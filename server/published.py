@@ -5,23 +5,38 @@ import math
 import time
 from asyncio import to_thread
 from collections.abc import Callable
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from dares.server.catalog import CatalogLog
 from dares.server.head import HEAD, MODEL, Head, Publication, parse_head
 from dares.server.queue import Queue
+from dares.shared.compression import compressed
 from dares.shared.database import DamagedError
 from dares.shared.errors import ServiceError
+from dares.shared.model import Card, read_header
 
 FRESH_SECONDS = 0.05  # how long a commit by another process may go unnoticed, where that is safe
 Doubt = Callable[[int], None]
 
 
-class ModelFile(NamedTuple):
+@dataclass(frozen=True)
+class ModelFile:
     version: int
     digest: str
     body: bytes
+
+    @cached_property
+    def card(self) -> Card:
+        return read_header(self.body).card
+
+    async def gzipped(self) -> bytes:
+        """Made once, in a thread, when the first device asks for it."""
+        return await asyncio.shield(self._gzipping)
+
+    @cached_property
+    def _gzipping(self) -> asyncio.Task[bytes]:
+        return asyncio.create_task(to_thread(compressed, self.body, text=False))
 
 
 class Published:

@@ -1,9 +1,7 @@
 """The routes of what is public: the model and the catalogue."""
 
-import gzip
-import io
+import re
 from asyncio import to_thread
-from collections.abc import Iterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -14,13 +12,16 @@ from dares.server.keys import RoleCheck, Roles
 from dares.server.published import Published
 from dares.server.web import BINARY, refusals, takes
 from dares.shared.catalog import MAX_CATALOG_BYTES, CatalogChange, CatalogEdit
+from dares.shared.compression import inflated
 from dares.shared.errors import DataError
 from dares.shared.features import Record
-from dares.shared.model import Card, read_header
+from dares.shared.model import Card
 from dares.shared.parsing import parse
 
 VERSION_HEADER, CATALOG_HEADER = "X-Dares-Version", "X-Dares-Catalog"
 JSON = "application/json"
+VARY, GZIPPED = {"Vary": "Accept-Encoding"}, {"Content-Encoding": "gzip"}
+TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 
 
 def model_routes(published: Published, roles: Roles) -> APIRouter:
@@ -33,9 +34,9 @@ def model_routes(published: Published, roles: Roles) -> APIRouter:
         responses={200: {"content": {BINARY: {}}}, 304: {"description": "The ETag is current."}},
     )
     async def model(request: Request) -> Response:
-        """The latest model, as safetensors. The ETag is its SHA-256."""
+        """The latest model, as safetensors. The ETag is its SHA-256, before any compression."""
         file = await published.model()
-        headers = {
+        headers = VARY | {
             "ETag": f'"{file.digest}"',
             "Cache-Control": "no-cache",
             VERSION_HEADER: str(file.version),
@@ -43,12 +44,14 @@ def model_routes(published: Published, roles: Roles) -> APIRouter:
         }
         if headers["ETag"] in request.headers.get("if-none-match", ""):
             return Response(status_code=304, headers=headers)
+        if _takes_gzip(request):
+            return Response(await file.gzipped(), headers=headers | GZIPPED, media_type=BINARY)
         return Response(file.body, headers=headers, media_type=BINARY)
 
     @router.get("/v1/card")
     async def card() -> Card:
         """The model without its weights: agent, declared fields, and terms."""
-        return read_header((await published.model()).body).card
+        return (await published.model()).card
 
     return router
 
@@ -71,15 +74,15 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
     ) -> Response:
         """The whole catalogue, or the changes since a version. No request names an item."""
         body = await published.catalog_body(since, origin)
-        headers = {"Vary": "Accept-Encoding"}
-        if "gzip" in request.headers.get("accept-encoding", ""):
-            return Response(body, headers=headers | {"Content-Encoding": "gzip"}, media_type=JSON)
-        return StreamingResponse(_inflated(body), headers=headers, media_type=JSON)
+        if _takes_gzip(request):
+            return Response(body, headers=VARY | GZIPPED, media_type=JSON)
+        # In pieces, so that a slow reader does not hold a whole catalogue in memory.
+        return StreamingResponse(inflated([body], "the catalogue"), headers=VARY, media_type=JSON)
 
     async def write(request: Request, *, whole: bool) -> dict[str, int]:
         async with bodies.read(request, MAX_CATALOG_BYTES) as body:
             edit = await to_thread(parse, CatalogEdit, body, "the catalogue")
-        fields = read_header((await published.model()).body).card.encoder.fields
+        fields = (await published.model()).card.encoder.fields
         items: list[Record] = [*edit.items]
         if not whole:
             await to_thread(catalog.edit, items, edit.retired, fields)
@@ -102,8 +105,5 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
     return router
 
 
-def _inflated(compressed: bytes) -> Iterator[bytes]:
-    """In pieces, so that a slow reader does not hold a whole catalogue in memory."""
-    with gzip.open(io.BytesIO(compressed)) as file:
-        while piece := file.read(2**18):
-            yield piece
+def _takes_gzip(request: Request) -> bool:
+    return bool(TAKES_GZIP.search(request.headers.get("accept-encoding", "")))

@@ -4,11 +4,12 @@ import ipaddress
 import json
 import random
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import httpx
 
+from dares.shared.compression import inflated
 from dares.shared.errors import ServiceError, SettingsError
 
 ATTEMPTS = 3
@@ -68,6 +69,9 @@ class Connection:
         self._owns_http = http is None
         # Loading certificates is slow, and plain HTTP has no use for them.
         self._http = http or httpx.Client(verify=secure, trust_env=not local)
+        # Only gzip, which is read here within a limit: httpx would inflate anything to any size.
+        takes_gzip = "gzip" in self._http.headers.get("Accept-Encoding", "")
+        self._headers["Accept-Encoding"] = "gzip" if takes_gzip else "identity"
         self._not_before = 0.0
 
     def request(
@@ -81,7 +85,10 @@ class Connection:
         headers: Mapping[str, str] | None = None,
         **content: Any,
     ) -> Reply:
-        """Every request of the protocol is idempotent, so any may be repeated."""
+        """Every request of the protocol is idempotent, so any may be repeated.
+
+        `limit` bounds the reply's body, once it is decompressed.
+        """
         options = content | {"headers": {**self._headers, **(headers or {})}}
         failure: ServiceError = BusyError(f"{self._what} asked for a pause")
         for attempt in range(ATTEMPTS):
@@ -116,12 +123,22 @@ class Connection:
 
     def _once(self, method: str, path: str, limit: int, **options: Any) -> Reply:
         with self._http.stream(method, self._url + path, **options) as response:
-            chunks, size = [], 0
-            for chunk in response.iter_bytes():
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > limit:
-                    raise ServiceError(f"{self._what} sent more than the {limit:,} bytes allowed")
-            return Reply(response.status_code, response.headers, b"".join(chunks))
+            if response.is_stream_consumed:  # by the application's own transport or hook
+                chunks = response.iter_bytes()
+            elif response.headers.get("Content-Encoding") == "gzip":
+                sent = self._within(limit, response.iter_raw())
+                chunks = inflated(sent, f"the answer of {self._what}")
+            else:
+                chunks = response.iter_raw()
+            body = b"".join(self._within(limit, chunks))
+            return Reply(response.status_code, response.headers, body)
+
+    def _within(self, limit: int, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        size = 0
+        for chunk in chunks:
+            if (size := size + len(chunk)) > limit:
+                raise ServiceError(f"{self._what} sent more than the {limit:,} bytes allowed")
+            yield chunk
 
 
 def _is_loopback(host: str) -> bool:

@@ -17,9 +17,10 @@ from dares.shared.layout import Layout
 from dares.shared.parsing import metadata_of, pack, parse, unpack
 from dares.shared.terms import Terms
 
-SLOTS = "slots"
-TRAINING = "training/"
+SLOTS, SCALES = "slots", "offset_scales"
+TRAINING, OFFSET = "training/", "offset/"
 HALF_MAX = 65504.0
+OFFSET_MAX = 127
 
 
 class Card(BaseModel):
@@ -39,7 +40,7 @@ class Card(BaseModel):
 
 
 class Header(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1  # 2 has offsets
     version: int = Field(ge=0, lt=2**63)
     step: int = Field(ge=0, lt=2**63)
     card: Card
@@ -56,23 +57,34 @@ class Model:
     slots: Keys  # the key of the item that owns each row; 0 for a free one
 
     def to_bytes(self) -> bytes:
-        tensors = self.layout.split(self.ranking)
-        if self.training is not self.ranking:
-            tensors = self.layout.split(to_half(self.ranking))
-            training = self.layout.split(to_half(self.training))
-            tensors |= {TRAINING + name: tensor for name, tensor in training.items()}
-        header = Header(version=self.version, step=self.step, card=self.card)
-        metadata = {"version": str(self.version), "dares": header.model_dump_json()}
-        return pack({**tensors, SLOTS: self.slots}, metadata)
+        """For a file: it gives back exactly the model of a learner."""
+        if self.training is self.ranking:
+            return self._packed(1, self._named("", self.ranking))
+        ranking, training = to_half(self.ranking), to_half(self.training)
+        return self._packed(1, self._named("", ranking) | self._named(TRAINING, training))
+
+    def to_download(self) -> bytes:
+        """For devices: the exact training weights, and the ranking ones as a byte's offset each."""
+        if self.training is self.ranking:
+            return self.to_bytes()
+        offsets, scales = self.ranking - self.training, []
+        for tensor in self.layout.split(offsets).values():
+            scales.append(np.abs(tensor).max(initial=0) / OFFSET_MAX)
+            tensor /= scales[-1] or 1
+        tensors = self._named(OFFSET, np.rint(offsets).astype(np.int8))
+        tensors[SCALES] = np.array(scales, np.float32)
+        return self._packed(2, self._named("", to_half(self.training)) | tensors)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """What `to_bytes` or `to_download` gave."""
         tensors, header = unpack(data, "the model")[0], read_header(data)
-        slots = tensors.pop(SLOTS, np.empty(()))
+        prefix, kind = (TRAINING, "f") if header.format == 1 else (OFFSET, "i")
+        slots, scales = tensors.pop(SLOTS, np.empty(())), tensors.pop(SCALES, np.empty(0))
         apart = {
-            name.removeprefix(TRAINING): tensors.pop(name)
+            name.removeprefix(prefix): tensors.pop(name)
             for name in list(tensors)
-            if name.startswith(TRAINING)
+            if name.startswith(prefix)
         }
         layout = Layout.of(tensors)
         if (
@@ -80,11 +92,20 @@ class Model:
             or slots.ndim != 1
             or layout.size != header.card.terms.size
             or (apart and Layout.of(apart) != layout)
-            or any(part.dtype.kind != "f" for part in [*tensors.values(), *apart.values()])
+            or scales.shape != (len(apart) if prefix == OFFSET else 0,)
+            or any(part.dtype.kind != "f" for part in [*tensors.values(), scales])
+            or any(part.dtype.kind != kind for part in apart.values())
         ):
             raise ProtocolError("the model's tensors do not match its header")
-        ranking = layout.join(tensors)
-        training = layout.join(apart) if apart else ranking
+        ranking = training = _joined(layout, tensors)
+        if len(scales):
+            ranking = layout.join(apart)
+            with np.errstate(all="ignore"):
+                for tensor, scale in zip(layout.split(ranking).values(), scales, strict=True):
+                    tensor *= scale
+                ranking += training
+        elif apart:
+            training = _joined(layout, apart)
         if not (np.isfinite(ranking).all() and np.isfinite(training).all()):
             raise ProtocolError("the model has weights that are not finite")
         return cls(header.card, header.version, header.step, layout, ranking, training, slots)
@@ -92,6 +113,14 @@ class Model:
     def check_fits(self, agent: Agent) -> None:
         if agent.layout != self.layout or agent.capacity != len(self.slots):
             raise ProtocolError(f"the model's tensors do not fit the {agent.name} agent")
+
+    def _named(self, prefix: str, weights: Array) -> dict[str, Array]:
+        return {prefix + name: tensor for name, tensor in self.layout.split(weights).items()}
+
+    def _packed(self, form: Literal[1, 2], tensors: dict[str, Array]) -> bytes:
+        header = Header(format=form, version=self.version, step=self.step, card=self.card)
+        metadata = {"version": str(self.version), "dares": header.model_dump_json()}
+        return pack({**tensors, SLOTS: self.slots}, metadata)
 
 
 def read_header(data: bytes) -> Header:
@@ -105,3 +134,9 @@ def to_half(weights: Floats) -> Array:
 
 def as_downloaded(weights: Floats) -> Floats:
     return torch.from_numpy(to_half(weights)).float().numpy()
+
+
+def _joined(layout: Layout, tensors: dict[str, Array]) -> Floats:
+    """torch widens half precision many times faster than NumPy."""
+    flat = np.concatenate([tensors[name].ravel() for name in layout.shapes])
+    return torch.from_numpy(flat).float().numpy()

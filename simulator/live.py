@@ -46,6 +46,7 @@ class LocalFederation:
             "plain": settings.batching.plain,
             "min_batch_size": max(2, settings.batching.batch_size),
             "max_passes": settings.episodes.passes,
+            "weak_episodes": True,
         }
         return Fleet(
             self.url,
@@ -130,7 +131,9 @@ def _run_live(job: Job, redis: str | None) -> Generator[Progress, None, None]:
     ):
 
         def download() -> Model:
-            return Model.from_bytes(admin.request("GET", "/v1/model", limit=MAX_MODEL_BYTES).body)
+            """In the precision of a file, so that a saved run scores as this one does."""
+            served = admin.request("GET", "/v1/model", limit=MAX_MODEL_BYTES).body
+            return Model.from_bytes(Model.from_bytes(served).to_bytes())
 
         for planned, _, status in fleet:
             federation.check_running()

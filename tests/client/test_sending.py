@@ -129,8 +129,10 @@ SPOILED_MODELS = {
     "a web page": lambda body: b"<html>Sign in to the network</html>",
     "nan": _spoil(lambda tensors, _: tensors["rows"].fill(np.nan)),
     "shape": _spoil(lambda t, _: t.update({k: v.T for k, v in t.items() if k.endswith("rows")})),
+    "scales": _spoil(lambda t, _: t.update(offset_scales=t["offset_scales"][1:])),
+    "infinite offsets": _spoil(lambda tensors, _: tensors["offset_scales"].fill(np.inf)),
     "slots": _spoil(lambda tensors, _: tensors.update(slots=tensors["slots"][:-1])),
-    "format": _spoil(lambda _, header: header.update(format=2)),
+    "format": _spoil(lambda _, header: header.update(format=3)),
     "import": _spoil(lambda _, header: header["card"].update(agent="os:system")),
     "enormous": _spoil(lambda _, h: h["card"]["options"].update(slots=1_000_000, width=512)),
 }

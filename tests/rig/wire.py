@@ -7,6 +7,7 @@ from contextlib import suppress
 import psutil
 from harness import JOIN
 
+GZIP = "Accept-Encoding: gzip\r\n"
 SCRATCH = memoryview(bytearray(2**20))  # long bodies are read, and thrown away
 
 
