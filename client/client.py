@@ -168,12 +168,13 @@ class Client:
         with self._syncing:
             deadline, before, refusals = time.monotonic() + wait, self._sender.accepted, 0
             view, outstanding = self._mirror.refresh(self._connection), False
-            assert view.model is not None
+            assert view.model is not None and view.agent is not None
             if not self.contribute:
                 return SyncReport(view.model.version, 0, 0, outstanding=False)
-            self._consent.check(view.model.card.terms)
-            visit = self._history.open_visit(self._clock())
-            planner.plan(self.store, view.model.card.episodes, visit, self._training)
+            card, visit = view.model.card, self._history.open_visit(self._clock())
+            self._consent.check(card, view.agent)
+            weak = bool(self._consent.weakness(card, view.agent))
+            planner.plan(self.store, card.episodes, visit, self._training, needs_noise=weak)
             while refusals < MAX_REFUSALS:
                 try:
                     state = self._sender.flush(max(0.0, deadline - time.monotonic()))

@@ -16,6 +16,7 @@ class ClientOptions(BaseModel):
     min_batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=2)
     max_passes: int = Field(1, ge=1)
     max_epsilon: float | None = Field(None, gt=0)
+    weak_episodes: bool = False
     identity: str | None = Field(None, repr=False)
     allow_http: bool = False
 
@@ -33,5 +34,6 @@ class ClientOptions(BaseModel):
             min_batch_size=self.min_batch_size,
             max_passes=self.max_passes,
             max_epsilon=self.max_epsilon,
+            weak_episodes=self.weak_episodes,
             identity=Identity.parse(self.identity) if self.identity else None,
         )

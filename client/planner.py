@@ -44,9 +44,17 @@ class _Row(NamedTuple):
 
 
 def plan(
-    store: Store, rules: EpisodeRules, open_visit: int | None, rng: np.random.Generator
+    store: Store,
+    rules: EpisodeRules,
+    open_visit: int | None,
+    rng: np.random.Generator,
+    *,
+    needs_noise: bool,
 ) -> None:
-    """An episode ends after m steps or with its visit, and an event is a step of only one."""
+    """An episode ends after m steps or with its visit, and an event is a step of only one.
+
+    With `needs_noise`, these episodes are never sent without differential privacy.
+    """
     with store.writing() as db:
         pending = "SELECT visit, id FROM events WHERE consented AND NOT planned ORDER BY visit"
         if not (rows := db.execute(pending).fetchall()):
@@ -64,18 +72,19 @@ def plan(
                 ends = np.cumsum(count_steps(clicked[events], rules))
                 events = events[ends <= ends[-1] - ends[-1] % rules.episode_length]
             parts = split_visits(events, times, rules) if visit < 0 else [events]  # an import
-            cuts = [
-                _named(c, ids) for part in parts for c in cut_episodes(clicked, part, rules, rng)
-            ]
-            db.executemany("INSERT INTO episodes (cut) VALUES (?)", zip(cuts))
+            cuts = (cut for part in parts for cut in cut_episodes(clicked, part, rules, rng))
+            stored = (json.dumps([*_named(cut, ids), needs_noise]) for cut in cuts)
+            db.executemany("INSERT INTO episodes (cut) VALUES (?)", zip(stored))
             db.executemany("UPDATE events SET planned = 1 WHERE id = ?", zip(ids[events].tolist()))
         drop = "DELETE FROM episodes WHERE id <= (SELECT max(id) FROM episodes) - ?"
         db.execute(drop, [MAX_EPISODES])
 
 
 def load(store: Store, view: View, stored_cut: str, terms: Terms, seed: int) -> Loaded | None:
-    """The episode in terms of today's catalogue; None if that has none of its items."""
-    steps, following, known = json.loads(stored_cut)
+    """The episode in terms of today's catalogue; None if it cannot be sent."""
+    steps, following, known, *needs_noise = json.loads(stored_cut)  # older stores lack the last
+    if any(needs_noise) and not terms.budget:
+        return None
     with store.reading() as db:
         everything = db.execute(
             f"SELECT {', '.join(_Row._fields)} FROM events WHERE consented ORDER BY time, id"
@@ -100,7 +109,7 @@ def load(store: Store, view: View, stored_cut: str, terms: Terms, seed: int) -> 
     return Loaded(episode, None if imported else _live_counts(own, terms))
 
 
-def _named(cut: Cut, ids: Ints) -> str:
+def _named(cut: Cut, ids: Ints) -> list[list[int]]:
     """A cut by event id, which stays right when earlier history is imported."""
 
     def named(steps: Ints) -> list[int]:
@@ -108,7 +117,7 @@ def _named(cut: Cut, ids: Ints) -> str:
         return [int(number) for number in np.where(steps < 0, ~numbers, numbers)]
 
     following = np.array([] if cut.following is None else [cut.following], np.int64)
-    return json.dumps([named(cut.steps), named(following), named(cut.known)])
+    return [named(cut.steps), named(following), named(cut.known)]
 
 
 def _live_counts(rows: list[_Row], terms: Terms) -> Ints:

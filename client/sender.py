@@ -48,6 +48,7 @@ class Sender:
         """Compute the next episode's update on this model. False if there is none to send."""
         model, agent = view.model, view.agent
         while model and agent and self.waiting(model):
+            self._consent.check(model.card, agent)  # it may have changed during this sync
             with self._store.reading() as db:
                 find = "SELECT id, cut, passes, expires FROM episodes ORDER BY passes, id"
                 number, cut, passes, expires = db.execute(find).fetchone()

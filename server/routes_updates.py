@@ -12,7 +12,6 @@ from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Res
 from dares.server.guards import Bodies
 from dares.server.head import Head
 from dares.server.keys import RoleCheck, Roles
-from dares.server.learner import is_stale
 from dares.server.published import FRESH_SECONDS, Published
 from dares.server.queue import QUEUED, Queue, Ticket
 from dares.server.trainer import Trainer
@@ -90,11 +89,14 @@ def update_routes(
 
 
 def _fault(label: Label, head: Head) -> str | None:
-    if label.version > head.version or label.step > head.step:
+    versions, steps = head.version - label.version, head.step - label.step
+    if not 0 <= steps <= versions:  # every step makes a version
         return "is unknown"
     if label.terms != head.terms.short_digest:
         return "is under other terms"
-    if label.version < head.situation.floor or is_stale(label, head.step, head.max_staleness):
+    # Age counts in versions, which are at least as many as steps: a batch leaves alone every row
+    # that changed hands since its oldest version, so a fresh step must not excuse an ancient one.
+    if label.version < head.situation.floor or versions > head.max_staleness:
         return "is too old"
     return None
 

@@ -178,6 +178,7 @@ class Federation:
             "keyholder": self.public_key,
             "plain": self.settings.batching.plain,
             "min_batch_size": max(2, self.settings.batching.batch_size),
+            "weak_episodes": True,
         }
         store = store or self.folder / f"device-{self._devices}.db"
         return self._stack.enter_context(dares.Client(self.url, store, **agreed | options))

@@ -149,6 +149,16 @@ def test_a_retry_gets_its_receipt_however_old_and_a_stale_update_is_refused(fede
     assert running.status()["accepted"] == 3
 
 
+def test_a_label_cannot_pair_a_step_with_another_version(federation):
+    running = federation(plain=True, max_staleness=2, **TINY | {"batch_size": 1})
+    forger = forger_for(running)
+    for step in range(3):
+        upload(running, forger.update(step, step), params={"wait": 30})
+    for version, step in [(0, 3), (3, 2)]:
+        assert upload(running, forger.update(version, step)).status_code == 409
+    assert upload(running, forger.update(1, 1)).status_code == 202
+
+
 def test_a_full_queue_answers_429_and_raises_an_alert(federation, backend):
     running = federation(redis_url=backend, **TINY)
     forger = forger_for(running)

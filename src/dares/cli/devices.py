@@ -24,6 +24,9 @@ def devices(
     join_key: o.JoinKey = None,
     min_batch_size: Annotated[int, Option(min=2, help="The smallest batch to agree to.")] = 32,
     max_passes: Annotated[int, Option(min=1, help="How often an episode may be sent.")] = 1,
+    weak_episodes: Annotated[
+        bool, Option("--weak-episodes", help="Agree to shorter episodes, or less row_noise.")
+    ] = False,
     workers: Annotated[int, Option(min=1, max=256, help="Processes.")] = 2,
     concurrency: Annotated[int, Option(min=1, help="Devices in flight, in all.")] = 64,
     scheduler: Annotated[
@@ -49,6 +52,7 @@ def devices(
         "plain": plain,
         "min_batch_size": min_batch_size,
         "max_passes": max_passes,
+        "weak_episodes": weak_episodes,
         "allow_http": allow_http,
     }
     fleet = Fleet(
