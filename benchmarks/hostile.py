@@ -48,16 +48,13 @@ def driver_with(attack, share, seed):
         rng = np.random.default_rng([seed, 7])
         hostile = rng.permutation(len(job.population)) < round(share * len(job.population))
 
-        class Attacked(VirtualFederation):
-            def _compute(self, model):
-                flights = self._uncomputed
-                super()._compute(model)
-                for flight in flights:
-                    if attack and hostile[flight.device]:
-                        sent = attack(flight.payload.gradient, rng)
-                        flight.payload = flight.payload._replace(gradient=sent)
+        def intercept(flight, payload):
+            if attack and hostile[flight.device]:
+                return payload._replace(gradient=attack(payload.gradient, rng))
+            return payload
 
-        federation, learner = Attacked(job.learner, job.items, job.population), job.learner
+        learner = job.learner
+        federation = VirtualFederation(learner, job.items, job.population, intercept)
         for _ in federation.run():
             pass
         yield Progress(len(federation.turns), federation.updates, learner.totals(), learner.model)

@@ -2,9 +2,9 @@
 
     python benchmarks/simulator.py path/to/ml-100k --batch 100    # or --batch 1
 
-Both sides start from episodes of the same logs, and call the very same `PaperAgent.loss` (states,
-network and loss), with plain updates and Adam without momentum at the server. pfl calls it for one
-device at a time, as it is built to; dares stacks the devices that fetched the same version.
+Both sides start from episodes of the same logs, with plain updates and Adam without momentum at the
+server. pfl is given `PaperAgent.loss`, and runs it under autograd for one device at a time, as it
+is built to. dares stacks devices, and runs a backward pass that the tests hold to that same loss.
 `ratio_states_given` is the ratio if building states were free for pfl and not for dares.
 """
 
@@ -112,7 +112,7 @@ def run_pfl(data_path, batch, updates):
         train(updates // batch)
     seconds, started = time.process_time() - started, time.process_time()
     for number in order[:updates]:
-        agent.states.of_episode(episode(number), items, rng)
+        agent.prepare(items, [episode(number)])
     on_states = time.process_time() - started
     return {
         "version": pfl.__version__,

@@ -21,6 +21,7 @@ ROW_CAUTION = 0.1  # few batches touch any one row, so a stale gradient harms it
 FAINT = 0.5  # of the rows' mean gradient; a row with this much moves at half speed
 COVARIANCE_DECAY = 0.9
 EPSILON = 1e-8
+SETTLED = 1 - 2**-25  # from here on, Adam's correction for a short past is lost in a float32
 
 
 class Optimizer:
@@ -53,7 +54,10 @@ class Optimizer:
         return self.state.get("average")
 
     def step(self, gradient: Floats, staleness: float, *, clipped: bool) -> None:
-        """Apply a batch's mean gradient, computed `staleness` steps ago on average."""
+        """Apply a batch's mean gradient, computed `staleness` steps ago on average.
+
+        It overwrites `gradient`.
+        """
         state, settings, layout = self.state, self.settings, self.agent.layout
         state["steps"] += 1
         steps = int(state["steps"][0])
@@ -68,7 +72,9 @@ class Optimizer:
             elif name in self.agent.row_tensors:
                 self._step_rows(name, tensor, part, ROW_RATE * rate / (1 + ROW_CAUTION * delay))
             elif tensor.size:
-                tensor -= rate / (1 + delay) * part / self._spread(name, part**2)
+                part /= self._spread(name, np.square(part))
+                part *= rate / (1 + delay)
+                tensor -= part
         if settings.average:
             share = max(1 - settings.average, 1 / (1 + AVERAGED_SHARE * (steps - 1)))
             state["average"] += share * (self.weights - state["average"])
@@ -116,11 +122,15 @@ class Optimizer:
         tensor -= rows.reshape(tensor.shape)
 
     def _spread(self, name: str, squares: Floats) -> Floats:
-        """Take in a tensor's squared gradient, and return what Adam divides by."""
-        mean, decay = self.state[f"squares/{name}"], self.settings.second_moment
-        mean += (1 - decay) * (squares - mean)
-        spread: Floats = np.sqrt(mean / (1 - decay ** int(self.state["steps"][0])))
-        return spread + (self.settings.damping * float(spread.mean()) + EPSILON)
+        """Take in a tensor's squared gradient, and overwrite it with what Adam divides by."""
+        mean, settings = self.state[f"squares/{name}"], self.settings
+        squares -= mean
+        squares *= 1 - settings.second_moment
+        mean += squares
+        seen = 1 - settings.second_moment ** self.state["steps"].item()
+        spread: Floats = np.sqrt(mean if seen > SETTLED else mean / seen, out=squares)
+        spread += EPSILON + (settings.damping and settings.damping * float(spread.mean()))
+        return spread
 
     def _tame(self, gradient: Floats) -> None:
         """Shrink a gradient that is far longer than recent ones."""

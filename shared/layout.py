@@ -28,9 +28,12 @@ class Layout:
 
     def split(self, flat: Array) -> dict[str, Array]:
         """Views of `flat`, whose last axis is the flat one. Leading axes are kept."""
-        views, start = {}, 0
+        leading = flat.shape[:-1]
+        return {name: flat[..., span].reshape(leading + shape) for name, span, shape in self._spans}
+
+    @cached_property
+    def _spans(self) -> list[tuple[str, slice, tuple[int, ...]]]:
+        spans, start = [], 0
         for name, shape in self.shapes.items():
-            stop = start + math.prod(shape)
-            views[name] = flat[..., start:stop].reshape(*flat.shape[:-1], *shape)
-            start = stop
-        return views
+            spans.append((name, slice(start, start := start + math.prod(shape)), shape))
+        return spans

@@ -28,11 +28,24 @@ class SparseRows:
         return len(self.offsets) - 1
 
     def take(self, rows: Array) -> Self:
-        starts = self.offsets[rows]
-        sizes = self.offsets[rows + 1] - starts
-        offsets = np.concatenate([[0], np.cumsum(sizes)])
-        cells = np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
-        return type(self)(offsets, self.columns[cells], self.values[cells], self.width)
+        cells, sizes = self._cells(rows)
+        offsets = np.concatenate([[0], sizes.cumsum()])
+        return type(self)(offsets, self.columns.take(cells), self.values.take(cells), self.width)
+
+    def dense_rows(self, rows: Ints) -> Floats:
+        """[rows, width]."""
+        cells, sizes = self._cells(rows)
+        matrix = np.zeros(len(rows) * self.width, np.float32)
+        starts = (np.arange(len(rows)) * self.width).repeat(sizes)
+        matrix[starts + self.columns.take(cells)] = self.values.take(cells)
+        return matrix.reshape(len(rows), self.width)
+
+    def sums(self, rows: Ints, groups: Ints, n_groups: int) -> Floats:
+        """[n_groups, width]: each of `rows` is added to the sum of its group."""
+        cells, sizes = self._cells(rows)
+        places = (groups * self.width).repeat(sizes) + self.columns.take(cells)
+        sums = np.bincount(places, self.values.take(cells), n_groups * self.width)
+        return sums.astype(np.float32).reshape(n_groups, self.width)
 
     def append(self, below: Self) -> Self:
         return type(self)(
@@ -43,16 +56,25 @@ class SparseRows:
         )
 
     def row(self, row: int) -> Floats:
-        cells, vector = slice(*self.offsets[row : row + 2]), np.zeros(self.width, np.float32)
-        vector[self.columns[cells]] = self.values[cells]
+        start, stop = self.offsets[row : row + 2].tolist()
+        vector = np.zeros(self.width, np.float32)
+        vector[self.columns[start:stop]] = self.values[start:stop]
         return vector
 
     def dense(self, rows: slice = slice(None)) -> Floats:
         start, stop, _ = rows.indices(len(self))
-        offsets = self.offsets[start : stop + 1]
-        cells = slice(offsets[0], offsets[-1])
         matrix = np.zeros((stop - start, self.width), np.float32)
-        if cells.stop > cells.start:
+        if len(self.values):
+            offsets = self.offsets[start : stop + 1]
+            cells = slice(offsets[0], offsets[-1])
             row_of_cell = np.repeat(np.arange(stop - start), offsets[1:] - offsets[:-1])
             matrix[row_of_cell, self.columns[cells]] = self.values[cells]
         return matrix
+
+    def _cells(self, rows: Array) -> tuple[Ints, Ints]:
+        """Where the cells of these rows are, and how many each row has."""
+        stops = self.offsets[1:][rows]
+        sizes = stops - self.offsets[rows]
+        cells = (stops - sizes.cumsum()).repeat(sizes)
+        cells += np.arange(len(cells))
+        return cells, sizes

@@ -15,30 +15,17 @@ import numpy as np
 
 from dares.server.keyholder.ledger import Ledger
 from dares.server.learner import Learner, is_stale
-from dares.shared.counters import in_arm
 from dares.shared.database import MEMORY
 from dares.shared.episodes import Episode
 from dares.shared.items import ItemTable
 from dares.shared.model import Model
 from dares.shared.privacy.envelope import Claim
 from dares.shared.privacy.masks import expand_noise
-from dares.shared.privacy.rounding import Payload, add, subtract, to_payloads
+from dares.shared.privacy.rounding import Payload, subtract
 from dares.shared.update import Label, Receipt
 from dares.simulator.population import Population
 from dares.simulator.rota import Rota, check_enough_devices, cuts_for, turns_for
-
-STACK_NUMBERS = 4_000_000  # gradient entries computed at once; more would fall out of the cache
-
-
-@dataclass(eq=False)
-class Flight:
-    """An update, from the moment that its device fetches the model."""
-
-    device: int
-    turn: int  # how many episodes this device has sent before
-    episode: Episode
-    label: Label
-    payload: Payload | None = None  # computed before the model moves on
+from dares.simulator.uploads import Flight, Intercept, uploads_for
 
 
 @dataclass(frozen=True)
@@ -52,10 +39,16 @@ class Batch:
 
 
 class VirtualFederation:
-    def __init__(self, learner: Learner, items: ItemTable, population: Population) -> None:
+    def __init__(
+        self,
+        learner: Learner,
+        items: ItemTable,
+        population: Population,
+        intercept: Intercept | None = None,
+    ) -> None:
+        """`intercept` is handed each device's payload, and returns what arrives in its place."""
         self.learner, self.population = learner, population
         self._settings = settings = learner.settings
-        self._items = items.with_slots(learner.slots)
         streams = np.random.default_rng([settings.simulation.seed, 1]).spawn(4)
         cutting, ordering, self._delays, self._seeds = streams
         self.cuts = cuts_for(population, settings.episodes, cutting)
@@ -71,7 +64,10 @@ class VirtualFederation:
         self._numbers = count()
         self._now = 0.0
         self._travelling: list[tuple[float, str, Flight]] = []  # a heap, by time of arrival
-        self._uncomputed: list[Flight] = []
+        self._model = learner.model(ranking=False)
+        self._uploads = uploads_for(
+            learner, items.with_slots(learner.slots), self._seeds, intercept
+        )
         self._queue: dict[str, Flight] = {}
 
     @property
@@ -112,12 +108,13 @@ class VirtualFederation:
         spread = self._settings.simulation.delay_spread / 2
         arrival = self._now + self.slowness[device] * self._delays.lognormal(0, spread)
         heapq.heappush(self._travelling, (arrival, name, flight))
-        self._uncomputed.append(flight)
+        self._uploads.begin(flight, self._model)
 
     def _arrive(self) -> None:
         self._now, name, flight = heapq.heappop(self._travelling)
         if is_stale(flight.label, self.learner.step, self._settings.batching.max_staleness):
             self.updates["recomputed"] += 1
+            self._uploads.abandon(flight)
             self._start(flight.device)
         else:
             self.updates["sent"] += 1
@@ -125,8 +122,7 @@ class VirtualFederation:
             self._queue[name] = flight
 
     def _step(self) -> Batch:
-        terms, model = self.learner.terms, self.learner.model(ranking=False)
-        self._compute(model)
+        terms, model = self.learner.terms, self._model
         names, batch = list(islice(self._queue, terms.batch_size)), b""
         if terms.masked:
             agreed = terms.digest()
@@ -136,28 +132,14 @@ class VirtualFederation:
                 raise RuntimeError(f"the keyholder refused honest devices: {decision}")
             names, batch = decision.members, decision.batch
         members = [self._queue.pop(name) for name in names]
-        total = add((flight.payload for flight in members if flight.payload), terms)
+        total = self._uploads.total(members)
         if terms.noise:
             secret = str(self._settings.simulation.seed).encode()
             total = subtract(total, expand_noise(hashlib.sha256(secret + batch).digest(), terms))
         receipt = self.learner.apply(total, [flight.label for flight in members])
         self.updates[receipt.state] += len(members)
+        self._model = self.learner.model(ranking=False)
         return Batch(members, total, model, receipt)
-
-    def _compute(self, model: Model) -> None:
-        """Stack all the devices that fetched this version."""
-        terms, agent = self.learner.terms, self.learner.agent
-        flights, self._uncomputed = self._uncomputed, []
-        stack = max(1, STACK_NUMBERS // terms.size)
-        for start in range(0, len(flights), stack):
-            group = flights[start : start + stack]
-            episodes = [flight.episode for flight in group]
-            gradients, counts = agent.gradients(model.training, self._items, episodes)
-            payloads = to_payloads(
-                gradients, in_arm(counts, terms), terms, [self._seeds] * len(group)
-            )
-            for flight, payload in zip(group, payloads, strict=True):
-                flight.payload = payload
 
 
 def _claim(flight: Flight, agreed: bytes) -> Claim:

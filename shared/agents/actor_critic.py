@@ -1,17 +1,21 @@
 """Rewards, m-step returns and the losses of equations 3 and 4 of the DARES paper.
 
-There are two actions, so the policy is one logit: that of *recommend*.
+There are two actions, so the policy is one logit: that of *recommend*. The arrays are tiny, and
+autograd would cost more than the arithmetic, so each loss stands beside its derivative.
 """
 
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from dares.shared.agents.agent import Options
-from dares.shared.arrays import Ints
+from dares.shared.arrays import Array, Flags, Floats, Ints
+
+Numbers = TypeVar("Numbers", Tensor, Array)
 
 
 class ActorCriticOptions(Options):
@@ -20,51 +24,92 @@ class ActorCriticOptions(Options):
     penalty: float = Field(1.0, ge=0, le=1)  # a wrong choice earns minus this; a right one earns 1
 
 
-class Feedback(NamedTuple):
+class Feedback(NamedTuple, Generic[Numbers]):
     """Episodes side by side, each padded on the right to the same number of steps."""
 
-    clicked: Tensor  # [devices, steps] bool
-    valid: Tensor  # [devices, steps] bool; False for padding
-    draws: Tensor  # [devices, steps] uniform in [0, 1); they pick the actions
-    bootstrap: Tensor  # [devices] the value of the state after the last step; 0 if terminal
+    clicked: Numbers  # [devices, steps] bool
+    valid: Numbers  # [devices, steps] bool; False for padding
+    draws: Numbers  # [devices, steps] uniform in [0, 1); they pick the actions
+    bootstrap: Numbers  # [devices] the value of the state after the last step; 0 if terminal
 
 
-def rewards_for(recommended: Tensor, clicked: Tensor, penalty: float) -> Tensor:
+class Verdict(NamedTuple):
+    losses: Floats  # [devices] summed over the steps
+    d_logits: Floats  # [devices, steps]
+    d_values: Floats  # [devices, steps]
+    counters: Ints  # [devices, 4] in the order of `COUNTERS`
+
+
+def rewards_for(recommended: Flags, clicked: Flags, penalty: float) -> Floats:
     """Recommending a click and withholding a non-click are right; the other two are wrong."""
-    return torch.where(recommended == clicked, 1.0, -penalty)
+    return np.where(recommended == clicked, np.float32(1), np.float32(-penalty))
 
 
-def m_step_returns(rewards: Tensor, valid: Tensor, bootstrap: Tensor, discount: float) -> Tensor:
+def m_step_returns(rewards: Floats, valid: Flags, bootstrap: Floats, discount: float) -> Floats:
     """R[t] = r[t] + discount * R[t + 1], where R after the last valid step is `bootstrap`."""
-    position = torch.arange(rewards.shape[1])
-    ahead = position[:, None] - position  # [later step, step]
-    weights = torch.where(ahead >= 0, discount ** ahead.clamp(min=0), 0.0)
-    remaining = (valid.sum(1, keepdim=True) - position).clamp(min=0)
-    returns: Tensor = (rewards * valid) @ weights + discount**remaining * bootstrap[:, None]
+    steps = rewards.shape[1]
+    weights = _discounts(1 << steps.bit_length(), discount)
+    remaining = np.maximum(valid.sum(1, keepdims=True) - np.arange(steps), 0)
+    returns: Floats = (rewards * valid) @ weights[:steps, :steps]
+    returns += weights[remaining, 0] * bootstrap[:, None]
     return returns
 
 
-def actor_critic(
-    logits: Tensor, values: Tensor, feedback: Feedback, options: ActorCriticOptions
-) -> tuple[Tensor, Ints]:
-    """Each device's loss, summed over its steps, and its counters in the order of `COUNTERS`.
+def judge(
+    logits: Floats, values: Floats, feedback: Feedback[Array], options: ActorCriticOptions
+) -> Verdict:
+    """Take each step's action, and work out the loss and its gradient.
 
     Actions are drawn from the policy even where the device logged its own. A click or a skip tells
     the reward of both actions, so this stays on-policy and needs no importance weights.
     """
     clicked, valid, draws, bootstrap = feedback
-    log_yes, log_no = logsigmoid(logits), logsigmoid(-logits)
-    recommended = draws < log_yes.detach().exp()
-    rewards = rewards_for(recommended, clicked, options.penalty)
-    advantages = m_step_returns(rewards, valid, bootstrap.detach(), options.discount) - values
+    log_yes = -np.logaddexp(0, -logits)
+    log_no, yes = log_yes - logits, np.exp(log_yes)
+    recommended = (draws < yes) & valid
+    rewards = rewards_for(recommended, clicked, options.penalty) * valid
+    advantages = (m_step_returns(rewards, valid, bootstrap, options.discount) - values) * valid
 
     value_loss = advantages**2  # equation 3
-    entropy = -(log_yes.exp() * log_yes + log_no.exp() * log_no)
-    log_chosen = torch.where(recommended, log_yes, log_no)
-    policy_loss = -log_chosen * advantages.detach() - options.entropy * entropy  # equation 4
+    d_values = -2 * advantages
 
-    counted = torch.stack(
-        [torch.ones_like(rewards), rewards, recommended, recommended & clicked], 2
-    )
-    counters = (counted * valid[..., None]).sum(1).round().long().numpy()
-    return ((value_loss + policy_loss) * valid).sum(1), counters
+    beta = np.float32(options.entropy) * valid
+    entropy = -(log_no + yes * logits)
+    log_chosen = np.where(recommended, log_yes, log_no)
+    policy_loss = -log_chosen * advantages - beta * entropy  # equation 4; advantages are constants
+    d_logits = (yes - recommended) * advantages + beta * logits * yes * (1 - yes)
+
+    counted = np.array([valid, rewards, recommended, recommended & clicked]).sum(2)
+    counters = np.rint(counted.T).astype(np.int64)
+    return Verdict((value_loss + policy_loss).sum(1), d_logits, d_values, counters)
+
+
+def actor_critic(
+    logits: Tensor, values: Tensor, feedback: Feedback[Tensor], options: ActorCriticOptions
+) -> tuple[Tensor, Ints]:
+    """`judge` for a network under autograd: each device's loss, and its counters."""
+    values = values.expand_as(logits)
+    arrays = [part.numpy(force=True) for part in (logits, values, *feedback)]
+    verdict = judge(arrays[0], arrays[1], Feedback(*arrays[2:]), options)
+    return _Judged.apply(logits, values, verdict), verdict.counters  # type: ignore[no-untyped-call]
+
+
+class _Judged(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, logits: Tensor, values: Tensor, verdict: Verdict) -> Tensor:
+        context.verdict = verdict
+        return torch.tensor(verdict.losses)
+
+    @staticmethod
+    def backward(context: Any, *upstream: Tensor) -> tuple[Tensor, Tensor, None]:
+        verdict, each = context.verdict, upstream[0].numpy()[:, None]
+        d_logits, d_values = each * verdict.d_logits, each * verdict.d_values
+        return torch.from_numpy(d_logits), torch.from_numpy(d_values), None
+
+
+@lru_cache(32)
+def _discounts(steps: int, discount: float) -> Floats:
+    """[later step, step]: what a reward then is worth now."""
+    ahead = np.arange(steps)[:, None] - np.arange(steps)
+    worth = np.tril(discount ** np.abs(ahead))
+    return np.where(worth < 1e-30, 0, worth).astype(np.float32)  # subnormal numbers are very slow

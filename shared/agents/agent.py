@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from dares.shared.items import ItemTable
 from dares.shared.layout import Layout
 
 Weights = Mapping[str, Tensor]
+Cohort = tuple[Floats, Sequence[Episode]]  # flat weights, and the devices that fetched them
+Deferred = Callable[[Floats], tuple[Floats, Ints]]  # `gradients` of one episode, given flat weights
 
 
 class Query(NamedTuple):
@@ -88,6 +90,26 @@ class Agent(ABC):
             losses, counters = self.loss(views, items, episodes)
             parts = torch.autograd.grad(losses.sum(), [*views.values()], materialize_grads=True)
         return np.hstack([part.reshape(len(episodes), -1).numpy() for part in parts]), counters
+
+    def deferred_gradients(self, items: ItemTable, episodes: Sequence[Episode]) -> list[Deferred]:
+        """For devices that each have other weights. Work that needs none can still be stacked."""
+        return [partial(self.gradients, items=items, episodes=[episode]) for episode in episodes]
+
+    def gradient_sum(self, cohorts: Sequence[Cohort], items: ItemTable) -> tuple[Floats, Ints]:
+        """The sum of all the devices' `gradients`, and each device's counters.
+
+        The simulator asks for no more than this when updates are plain and unclipped.
+        """
+        total, counters = np.zeros(self.layout.size, np.float32), []
+        for flat, episodes in cohorts:
+            gradients, counts = self.gradients(flat, items, episodes)
+            total += gradients.sum(0)
+            counters.append(counts)
+        return total, np.concatenate(counters)
+
+    def overrides(self, base: type["Agent"], *methods: str) -> bool:
+        """Whether a subclass has changed any of these, so that shortcuts of `base` are wrong."""
+        return any(getattr(type(self), name) is not getattr(base, name) for name in methods)
 
     @cached_property
     def layout(self) -> Layout:

@@ -1,47 +1,22 @@
 """The agent of section IV of the DARES paper: a dense network over content features."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from dares.shared.agents.actor_critic import ActorCriticOptions, Feedback, actor_critic
-from dares.shared.agents.agent import Agent, Query, Scorer, Weights
+from dares.shared.agents.actor_critic import Feedback, actor_critic
+from dares.shared.agents.agent import Agent, Cohort, Deferred, Query, Scorer, Weights
+from dares.shared.agents.paper_network import PaperOptions, Prepared, backpropagate, heads
 from dares.shared.agents.paper_state import StateBuilder, history_mean
+from dares.shared.agents.paper_steps import StackedSteps
 from dares.shared.arrays import Floats, Ints
+from dares.shared.draws import as_uniform, random_bits
 from dares.shared.episodes import Episode
 from dares.shared.items import ItemTable
-
-
-class PaperOptions(ActorCriticOptions):
-    units: int = Field(100, ge=1, le=2048)
-    l1: float = Field(0.001, ge=0, le=1)
-    dropout: float = Field(0.3, ge=0, lt=1)
-
-
-class _FirstLayer(torch.autograd.Function):
-    """`states @ weight`, and the weight's L1 norm, for devices that all hold the same weight.
-
-    It is nearly all of the network, so the forward pass is one product for all of them.
-    """
-
-    @staticmethod
-    def forward(context: Any, weight: Tensor, states: Floats) -> tuple[Tensor, Tensor]:
-        shared = weight[0].numpy(force=True)
-        context.shared, context.states = shared, states
-        devices, steps, width = states.shape
-        inputs = (states.reshape(devices * steps, width) @ shared).reshape(devices, steps, -1)
-        return torch.from_numpy(inputs), torch.full([devices], np.abs(shared).sum().item())
-
-    @staticmethod
-    def backward(context: Any, d_inputs: Tensor, d_norms: Tensor) -> tuple[Tensor, None]:
-        gradients = context.states.transpose(0, 2, 1) @ d_inputs.contiguous().numpy()
-        signs = torch.from_numpy(context.shared).sign()
-        return torch.from_numpy(gradients).addcmul_(d_norms[:, None, None], signs), None
 
 
 class PaperAgent(Agent):
@@ -77,28 +52,50 @@ class PaperAgent(Agent):
     def loss(
         self, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Tensor, Ints]:
-        options, rngs = self.options, [np.random.default_rng(each.seed) for each in episodes]
-        states, clicked, exists = self.states.of_episodes(episodes, items, rngs)
-        lengths = np.array([len(episode.cut.steps) for episode in episodes])
-        # Column 0 picks the action, and the others which units are dropped.
-        uniform = np.zeros((*clicked.shape, 1 + options.units), np.float32)
-        for drawn, rng, n in zip(uniform, rngs, lengths.tolist(), strict=True):
-            rng.random(dtype=np.float32, out=drawn[:n])
-        is_step = np.arange(clicked.shape[1]) < lengths[:, None]
-        kept = (uniform[..., 1:] >= options.dropout) * np.float32(1 / (1 - options.dropout))
-        kept[~is_step] = 1
+        prepared = self.prepare(items, episodes)
+        logits, values = heads(weights, prepared.states, prepared.kept).unbind(2)
+        feedback = Feedback(*map(torch.from_numpy, prepared.feedback(values.numpy(force=True))))
+        losses, counters = actor_critic(logits, values, feedback, self.options)
+        return losses + self.options.l1 * weights["hidden.weight"].abs().sum((1, 2)), counters
 
-        inputs, l1 = _FirstLayer.apply(weights["hidden.weight"], states)  # type: ignore[no-untyped-call]
-        hidden = (inputs + weights["hidden.bias"]).relu() * torch.from_numpy(kept)
-        logits, values = (hidden @ weights["heads.weight"] + weights["heads.bias"]).unbind(2)
-        feedback = Feedback(
-            clicked=torch.from_numpy(clicked),
-            valid=torch.from_numpy(exists & is_step),
-            draws=torch.from_numpy(uniform[..., 0]),
-            bootstrap=torch.from_numpy((values.detach().numpy() * (exists & ~is_step)).sum(1)),
+    def gradients(
+        self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
+    ) -> tuple[Floats, Ints]:
+        if self.overrides(PaperAgent, "loss"):
+            return super().gradients(flat, items, episodes)
+        return self._gradients(self.prepare(items, episodes), flat)
+
+    def deferred_gradients(self, items: ItemTable, episodes: Sequence[Episode]) -> list[Deferred]:
+        if self.overrides(PaperAgent, "loss", "gradients"):
+            return super().deferred_gradients(items, episodes)
+        prepared = self.prepare(items, episodes)
+        return [partial(self._gradients, prepared.only(device)) for device in range(len(episodes))]
+
+    def gradient_sum(self, cohorts: Sequence[Cohort], items: ItemTable) -> tuple[Floats, Ints]:
+        if self.overrides(PaperAgent, "loss", "gradients"):
+            return super().gradient_sum(cohorts, items)
+        prepared = self.prepare(items, [each for _, episodes in cohorts for each in episodes])
+        versions = [(flat, len(episodes)) for flat, episodes in cohorts]
+        sums, counters = backpropagate(prepared, versions, self.layout, self.options, sums=1)
+        return sums[0], counters
+
+    def prepare(self, items: ItemTable, episodes: Sequence[Episode]) -> Prepared:
+        units, dropout = self.options.units, self.options.dropout
+        steps = StackedSteps.of(episodes, items)
+        # The first 64 bits of a step pick its action, and each further 16 whether to drop a unit.
+        bits = random_bits(steps.seeds, steps.taken.shape[1], 1 + -(-units // 4), stream=1)
+        survives = bits.view(np.uint16)[..., 4 : 4 + units] >= int(dropout * 2**16)
+        kept = np.multiply(survives, np.float32(1 / (1 - dropout)))
+        kept[~steps.taken] = 1
+        exists = steps.offered >= 0
+        return Prepared(
+            states=self.states.of_steps(steps, items),
+            kept=kept,
+            clicked=steps.clicked,
+            valid=exists & steps.taken,
+            draws=as_uniform(bits[..., 0]),
+            following=exists & ~steps.taken,
         )
-        losses, counters = actor_critic(logits, values, feedback, options)
-        return losses + options.l1 * l1, counters
 
     def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
         # The first layer is linear, so the items' share of it is the same for every person.
@@ -122,3 +119,7 @@ class PaperAgent(Agent):
             return scores
 
         return score
+
+    def _gradients(self, prepared: Prepared, flat: Floats) -> tuple[Floats, Ints]:
+        devices = len(prepared.states)
+        return backpropagate(prepared, [(flat, devices)], self.layout, self.options, sums=devices)

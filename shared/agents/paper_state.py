@@ -1,11 +1,10 @@
 """The paper's state of a person and a candidate item (section IV-B)."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from dares.shared.agents.paper_steps import StackedSteps
 from dares.shared.arrays import Flags, Floats, Ints
-from dares.shared.episodes import Episode, events_of
+from dares.shared.episodes import Episode
 from dares.shared.features import Encoder
 from dares.shared.items import ItemTable
 
@@ -28,58 +27,43 @@ class StateBuilder:
         self.splits = [person, person + encoder.item_width]  # where the item and cosines begin
         self.width = self.splits[-1] + len(compared)
 
-    def of_episodes(
-        self, episodes: Sequence[Episode], items: ItemTable, rngs: Sequence[np.random.Generator]
-    ) -> tuple[Floats, Flags, Flags]:
-        """States [devices, steps + 1, width]: each episode's steps, its following step, padding.
+    def of_steps(self, steps: StackedSteps, items: ItemTable) -> Floats:
+        """[devices, steps, width]."""
+        (devices, length), (item, cosine) = steps.offered.shape, self.splits
+        states = np.empty((devices, length, self.width), np.float32)
+        states[..., self._profile] = steps.profiles[:, None]
+        states[..., self._context] = steps.contexts
 
-        Also whether each was clicked, and whether it exists: padding does not, nor do the
-        negatives of a person who has touched every item.
-        """
-        shape = (len(episodes), 1 + max(len(episode.cut.steps) for episode in episodes))
-        states = np.zeros((*shape, self.width), np.float32)
-        candidates, clicked, histories = np.full(shape, -1), np.zeros(shape, bool), []
-        for device, (episode, rng) in enumerate(zip(episodes, rngs, strict=True)):
-            log, cut = episode.log, episode.cut
-            steps = cut.steps if cut.following is None else np.append(cut.steps, cut.following)
-            events, sampled, n = events_of(steps), steps < 0, len(steps)
-            offered = log.items[events]
-            offered[sampled] = items.negatives(log.items, log.times[events[sampled]], rng)
-            candidates[device, :n], clicked[device, :n] = offered, log.clicked[events] & ~sampled
-            states[device, :n, self._profile] = log.profile
-            states[device, :n, self._context] = log.context[events]
-            at_start = log.clicked.copy()
-            at_start[events[0] :] = False
-            at_start[cut.known] = True
-            histories.append(log.items[at_start])
+        # The running mean is a mix of the history at the start, and the clicks of earlier steps.
+        parts = np.empty((devices, length + 1, cosine - item), np.float32)
+        parts[:, 0] = items.content.sums(steps.history, steps.history_owners, devices)
+        content = items.content.dense_rows(np.maximum(steps.offered, 0).ravel())
+        states[..., item:cosine] = parts[:, 1:] = content.reshape(devices, length, -1)
+        counts = np.empty((devices, length + 1), np.float32)
+        counts[:, 0], counts[:, 1:] = 1, steps.clicked
+        mix = np.tri(length, length + 1, dtype=np.float32) * counts[:, None]
+        counts[:, 0] = np.bincount(steps.history_owners, minlength=devices)
+        mix /= np.maximum(counts.cumsum(1), 1)[:, :-1, None]
+        states[..., self._context.stop : item] = means = mix @ parts
 
-        content = items.content.take(candidates.ravel().clip(min=0)).dense()
-        content = content.reshape(*shape, items.content.width)
-        # The running mean: the history at the start, plus the clicks of the earlier steps.
-        joined = np.tri(shape[1], k=-1, dtype=np.float32) * clicked[:, None]
-        sizes = joined.sum(2) + np.array([[len(history)] for history in histories], np.float32)
-        means = joined @ content
-        means += _sums(items, histories)[:, None]
-        means /= np.maximum(sizes, 1)[..., None]
         # Each compared field of an item is already of unit length, or empty.
-        flat_means, flat_content = (
-            part.reshape(clicked.size, means.shape[2]) for part in (means, content)
-        )
-        lengths = np.sqrt(flat_means**2 @ self.field_of_column)
-        cosines = (flat_content * flat_means) @ self.field_of_column / np.maximum(lengths, 1e-12)
+        means = means.reshape(content.shape)
+        content *= means
+        means *= means
+        lengths = np.maximum(np.sqrt(means @ self.field_of_column), 1e-12)
+        cosines = content @ self.field_of_column / lengths
+        states[..., cosine:] = cosines.reshape(devices, length, -1)
+        return states
 
-        item, cosine = self.splits
-        states[..., self._context.stop : item], states[..., item:cosine] = means, content
-        states[..., cosine:] = cosines.reshape(*shape, self.width - cosine)
-        return states, clicked, candidates >= 0
+    def of_episode(self, episode: Episode, items: ItemTable) -> tuple[Floats, Flags, Flags]:
+        """The states of one episode's steps, and of the step that follows, if one does.
 
-    def of_episode(
-        self, episode: Episode, items: ItemTable, rng: np.random.Generator
-    ) -> tuple[Floats, Flags, Flags]:
-        """`of_episodes` for one device, without padding."""
-        states, clicked, exists = self.of_episodes([episode], items, [rng])
+        Also whether each was clicked, and whether it exists: the negatives of a person who has
+        touched every item do not.
+        """
+        steps = StackedSteps.of([episode], items)
         n = len(episode.cut.steps) + (episode.cut.following is not None)
-        return states[0, :n], clicked[0, :n], exists[0, :n]
+        return self.of_steps(steps, items)[0, :n], steps.clicked[0, :n], steps.offered[0, :n] >= 0
 
     def directions(self, content: Floats) -> Floats:
         """`content` [..., item width] with each compared field at unit length, the others at 0."""
@@ -89,14 +73,6 @@ class StateBuilder:
 
 
 def history_mean(items: ItemTable, history: Ints) -> Floats:
-    mean: Floats = _sums(items, [history])[0] / np.float32(max(len(history), 1))
+    total = items.content.sums(history, np.zeros(len(history), np.int64), 1)[0]
+    mean: Floats = total / np.float32(max(len(history), 1))
     return mean
-
-
-def _sums(items: ItemTable, histories: Sequence[Ints]) -> Floats:
-    """[histories, item width]: the content of each one's items, added up."""
-    rows = items.content.take(np.concatenate(histories))
-    ends = rows.offsets[np.cumsum([0, *map(len, histories)])]
-    starts = np.repeat(np.arange(len(histories)) * rows.width, ends[1:] - ends[:-1])
-    sums = np.bincount(starts + rows.columns, rows.values, len(histories) * rows.width)
-    return sums.astype(np.float32).reshape(len(histories), rows.width)

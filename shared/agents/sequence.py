@@ -118,7 +118,20 @@ class SequenceAgent(Agent):
     def gradients(
         self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Floats, Ints]:
-        """The gradients of `loss`, plus `row_noise`. The large tensor is written in place."""
+        """The gradients of `loss`, plus `row_noise`."""
+        exact = super().gradients if self.overrides(SequenceAgent, "loss") else self._gradients
+        result, counters = exact(flat, items, episodes)
+        for rows, episode in zip(self.layout.split(result)["rows"], episodes, strict=True):
+            blur_clicked_rows(rows, items, episode, self.options.row_noise)
+        return result, counters
+
+    def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
+        return SequenceScorer(weights, items, self.options.memory)
+
+    def _gradients(
+        self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
+    ) -> tuple[Floats, Ints]:
+        """As `Agent.gradients`, but the large tensor is written in place."""
         result = np.empty((len(episodes), self.layout.size), np.float32)
         views = {
             name: tensor.expand(len(episodes), *tensor.shape).requires_grad_()
@@ -134,12 +147,7 @@ class SequenceAgent(Agent):
                 target.index_put_(tuple(part._indices()), part._values(), accumulate=True)
             else:
                 target.copy_(part)
-        for rows, episode in zip(d_rows, episodes, strict=True):
-            blur_clicked_rows(rows, items, episode, self.options.row_noise)
         return result, counters
-
-    def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
-        return SequenceScorer(weights, items, self.options.memory)
 
     def _loss(
         self, weights: Weights, items: ItemTable, episodes: Sequence[Episode], d_rows: Floats | None

@@ -25,8 +25,10 @@ def to_payloads(
 ) -> list[Payload]:
     """Clip each device's row of `gradients` and `counters`, and round it if it will be masked."""
     return [
-        Payload(_bound_gradient(gradient, terms, rng), _bound_counters(counts, terms))
-        for gradient, counts, rng in zip(gradients, counters, rngs, strict=True)
+        Payload(_bound_gradient(gradient, terms, rng), counts)
+        for gradient, counts, rng in zip(
+            gradients, _bound_counters(counters, terms), rngs, strict=True
+        )
     ]
 
 
@@ -47,24 +49,25 @@ def subtract(total: Payload, masks: Payload) -> Payload:
 
 def mean_gradient(total: Payload, terms: Terms) -> Floats | None:
     """A batch's mean gradient, or None if honest devices cannot have produced this sum."""
-    summed = total.gradient.astype(np.float32)
+    summed = total.gradient.astype(np.float32, copy=False)
     slack = math.sqrt(terms.size)  # rounding moves each number by less than one
     one = terms.limit + slack if terms.masked else 1.001 * (terms.clip or MAX_UNCLIPPED_NORM)
     most = terms.batch_size * one + terms.gradient_noise * (slack + NOISE_HEADROOM)
     most_counters = terms.batch_size * terms.counter_norm + terms.counter_noise * (
         math.sqrt(terms.n_counters) + NOISE_HEADROOM
     )
-    if not (norm(summed) <= most and norm(total.counters.astype(np.float32)) <= most_counters):
+    if not (norm(summed) <= most and math.hypot(*total.counters.tolist()) <= most_counters):
         return None
-    summed /= terms.batch_size * (_scale(terms) if terms.masked else 1)
-    return summed
+    return summed / np.float32(terms.batch_size * (_scale(terms) if terms.masked else 1))
 
 
 def norm(vector: Floats) -> float:
     """Summed in blocks: one float32 sum of millions of squares can be off by over a thousandth."""
-    blocks = (vector[start : start + NORM_BLOCK] for start in range(0, len(vector), NORM_BLOCK))
-    with np.errstate(over="ignore", invalid="ignore"):
-        return math.sqrt(sum(float(block @ block) for block in blocks))
+    squares = 0.0
+    for start in range(0, len(vector), NORM_BLOCK):
+        block = vector[start : start + NORM_BLOCK]
+        squares += float(np.vdot(block, block))  # unlike `@`, it does not warn of an overflow
+    return math.sqrt(squares)
 
 
 def _scale(terms: Terms) -> float:
@@ -90,5 +93,8 @@ def _bound_gradient(gradient: Floats, terms: Terms, rng: np.random.Generator | N
 
 
 def _bound_counters(counters: Array, terms: Terms) -> Array:
-    flat = counters.ravel().astype(np.float64)
-    return (flat * min(1.0, terms.counter_norm / max(math.hypot(*flat), 1.0))).astype(np.int32)
+    """[devices, terms.n_counters]: each device's counters, flat and no longer than agreed."""
+    flat = counters.reshape(len(counters), terms.n_counters).astype(np.float64)
+    lengths = np.sqrt((flat * flat).sum(1, keepdims=True))
+    bounded: Array = flat * (terms.counter_norm / np.maximum(lengths, terms.counter_norm))
+    return bounded.astype(np.int32)

@@ -16,7 +16,8 @@ from dares.shared.privacy.rounding import Payload, add
 from dares.shared.settings import Settings
 from dares.simulator.audit.clues import Clues, Reader, Viewpoint
 from dares.simulator.population import Population, catalog_of
-from dares.simulator.virtual import Batch, Flight, VirtualFederation
+from dares.simulator.uploads import Flight
+from dares.simulator.virtual import Batch, VirtualFederation
 
 # These bound the audit's time and memory, whatever the size of the data.
 MAX_DEVICES = 1000  # whose batches are kept
@@ -64,7 +65,7 @@ def watch(data: Dataset, settings: Settings, tell: Callable[[int, int], None]) -
     learner = Learner.start(settings, fields, catalog)
     items = ItemTable.build(catalog, learner.card.encoder)
     population = Population.of(data, learner.card.encoder)
-    federation = VirtualFederation(learner, items, population)
+    federation = VirtualFederation(learner, items, population, lambda _, payload: payload)
     run = Run(learner, population, _popularity(population, len(items)))
     watcher = _Watcher(run, federation, items.with_slots(learner.slots))
     for batch in federation.run():

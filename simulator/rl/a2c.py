@@ -12,9 +12,9 @@ from torch import Tensor
 from dares.server.optimizer import Optimizer
 from dares.shared.agents.actor_critic import Feedback, actor_critic
 from dares.shared.agents.agent import Weights
-from dares.shared.agents.paper import PaperOptions
+from dares.shared.agents.paper_network import PaperOptions, heads
 from dares.shared.arrays import Ints
-from dares.simulator.rl.central import Baseline, dropout_mask, heads
+from dares.simulator.rl.central import Baseline, dropout_mask
 from dares.simulator.rl.replay import Replay, Steps
 
 MIXED_EPISODES = 100  # whose steps are shuffled together

@@ -45,18 +45,9 @@ class Baseline(PaperAgent):
 
     def judge(self, recommended: Flags, clicked: Flags) -> tuple[Floats, Ints]:
         """The reward of each choice, and their counters."""
-        choices = torch.from_numpy(recommended), torch.from_numpy(clicked)
-        rewards = rewards_for(*choices, self.options.penalty).numpy()
+        rewards = rewards_for(recommended, clicked, self.options.penalty)
         counts = len(clicked), rewards.sum(), recommended.sum(), (recommended & clicked).sum()
         return rewards, np.round(counts).astype(np.int64)
-
-
-def heads(weights: Weights, states: Floats, kept: Floats | None = None) -> Tensor:
-    """[..., outputs] of the paper's network. `kept` is a mask from `dropout_mask`."""
-    hidden = (torch.from_numpy(states) @ weights["hidden.weight"] + weights["hidden.bias"]).relu()
-    if kept is not None:
-        hidden = hidden * torch.from_numpy(kept)
-    return hidden @ weights["heads.weight"] + weights["heads.bias"]
 
 
 def dropout_mask(agent: PaperAgent, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:

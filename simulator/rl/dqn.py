@@ -15,10 +15,10 @@ from torch.nn.functional import smooth_l1_loss
 
 from dares.server.optimizer import Optimizer
 from dares.shared.agents.agent import Scorer, Weights
-from dares.shared.agents.paper import PaperOptions
+from dares.shared.agents.paper_network import PaperOptions, heads
 from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.items import ItemTable
-from dares.simulator.rl.central import Baseline, dropout_mask, heads
+from dares.simulator.rl.central import Baseline, dropout_mask
 from dares.simulator.rl.replay import Replay
 
 EXPLORING_SHARE = 0.1  # of the run, over which epsilon falls from 1

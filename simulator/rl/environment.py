@@ -4,7 +4,6 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 from gymnasium.spaces import Box, Discrete
 
 from dares.shared.agents.actor_critic import ActorCriticOptions, rewards_for
@@ -79,7 +78,7 @@ class ReplayEnv(gymnasium.Env[Floats, np.int64]):
             raise SettingsError(f"an action is 0 or 1, not {action!r:.60}")
         self._at += 1
         clicked = bool(steps.clicked[at])
-        reward = rewards_for(torch.tensor(bool(action)), torch.tensor(clicked), self._penalty)
+        reward = rewards_for(np.array(bool(action)), np.array(clicked), self._penalty)
         ended = self._at == len(steps.clicked)
         state = steps.next_states[at] if ended else steps.states[self._at]
         return _bounded(state), float(reward), ended, False, {"clicked": clicked}

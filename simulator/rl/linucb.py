@@ -10,7 +10,7 @@ from scipy.linalg import cholesky, solve_triangular
 
 from dares.server.optimizer import Optimizer
 from dares.shared.agents.agent import Scorer, Weights
-from dares.shared.agents.paper import PaperOptions
+from dares.shared.agents.paper_network import PaperOptions
 from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.items import ItemTable
 from dares.simulator.rl.central import Baseline

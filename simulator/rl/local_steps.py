@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from dares.shared.agents.paper import PaperAgent, PaperOptions
+from dares.shared.agents.paper import PaperAgent
+from dares.shared.agents.paper_network import PaperOptions
 from dares.shared.arrays import Floats, Ints
 from dares.shared.episodes import Cut, Episode
 from dares.shared.items import ItemTable

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from dares.shared.agents.actor_critic import m_step_returns
 from dares.shared.agents.agent import Query, Scorer, Weights
-from dares.shared.agents.paper import PaperAgent, PaperOptions
+from dares.shared.agents.paper import PaperAgent
+from dares.shared.agents.paper_network import PaperOptions, heads
 from dares.shared.arrays import Floats, Ints
 from dares.shared.episodes import Episode, events_of
 from dares.shared.items import ItemTable
-from dares.simulator.rl.central import dropout_mask, heads
 from dares.simulator.rl.replay import candidate_states
 
 
@@ -59,37 +59,27 @@ class RatingAgent(PaperAgent):
     def loss(
         self, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Tensor, Ints]:
-        options = self.options
-        # One more state than steps: the last is the one to bootstrap from.
-        shape = (len(episodes), 1 + max(len(episode.cut.steps) for episode in episodes))
-        states = np.zeros((*shape, self.states.width), np.float32)
-        kept = np.ones((*shape, options.units), np.float32)
-        ratings, draws = np.full(shape, np.nan, np.float32), np.zeros(shape, np.float32)
-        for device, episode in enumerate(episodes):
-            rng, steps = np.random.default_rng(episode.seed), episode.cut.steps
-            rows, n = self.states.of_episode(episode, items, rng)[0], len(steps)
-            states[device, :n], states[device, -1] = rows[:n], rows[-1]
-            kept[device, :n], draws[device, :n] = dropout_mask(self, (n,), rng), rng.random(n)
+        options, prepared = self.options, self.prepare(items, episodes)
+        ratings = np.full(prepared.valid.shape, np.nan, np.float32)
+        for row, episode in zip(ratings, episodes, strict=True):
             if episode.log.ratings is not None:
-                given = episode.log.ratings[events_of(steps)]
-                ratings[device, :n] = np.where(steps < 0, np.nan, given)
+                steps = episode.cut.steps
+                row[: len(steps)] = np.where(
+                    steps < 0, np.nan, episode.log.ratings[events_of(steps)]
+                )
 
-        outputs = heads(weights, states, kept)
-        log_policy, values = outputs[:, :-1, :-1].log_softmax(2), outputs[..., -1]
-        truth = torch.from_numpy(ratings[:, :-1])
+        outputs = heads(weights, prepared.states, prepared.kept)
+        log_policy, values = outputs[..., :-1].log_softmax(2), outputs[..., -1]
+        truth = torch.from_numpy(ratings)
         rated, truth = ~truth.isnan(), truth.nan_to_num()
-        below = log_policy.detach().exp().cumsum(2) <= torch.from_numpy(draws[:, :-1, None])
+        below = log_policy.detach().exp().cumsum(2) <= torch.from_numpy(prepared.draws[..., None])
         actions = below.sum(2).clamp(max=options.classes - 1)
         miss = (self.levels[actions] - truth).abs() / (options.highest - options.lowest)
         rewards = (1 - (1 + options.penalty) * miss.clamp(max=1)) * rated
 
-        lengths = torch.tensor([len(episode.cut.steps) for episode in episodes])
-        going_on = torch.tensor([episode.cut.following is not None for episode in episodes])
-        taken = torch.arange(shape[1] - 1) < lengths[:, None]
-        returns = m_step_returns(
-            rewards, taken, values[:, -1].detach() * going_on, options.discount
-        )
-        advantages = returns - values[:, :-1]
+        _, valid, _, bootstrap = prepared.feedback(values.numpy(force=True))
+        returns = m_step_returns(rewards.numpy(), valid, bootstrap, options.discount)
+        advantages = torch.from_numpy(returns) - values
         entropy = -(log_policy.exp() * log_policy).sum(2)
         log_chosen = log_policy.gather(2, actions[..., None])[..., 0]
         losses = advantages**2 - log_chosen * advantages.detach() - options.entropy * entropy

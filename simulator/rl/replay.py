@@ -71,8 +71,8 @@ class Replay:
     def _episode(self, user: int, number: int) -> Steps:
         self.served += 1
         cut = self._cuts[user][number]
-        episode = Episode(self._population.log(user), cut, seed=0)
-        states, clicked, exists = self.builder.of_episode(episode, self._items, self.rng)
+        episode = Episode(self._population.log(user), cut, int(self.rng.integers(2**63)))
+        states, clicked, exists = self.builder.of_episode(episode, self._items)
         taken = int(exists[: len(cut.steps)].sum())
         states = np.concatenate([states[exists], np.zeros_like(states[:1])])
         last = (np.arange(taken) == taken - 1) & (cut.following is None)

@@ -16,30 +16,54 @@ from dares.shared.agents.actor_critic import (
 
 
 def test_all_four_reward_cases():
-    recommended = torch.tensor([True, True, False, False])
-    clicked = torch.tensor([True, False, False, True])
+    recommended = np.array([True, True, False, False])
+    clicked = np.array([True, False, False, True])
     assert rewards_for(recommended, clicked, penalty=1.0).tolist() == [1, -1, 1, -1]
     assert rewards_for(recommended, clicked, penalty=0.0).tolist() == [1, 0, 1, 0]
 
 
 def test_returns_bootstrap_after_the_last_real_step():
-    rewards = torch.tensor([[1.0, -1.0, 1.0], [1.0, 1.0, 99.0]])
-    valid = torch.tensor([[True, True, True], [True, True, False]])
-    returns = m_step_returns(rewards, valid, torch.tensor([2.0, 4.0]), discount=0.5)
+    rewards = np.array([[1.0, -1.0, 1.0], [1.0, 1.0, 99.0]])
+    valid = np.array([[True, True, True], [True, True, False]])
+    returns = m_step_returns(rewards, valid, np.array([2.0, 4.0]), discount=0.5)
     assert returns[0].tolist() == [1.0, 0.0, 2.0]  # 1 + 2/2, then -1 + 2/2, then 1 + 0/2
     assert returns[1, :2].tolist() == [2.5, 3.0]
 
 
+@pytest.mark.parametrize("steps", [1, 30, 32, 300])
 @pytest.mark.parametrize("discount", [0.0, 0.3, 1.0])
-def test_returns_follow_their_recursion(discount):
+def test_returns_follow_their_recursion(discount, steps):
     rng = np.random.default_rng(0)
-    rewards, bootstrap = rng.normal(size=30).astype("f"), 0.7
+    rewards, bootstrap = rng.normal(size=steps).astype("f"), 0.7
     expected, later = [], bootstrap
     for reward in rewards[::-1]:
-        expected.insert(0, later := reward + discount * later)
-    valid = torch.ones(1, 30, dtype=torch.bool)
-    found = m_step_returns(torch.tensor(rewards)[None], valid, torch.tensor([bootstrap]), discount)
+        expected.insert(0, later := float(reward) + discount * later)
+    valid = np.ones((1, steps), bool)
+    found = m_step_returns(rewards[None], valid, np.array([bootstrap]), discount)
     np.testing.assert_allclose(found[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_derivatives_are_those_that_autograd_finds(seed):
+    rng = np.random.default_rng(seed)
+    options = ActorCriticOptions(discount=rng.random(), entropy=rng.random(), penalty=rng.random())
+    logits, values = (torch.tensor(rng.normal(0, 4, (3, 9)), requires_grad=True) for _ in range(2))
+    clicked, draws, bootstrap = rng.random((3, 9)) < 0.5, rng.random((3, 9)), rng.normal(size=3)
+    valid, weights = np.arange(9) < [[9], [4], [1]], torch.tensor(rng.normal(size=3))
+    feedback = Feedback(*map(torch.from_numpy, (clicked, valid, draws, bootstrap)))
+    losses, _ = actor_critic(logits, values, feedback, options)
+
+    policy = torch.distributions.Bernoulli(logits=logits)
+    actions = feedback.draws < policy.probs
+    rewards = rewards_for(actions.numpy(), clicked, options.penalty)
+    advantages = torch.tensor(m_step_returns(rewards, valid, bootstrap, options.discount)) - values
+    steps = advantages**2 - policy.log_prob(actions.double()) * advantages.detach()
+    expected = ((steps - options.entropy * policy.entropy()) * feedback.valid).sum(1)
+    found, wanted = (
+        [total, *torch.autograd.grad(total @ weights, [logits, values])]
+        for total in (losses, expected)
+    )
+    torch.testing.assert_close(found, wanted, atol=1e-5, rtol=1e-5)
 
 
 def test_losses_and_gradients_match_the_worked_case():

@@ -76,6 +76,35 @@ def test_gradients_are_those_of_the_loss(name):
     assert np.linalg.norm(own - by_autograd) < 1e-4 * np.linalg.norm(own)
 
 
+@pytest.mark.parametrize("changed", ["nothing", "loss", "gradients"])
+def test_every_way_of_asking_gives_the_same_gradients_in_a_subclass_too(name, changed):
+    def loss(self, *arguments):
+        losses, counters = BUILT_IN[name].loss(self, *arguments)
+        return 2 * losses, counters
+
+    def gradients(self, flat, items, episodes):
+        found, counters = BUILT_IN[name].gradients(self, flat, items, episodes)
+        return 2 * found, counters
+
+    methods = {
+        method.__name__: method for method in (loss, gradients) if method.__name__ == changed
+    }
+    bench, agent = Bench(name), Bench(type("Doubled", (BUILT_IN[name],), methods)).agent
+    episodes, items = bench.episodes(bench.log(12), bench.log(25)), bench.items
+    cohorts = [(bench.weights, episodes[:2]), (0.5 * bench.weights, episodes[2:])]
+    wanted = [bench.agent.gradients(flat, items, own) for flat, own in cohorts]
+    wanted, counters = (np.concatenate(parts) for parts in zip(*wanted, strict=True))
+    wanted *= 2 if methods else 1
+
+    total, counts = agent.gradient_sum(cohorts, items)
+    assert np.linalg.norm(total - wanted.sum(0)) < 1e-4 * np.linalg.norm(total)
+    assert counts.tolist() == counters.tolist()
+    flats = [flat for flat, own in cohorts for _ in own]
+    deferred = agent.deferred_gradients(items, episodes)
+    found = np.concatenate([job(flat)[0] for job, flat in zip(deferred, flats, strict=True)])
+    assert np.linalg.norm(found - wanted) < 1e-4 * np.linalg.norm(found)
+
+
 @pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.parametrize("fields", [FIELDS, Schema()], ids=["fields", "none"])
 def test_a_tiny_catalogue_that_one_person_has_all_of(name, size, fields):

@@ -3,11 +3,13 @@ import pytest
 import torch
 
 from dares.shared.agents.agent import Query
-from dares.shared.agents.paper import PaperAgent, PaperOptions
+from dares.shared.agents.paper import PaperAgent
+from dares.shared.agents.paper_network import PaperOptions
+from dares.shared.draws import as_uniform, random_bits
 from dares.shared.episodes import Cut, Episode, EpisodeRules, Log, cut_episodes, events_of
 from dares.shared.features import Encoder
 from dares.shared.items import ItemTable
-from dares.shared.negatives import sample_negatives
+from dares.shared.negatives import sample_negatives, stacked_negatives
 from dares.shared.schema import Schema
 from dares.shared.settings import Settings
 
@@ -32,7 +34,7 @@ def test_the_state_has_the_running_mean_and_a_cosine():
     states = PaperAgent(PaperOptions(), ENCODER).states
     log = log_of([0, 3, 2, 1], [True, False, True, True])
     episode = Episode(log, Cut(np.array([1, 2, 3]), None, NOTHING), seed=0)
-    rows, clicked, _ = states.of_episode(episode, ITEMS, np.random.default_rng(0))
+    rows, clicked, _ = states.of_episode(episode, ITEMS)
     means, content, cosines = np.split(rows, states.splits, axis=1)
     a, b, c, d = ITEMS.content.dense()
     assert [a[-1], b[-1]] == [-1, 1]  # years, at unit variance
@@ -47,7 +49,7 @@ def test_ranking_uses_the_same_network_as_training():
     weights = {k: torch.from_numpy(v) for k, v in agent.initial(np.random.default_rng(0)).items()}
     log = log_of([0, 2, 1], [True] * 3)
     episode = Episode(log, Cut(np.array([2]), None, NOTHING), seed=0)
-    state = torch.from_numpy(agent.states.of_episode(episode, ITEMS, np.random.default_rng(0))[0])
+    state = torch.from_numpy(agent.states.of_episode(episode, ITEMS)[0])
     hidden = (state @ weights["hidden.weight"] + weights["hidden.bias"]).relu()
     logit = (hidden @ weights["heads.weight"] + weights["heads.bias"])[0, 0]
     scores = agent.scorer(weights, ITEMS)(Query(log.take(slice(2)), 0.0, log.context[0]))
@@ -83,3 +85,50 @@ def test_negatives_are_even_over_the_untouched_items():
         free = np.setdiff1d(np.arange(12), touched)
         assert np.flatnonzero(counts).tolist() == free.tolist()
         assert not len(free) or counts[free].min() > 0.75 * 6000 / len(free)
+
+
+def test_stacked_negatives_are_even_over_what_each_person_has_not_touched():
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        sizes = rng.integers(40, size=4)
+        touched, owners = rng.integers(8, size=sizes.sum()), np.arange(4).repeat(sizes)
+        evenly = np.tile((np.arange(840) + 0.5) / 840, (4, 1))  # 840 is divisible by 1 to 8
+        for person, drawn in enumerate(stacked_negatives(8, touched, owners, np.arange(4), evenly)):
+            free = np.setdiff1d(np.arange(8), touched[owners == person]).tolist() or [-1]
+            assert drawn.tolist() == np.repeat(free, 840 // len(free)).tolist()
+
+
+def test_stacked_states_are_those_of_a_walk_through_each_log():
+    rng, agent = np.random.default_rng(0), PaperAgent(PaperOptions(), ENCODER)
+    rules, content = EpisodeRules(episode_length=4, negatives=1, warmup=2), ITEMS.content.dense()
+    logs = [log_of(rng.integers(3, size=n), rng.random(n) < 0.7) for n in range(3, 15)]
+    episodes = [
+        Episode(log, cut, int(rng.integers(2**63)))
+        for log in logs
+        for cut in cut_episodes(log.clicked, np.arange(len(log)), rules, rng)
+    ]
+    prepared = agent.prepare(ITEMS, episodes)
+    for device, episode in enumerate(episodes):
+        log, cut = episode.log, episode.cut
+        steps = [*cut.steps, *([] if cut.following is None else [cut.following])]
+        assert prepared.valid[device].sum() == len(cut.steps)
+        assert (
+            np.flatnonzero(prepared.following[device]).tolist()
+            == [*range(len(steps))][len(cut.steps) :]
+        )
+        for place, step in enumerate(steps):
+            mean, item, _ = np.split(prepared.states[device, place], agent.states.splits)
+            history = sorted({*np.flatnonzero(log.clicked[: max(step, ~step)]), *cut.known})
+            np.testing.assert_allclose(mean, content[log.items[history]].mean(0), atol=1e-6)
+            offered = (content == item).all(1).argmax()
+            assert offered == log.items[step] if step >= 0 else offered not in log.items
+            assert prepared.clicked[device, place] == (step >= 0 and log.clicked[step])
+    assert (prepared.kept[prepared.valid] == 0).mean() == pytest.approx(0.3, abs=0.02)
+    assert (prepared.kept[prepared.following] == 1).all()
+
+
+def test_an_episodes_random_numbers_are_splitmix64():
+    bits = random_bits(np.array([0, 1234567], np.uint64), 2, 1, stream=0)[..., 0]
+    assert bits[0].tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+    assert bits[1].tolist() == [6457827717110365317, 3203168211198807973]
+    assert as_uniform(np.array([0, 2**64 - 1], np.uint64)).tolist() == [0, 1 - 2**-53]

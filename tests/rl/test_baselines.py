@@ -3,11 +3,12 @@ import pandas as pd
 import pytest
 
 import dares
+from dares.shared.agents.paper_network import heads
 from dares.shared.evaluation.one_plus_k import evaluate_one_plus_k
 from dares.shared.features import Encoder
 from dares.shared.schema import Schema
 from dares.simulator.rl.baselines import BASELINES
-from dares.simulator.rl.central import central_driver, heads
+from dares.simulator.rl.central import central_driver
 from dares.simulator.rl.dqn import Buffer, DQNOptions
 from dares.simulator.rl.linucb import Ridge
 

@@ -8,7 +8,8 @@ from dares.shared.errors import ProtocolError, SettingsError
 from dares.shared.evaluation.one_plus_k import one_plus_k
 from dares.simulator import runs
 from dares.simulator.rota import Rota
-from dares.simulator.training import virtual_driver
+from dares.simulator.training import Progress, virtual_driver
+from dares.simulator.virtual import VirtualFederation
 
 QUICK = {"sequence": {"batch_size": 8}, "paper": {"preset": "paper", "passes": 1}}
 
@@ -33,6 +34,27 @@ def test_changing_the_held_out_items_leaves_the_weights_identical(news, agent):
         files.append(model.model.to_bytes())
     assert files[0] == files[1]
     assert figures[0] != figures[1]
+
+
+@pytest.mark.parametrize("batch_size", [1, 7])
+@pytest.mark.parametrize("agent", ["paper", "sequence"])
+def test_working_out_only_sums_gives_the_model_of_separate_updates(news, agent, batch_size):
+    def fit(intercept):
+        def driver(job):
+            learner = job.learner
+            federation = VirtualFederation(learner, job.items, job.population, intercept)
+            for _ in federation.run():
+                yield Progress(1000, federation.updates, learner.totals(), learner.model)
+
+        plain = {"plain": True, "clip": None, "adaptive": False, "learning_rate": 1e-3}
+        pace = {"batch_size": batch_size, "concurrency": 15, "max_staleness": 20 // batch_size}
+        model = dares.Dares(agent=agent, validation=0, average=0, **plain, **pace)
+        return model.fit(news, driver=driver)
+
+    summed, separate = fit(None), fit(lambda _, payload: payload)
+    assert summed.history == separate.history
+    assert summed.history.updates["recomputed"] > 0
+    np.testing.assert_allclose(summed.model.ranking, separate.model.ranking, atol=1e-4)
 
 
 def test_another_seed_gives_another_model(news):
