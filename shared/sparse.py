@@ -28,13 +28,13 @@ class SparseRows:
         return len(self.offsets) - 1
 
     def take(self, rows: Array) -> Self:
-        cells, sizes = self._cells(rows)
+        cells, sizes = self.cells(rows)
         offsets = np.concatenate([[0], sizes.cumsum()])
         return type(self)(offsets, self.columns.take(cells), self.values.take(cells), self.width)
 
     def dense_rows(self, rows: Ints) -> Floats:
         """[rows, width]."""
-        cells, sizes = self._cells(rows)
+        cells, sizes = self.cells(rows)
         matrix = np.zeros(len(rows) * self.width, np.float32)
         starts = (np.arange(len(rows)) * self.width).repeat(sizes)
         matrix[starts + self.columns.take(cells)] = self.values.take(cells)
@@ -42,7 +42,7 @@ class SparseRows:
 
     def sums(self, rows: Ints, groups: Ints, n_groups: int) -> Floats:
         """[n_groups, width]: each of `rows` is added to the sum of its group."""
-        cells, sizes = self._cells(rows)
+        cells, sizes = self.cells(rows)
         places = (groups * self.width).repeat(sizes) + self.columns.take(cells)
         sums = np.bincount(places, self.values.take(cells), n_groups * self.width)
         return sums.astype(np.float32).reshape(n_groups, self.width)
@@ -71,7 +71,7 @@ class SparseRows:
             matrix[row_of_cell, self.columns[cells]] = self.values[cells]
         return matrix
 
-    def _cells(self, rows: Array) -> tuple[Ints, Ints]:
+    def cells(self, rows: Array) -> tuple[Ints, Ints]:
         """Where the cells of these rows are, and how many each row has."""
         stops = self.offsets[1:][rows]
         sizes = stops - self.offsets[rows]

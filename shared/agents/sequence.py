@@ -15,11 +15,13 @@ from torch import Tensor
 
 from dares.shared.agents.actor_critic import ActorCriticOptions, Feedback, actor_critic
 from dares.shared.agents.agent import Agent, Scorer, Weights
+from dares.shared.agents.libraries import TORCH
 from dares.shared.agents.sequence_items import AGE_BANDS, Selection, trainable_vectors
 from dares.shared.agents.sequence_noise import blur_clicked_rows
 from dares.shared.agents.sequence_scorer import SequenceScorer
 from dares.shared.agents.sequence_softmax import Contest, log_probabilities
-from dares.shared.agents.sequence_state import HIDDEN, Window, encode, initial_network, stack
+from dares.shared.agents.sequence_state import HIDDEN, encode, initial_network
+from dares.shared.agents.sequence_window import Window, stack
 from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.episodes import Episode, events_of
 from dares.shared.features import Encoder
@@ -156,11 +158,11 @@ class SequenceAgent(Agent):
         prepared = [self._prepare(episode, items) for episode in episodes]
 
         def stacked(name: str) -> Tensor:
-            return stack([getattr(episode, name) for episode in prepared])
+            return torch.from_numpy(stack([getattr(episode, name) for episode in prepared]))
 
         windows, contests = [each.window for each in prepared], [each.contest for each in prepared]
         clicks = self._click_vectors(rows, content, items, windows) * stacked("kept_clicks")
-        states = encode(weights, windows, clicks, options.memory, stacked("kept_units"))
+        states = encode(TORCH, weights, windows, clicks, options.memory, stacked("kept_units"))
         log_p = log_probabilities(weights, contests, states, d_rows)  # [devices, states, steps]
 
         state, clicked, valid = stacked("state"), stacked("clicked"), stacked("valid")
@@ -216,7 +218,7 @@ class SequenceAgent(Agent):
 
         Otherwise each click would mark its item's row in several later updates as well.
         """
-        positions, memory = stack([window.items for window in windows]).numpy(), self.options.memory
+        positions, memory = stack([window.items for window in windows]), self.options.memory
         earlier = Selection.of(items, positions[:, :memory].ravel())
         constants = earlier.vectors(rows[0].detach(), content[0].detach())
         own = trainable_vectors(rows, content, items, positions[:, memory:])

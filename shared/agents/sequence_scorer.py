@@ -3,12 +3,13 @@
 import math
 
 import numpy as np
-import torch
 
 from dares.shared.agents.agent import Query, Weights
+from dares.shared.agents.libraries import NUMPY
 from dares.shared.agents.sequence_items import HOUR, age_bands, derived
 from dares.shared.agents.sequence_softmax import echoed_part
-from dares.shared.agents.sequence_state import HIDDEN, Window, encode
+from dares.shared.agents.sequence_state import HIDDEN, encode
+from dares.shared.agents.sequence_window import Window
 from dares.shared.arrays import Floats, Ints, Times
 from dares.shared.items import ItemTable
 
@@ -18,7 +19,9 @@ EXPIRED = 30.0  # taken off a logit
 class SequenceScorer:
     def __init__(self, weights: Weights, items: ItemTable, memory: int) -> None:
         self._items, self._memory = items, memory
-        self._weights = {name: tensor[None] for name, tensor in weights.items()}  # one device
+        self._weights = {
+            name: tensor.numpy()[None] for name, tensor in weights.items()
+        }  # one device
         self._age = weights["age"].numpy()
         self._words = derived(items).words
         vectors = derived(items).everything.vectors(weights["rows"], weights["content"])
@@ -30,9 +33,9 @@ class SequenceScorer:
         if not len(items):
             return np.empty(0, np.float32)
         window = Window.before(np.array([len(history)]), history, query.context[None], self._memory)
-        clicks = torch.from_numpy(self._vectors[:, window.items].T[None])
-        states = encode(self._weights, [window], clicks, self._memory, 1.0)
-        vector, echoes, heads = (part[0, 0].numpy() for part in states)
+        clicks = self._vectors.take(window.items, axis=1).T[None]
+        states = encode(NUMPY, self._weights, [window], clicks, self._memory)
+        vector, echoes, heads = (part[0, 0] for part in states)
 
         logits: Floats = vector @ self._vectors
         echoed = echoed_part(window)
@@ -46,8 +49,11 @@ class SequenceScorer:
             barred = np.r_[barred, absent]
         rivals = logits.copy()
         rivals[barred] = HIDDEN
-        normalizer = _log_sum_exp(rivals if rivals.max() > HIDDEN else logits.copy())
-        logits += math.log(len(items)) + heads[0] - normalizer
+        if (top := rivals.max()) <= HIDDEN:  # everything has been seen
+            rivals, top = logits.copy(), logits.max()
+        rivals -= top
+        normalizer = float(top) + math.log(np.exp(rivals, out=rivals).sum())
+        logits += math.log(len(items)) + float(heads[0]) - normalizer
         return logits if query.candidates is None else logits[query.candidates]
 
 
@@ -58,10 +64,3 @@ def _absence(items: ItemTable, absent: Ints, time: float) -> Times:
     """
     wait = (items.published[absent] - time).clip(min=0)
     return np.where(items.expires[absent] <= time, EXPIRED, np.log1p(wait / HOUR))
-
-
-def _log_sum_exp(logits: Floats) -> float:
-    """It overwrites `logits`."""
-    top = logits.max()
-    logits -= top
-    return float(top + np.log(np.exp(logits, out=logits).sum()))

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from dares.shared.agents.agent import Weights
 from dares.shared.agents.sequence_items import Selection, age_bands, derived
-from dares.shared.agents.sequence_state import HIDDEN, States, Window
+from dares.shared.agents.sequence_state import HIDDEN, States
+from dares.shared.agents.sequence_window import Window
 from dares.shared.arrays import Flags, Floats, Ints, Times
 from dares.shared.episodes import Log
 from dares.shared.items import ItemTable

@@ -6,56 +6,30 @@ year's clicks differently from this visit's.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from dares.shared.agents.agent import Weights
-from dares.shared.arrays import Array, Floats, Ints, Times
-from dares.shared.episodes import Log
+from dares.shared.agents.libraries import Library
+from dares.shared.agents.sequence_window import BANDS, Hindsight, Window, band, stack
+from dares.shared.arrays import Array, Floats, Ints
 
 DECAYS = (2.0, 0.35, 0.07, 0.005, 0.2)  # per click, before learning; the last head is for words
 POOLS = len(DECAYS) - 1
-BANDS = 16  # of each logarithmic scale
-BURST_SECONDS = 600.0
 HIDDEN = -1e4  # a logit that a softmax turns into exactly zero
 SLOW = 0.3  # scales weights that act on every item, and so their steps
 MIX = 0.5  # likewise for the dense layers, with their inputs at unit length
 BIAS = 3.5  # added to a state's first coordinate, so that an item's serves as its bias
 
 
-@dataclass(frozen=True, eq=False)
-class Window:
-    """The clicks behind some states of one person: `memory` earlier ones, then those since."""
-
-    items: Ints  # [clicks] padded on the left
-    times: Times  # [clicks]
-    padding: int
-    ends: Ints  # [states] how much of the window came before each state
-    counts: Ints  # [states] the person's clicks before each state, in all
-    inputs: Floats  # [states, user width + context width]
-
-    @classmethod
-    def before(cls, events: Ints, log: Log, context: Floats, memory: int) -> Self:
-        """For the states just before `events`, which ascend; `len(log)` means now."""
-        clicks = np.flatnonzero(log.clicked)
-        counts = np.searchsorted(clicks, events)
-        padding = max(0, memory - int(counts[0]))
-        kept = clicks[counts[0] - memory + padding : counts[-1]]
-        items, times = np.zeros(padding + len(kept), np.int64), np.zeros(padding + len(kept))
-        items[padding:], times[padding:] = log.items[kept], log.times[kept]
-        inputs = np.hstack([log.profile[None].repeat(len(events), 0), context], dtype=np.float32)
-        return cls(items, times, padding, memory + counts - counts[0], counts, inputs)
-
-
 class States(NamedTuple):
-    vectors: Tensor  # [devices, states, width]
-    echoes: Tensor  # [devices, states, clicks] what sharing words with each click is worth
-    heads: Tensor  # [devices, states, 3] the policy's offset, and two terms of the value
+    """As tensors or as arrays, like the weights."""
+
+    vectors: Any  # [devices, states, width]
+    echoes: Any  # [devices, states, clicks] what sharing words with each click is worth
+    heads: Any  # [devices, states, 3] the policy's offset, and two terms of the value
 
 
 def initial_network(
@@ -75,71 +49,56 @@ def initial_network(
 
 
 def encode(
-    weights: Weights, windows: Sequence[Window], clicks: Tensor, memory: int, kept: Tensor | float
+    library: Library,
+    weights: Mapping[str, Any],
+    windows: Sequence[Window],
+    clicks: Any,
+    memory: int,
+    kept: Any = 1.0,
 ) -> States:
     """`clicks` [devices, clicks, width] are the windows' vectors; `kept` is a dropout mask."""
     devices, _, width = clicks.shape
-    attention, gates = _attend(weights, windows, memory)
+    attention, gates = _attend(library, weights, Hindsight.of(windows, memory), memory)
     states = attention.shape[2]
-    pools = (attention[:, :POOLS].flatten(1, 2) @ clicks).view(devices, POOLS, states, width)
-    lengths = (pools.square().mean(3, keepdim=True) + 1e-3).rsqrt()
-    pools = (pools * (lengths * gates[:, :POOLS])).transpose(
-        1, 2
-    )  # [devices, states, pools, width]
+    pools = attention[:, :POOLS].reshape(devices, POOLS * states, -1) @ clicks
+    pools = pools.reshape(devices, POOLS, states, width)
+    scales = ((pools * pools).sum(3) / width + 1e-3) ** -0.5 * gates[:, :POOLS]
+    pools = (pools * scales[..., None]).swapaxes(1, 2)  # [devices, states, pools, width]
 
-    inputs, one = stack([window.inputs for window in windows]), torch.ones(devices, states, 1)
-    features = torch.cat([pools.flatten(2), inputs, one], 2) * (MIX / math.sqrt(POOLS * width))
-    hidden = torch.relu(features @ weights["hidden"]) * kept
+    inputs = library.constant(stack([window.inputs for window in windows]))
+    one, mix = library.constant(np.ones((devices, states, 1), "f")), MIX / math.sqrt(POOLS * width)
+    features = library.concatenate([pools.reshape(devices, states, -1), inputs, one], 2) * mix
+    hidden = library.relu(features @ weights["hidden"]) * kept
     vectors = (
         (pools * (SLOW * weights["gains"][:, None])).sum(2)
         + features @ weights["linear"]
-        + (hidden * (MIX / math.sqrt(POOLS * width))) @ weights["output"]
-        + BIAS * torch.eye(1, width)
+        + (hidden * mix) @ weights["output"]
+        + library.constant(_bias(width))
     )
-    heads = torch.cat([hidden.detach() / hidden.shape[2], one], 2) @ weights["heads"]
-    return States(vectors, 3 * attention[:, POOLS] * gates[:, POOLS], heads)
+    summary = library.concatenate([library.detach(hidden) / hidden.shape[2], one], 2)
+    echoes = 3 * gates[:, POOLS, :, None] * attention[:, POOLS]
+    return States(vectors, echoes, summary @ weights["heads"])
 
 
-def stack(arrays: Sequence[Array]) -> Tensor:
-    """Put devices side by side, padding the first axis of each on the right with zeros."""
-    shape = len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]
-    stacked = np.zeros(shape, arrays[0].dtype)
-    for row, array in zip(stacked, arrays, strict=True):
-        row[: len(array)] = array
-    return torch.from_numpy(stacked)
+def _attend(
+    library: Library, weights: Mapping[str, Any], seen: Hindsight, memory: int
+) -> tuple[Any, Any]:
+    """Each head's weights [devices, heads, states, clicks] and gate [devices, heads, states]."""
+    look_up, constant, (bands, decays) = library.look_up, library.constant, _by_ago(memory)
+    by_ago = look_up(weights["recency"], bands) - constant(decays)
+    logits = look_up(by_ago, seen.ago) + look_up(weights["elapsed"], seen.elapsed)
+    attention = library.softmax(logits + constant(np.float32(HIDDEN) * ~seen.visible[:, None]))
+    gates = 1 + SLOW * look_up(weights["gates"].mT, seen.situation).sum(3)
+    return attention, gates * constant(seen.visible.any(2, keepdims=True).mT)
 
 
-def _attend(weights: Weights, windows: Sequence[Window], memory: int) -> tuple[Tensor, Tensor]:
-    """Each head's weights [devices, heads, states, clicks] and gate [devices, heads, states, 1]."""
-    times = stack([window.times for window in windows])
-    latest = (stack([window.ends for window in windows]) - 1).clamp(min=0)  # [devices, states]
-    places = torch.arange(times.shape[1])
-    padding = torch.tensor([window.padding for window in windows])[:, None, None]
-    ago = latest[..., None] - places  # [devices, states, clicks]
-    visible = (ago >= 0) & (ago < memory) & (places >= padding)
-    ago = ago.clamp(0, memory - 1)
-    seconds = (times.gather(1, latest)[..., None] - times[:, None]).float().clamp(min=0)
-    elapsed = _band(seconds / 2, 0.7)
-
-    steps = torch.arange(memory)
-    by_ago = weights["recency"][..., _band(steps, 2)] - torch.tensor(DECAYS)[:, None] * steps
-    logits = _look_up(by_ago, ago) + _look_up(weights["elapsed"], elapsed)
-    attention = (logits + HIDDEN * ~visible[:, None]).softmax(3)
-
-    situation = [
-        _band(stack([window.counts for window in windows]), 1.5),
-        _band((visible & (seconds < BURST_SECONDS)).sum(2), 2) + BANDS,
-        elapsed.gather(2, (latest[..., None] - 1).clamp(min=0))[..., 0] + 2 * BANDS,
-    ]
-    gates = 1 + SLOW * _look_up(weights["gates"].mT, torch.stack(situation, 2)).sum(3, keepdim=True)
-    return attention, gates * visible.any(2)[:, None, :, None]
+@cache
+def _by_ago(memory: int) -> tuple[Ints, Floats]:
+    """For each number of clicks ago: its band [1, memory], and each head's decay."""
+    ago = np.arange(memory)
+    return band(ago, 2)[None], np.outer(DECAYS, ago).astype(np.float32)
 
 
-def _band(amounts: Tensor, per_doubling: float) -> Tensor:
-    return (per_doubling * torch.log2(1.0 + amounts)).long().clamp(max=BANDS - 1)
-
-
-def _look_up(tables: Tensor, index: Tensor) -> Tensor:
-    """`tables` [devices, heads, n] at `index` [devices, a, b] gives [devices, heads, a, b]."""
-    flat = index.flatten(1)[:, None].expand(-1, tables.shape[1], -1)
-    return tables.gather(2, flat).view(*tables.shape[:2], *index.shape[1:])
+@cache
+def _bias(width: int) -> Floats:
+    return np.float32(BIAS) * np.eye(1, width, dtype=np.float32)

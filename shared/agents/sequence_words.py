@@ -35,16 +35,14 @@ class WordIndex:
 
     def overlap(self, asked: Ints) -> Overlap:
         """The items that share a rare word with any of `asked`, and how alike they are."""
-        words = self._words.take(asked)
-        holders = self._holders.take(words.columns)
-        sizes = np.diff(holders.offsets)
-        rows = np.repeat(np.arange(len(asked)), np.diff(words.offsets)).repeat(sizes)
+        words, counts = self._words.cells(asked)
+        holders, sizes = self._holders.cells(self._words.columns[words])
+        items, rows = self._holders.columns[holders], np.arange(len(asked)).repeat(counts)
         found = np.zeros(self._holders.width, bool)  # several times faster than np.unique
-        found[holders.columns] = True
-        related, column = np.flatnonzero(found), np.empty(len(found), np.int64)
+        found[items] = True
+        related, column = found.nonzero()[0], np.empty(len(found), np.int64)
         column[related] = np.arange(len(related))
-        shape = len(asked), len(related)
-        products = words.values.repeat(sizes) * holders.values
-        sums = np.zeros(shape[0] * shape[1], np.float32)
-        np.add.at(sums, rows * shape[1] + column[holders.columns], products)
-        return Overlap(related, sums.reshape(shape))
+        products = self._words.values[words].repeat(sizes) * self._holders.values[holders]
+        sums = np.zeros(len(asked) * len(related), np.float32)
+        np.add.at(sums, (rows * len(related)).repeat(sizes) + column[items], products)
+        return Overlap(related, sums.reshape(len(asked), len(related)))

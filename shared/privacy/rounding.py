@@ -10,7 +10,7 @@ from dares.shared.arrays import Array, Floats
 from dares.shared.terms import NOISE_HEADROOM, Terms
 
 MAX_UNCLIPPED_NORM = 1e9  # far above any honest gradient, and its square still fits a float32
-NORM_BLOCK = 2**16
+BLOCK = 2**15  # numbers that are worked on together, within the cache
 
 
 class Payload(NamedTuple):
@@ -64,8 +64,8 @@ def mean_gradient(total: Payload, terms: Terms) -> Floats | None:
 def norm(vector: Floats) -> float:
     """Summed in blocks: one float32 sum of millions of squares can be off by over a thousandth."""
     squares = 0.0
-    for start in range(0, len(vector), NORM_BLOCK):
-        block = vector[start : start + NORM_BLOCK]
+    for start in range(0, len(vector), BLOCK):
+        block = vector[start : start + BLOCK]
         squares += float(np.vdot(block, block))  # unlike `@`, it does not warn of an overflow
     return math.sqrt(squares)
 
@@ -83,13 +83,16 @@ def _bound_gradient(gradient: Floats, terms: Terms, rng: np.random.Generator | N
     shrink = terms.clip / length if terms.clip and length > terms.clip else 1.0
     if rng is None or not terms.masked:
         return gradient if shrink == 1 else gradient * np.float32(shrink)
-    # Adding a uniform number and rounding down is unbiased. Sixteen random bits are plenty.
-    draws = rng.bit_generator.random_raw(-(-terms.size // 4)).view(np.uint16)[: terms.size]
-    scaled = gradient * np.float32(shrink * _scale(terms) * 2**16)
-    scaled += draws
-    scaled *= np.float32(2**-16)
-    np.floor(scaled, out=scaled).clip(-terms.limit, terms.limit, out=scaled)
-    return scaled.astype(terms.dtype)
+    rounded, scale = np.empty(terms.size, terms.dtype), np.float32(shrink * _scale(terms) * 2**16)
+    for start in range(0, terms.size, BLOCK):
+        scaled = gradient[start : start + BLOCK] * scale
+        # Adding a uniform number and rounding down is unbiased. Sixteen random bits are plenty.
+        scaled += rng.bit_generator.random_raw(-(-len(scaled) // 4)).view(np.uint16)[: len(scaled)]
+        scaled *= np.float32(2**-16)
+        rounded[start : start + BLOCK] = np.floor(scaled, out=scaled)
+    if max(rounded.max(), -rounded.min()) > terms.limit:
+        rounded.clip(-terms.limit, terms.limit, out=rounded)
+    return rounded
 
 
 def _bound_counters(counters: Array, terms: Terms) -> Array:

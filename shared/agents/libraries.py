@@ -1,0 +1,52 @@
+"""The few operations that torch and NumPy spell differently, so that one network runs on both.
+
+Training needs torch's autograd. Ranking has one tiny state, and NumPy costs a fifth as much a call.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dares.shared.arrays import Array, Floats, Ints
+
+
+class Library(NamedTuple):
+    constant: Callable[[Array], Any]
+    detach: Callable[[Any], Any]
+    concatenate: Callable[[Sequence[Any], int], Any]
+    relu: Callable[[Any], Any]
+    softmax: Callable[[Any], Any]  # over the last axis
+    # Tables [devices, heads, n] at an index [devices, ...] give [devices, heads, ...].
+    look_up: Callable[[Any, Ints], Any]
+
+
+def _gather(tables: Tensor, index: Ints) -> Tensor:
+    flat = torch.from_numpy(index).flatten(1)[:, None].expand(*tables.shape[:2], -1)
+    return tables.gather(2, flat).view(*tables.shape[:2], *index.shape[1:])
+
+
+def _softmax(logits: Floats) -> Floats:
+    weights: Floats = np.exp(logits - logits.max(-1, keepdims=True))
+    weights /= weights.sum(-1, keepdims=True)
+    return weights
+
+
+TORCH = Library(
+    constant=torch.from_numpy,
+    detach=Tensor.detach,
+    concatenate=lambda parts, axis: torch.cat(list(parts), axis),
+    relu=torch.relu,
+    softmax=lambda logits: logits.softmax(-1),
+    look_up=_gather,
+)
+NUMPY = Library(  # for one device
+    constant=np.asarray,
+    detach=np.asarray,
+    concatenate=np.concatenate,
+    relu=lambda inputs: np.maximum(inputs, 0),
+    softmax=_softmax,
+    look_up=lambda tables, index: tables.take(index[0], axis=2),
+)
