@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dares.shared.arrays import Array, Ints
+from dares.shared.best import top
 
 
 class Fallback(NamedTuple):
@@ -60,7 +61,7 @@ def choose(scores: Array, eligible: int, n: int, rate: float, rng: np.random.Gen
     ones. If those are fewer than n, only as many of the last places take part.
     """
     n = min(n, eligible)
-    best = _top(scores, n)
+    best = top(scores, n)
     others = eligible - n
     open_places = np.arange(n) >= n - others
     explored = open_places & (rng.random(n) < rate)
@@ -71,13 +72,3 @@ def choose(scores: Array, eligible: int, n: int, rate: float, rng: np.random.Gen
         best[explored] = rng.choice(np.flatnonzero(rest), explored.sum(), replace=False)
         probabilities[explored] = rate * open_places.sum() / others
     return Choice(best, probabilities, explored)
-
-
-def _top(scores: Array, n: int) -> Ints:
-    if not n:
-        return np.empty(0, np.int64)
-    # The n-th best of some groups' bests is at most the n-th best of all, and far cheaper to find.
-    groups = min(len(scores), 64 * n)
-    bests = scores[: len(scores) - len(scores) % groups].reshape(-1, groups).max(axis=0)
-    places = np.flatnonzero(scores >= np.partition(bests, -n)[-n])
-    return places[np.argsort(-scores[places], kind="stable")[:n]]

@@ -14,6 +14,7 @@ import numpy as np
 from dares.client import planner
 from dares.client.choosing import Recommendations
 from dares.client.history import Event, History, Source, as_json, imported_event
+from dares.client.logs import Clicks
 from dares.client.mirror import Mirror
 from dares.client.options import ClientOptions
 from dares.client.recommending import Request, ids_of, recommend
@@ -21,6 +22,7 @@ from dares.client.sender import Sender
 from dares.client.store import Store
 from dares.shared.agents.agent import Agent
 from dares.shared.catalog import item_id
+from dares.shared.checks import at_least
 from dares.shared.connection import BusyError, Connection
 from dares.shared.errors import DataError, SettingsError
 from dares.shared.features import as_number
@@ -65,6 +67,7 @@ class Client:
         self.store = Store(Path(store).expanduser())
         self._mirror = mirror or Mirror(self.store, agent)
         self._history = History(self.store, given.idle_seconds)
+        self._clicks = Clicks(self.store)
         self._sender = Sender(self.store, self._connection, self._consent, clock)
         self._exploring, self._training = np.random.default_rng(given.seed).spawn(2)
         self._syncing = threading.Lock()
@@ -107,24 +110,21 @@ class Client:
         They are remembered as shown, and as skipped until `record` says otherwise; pass
         `shown=False` for a list that the person will not see.
         """
-        if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 0:
-            raise SettingsError(f"n is a whole number, at least 0, not {n!r:.60}")
-        now, options = self._clock(), self._options
+        now, options, view = self._clock(), self._options, self._mirror.view
         request = Request(
-            n=int(n),
+            n=at_least("n", n, 0),
             time=now,
             context=self._checked_context(context),
-            profile=self.store.fact("profile", "{}"),
             candidates=None if candidates is None else ids_of("candidates", candidates),
             exclude=ids_of("exclude", exclude),
             include_seen=include_seen,
-            clicks=self._history.clicks(),
+            clicks=self._clicks.log(view),
             skips=self._history.skips(now) if options.skip_penalty else [],
         )
-        result = recommend(self._mirror.view, request, options, self._exploring)
+        result = recommend(view, request, options, self._exploring)
         if shown and result:
-            seen = Event("", now, False, None, request.context, Source.SHOWN, None, options.arm)
-            events = [seen._replace(item=r.item, probability=r.probability) for r in result]
+            how = now, False, None, request.context, Source.SHOWN
+            events = [Event(r.item, *how, r.probability, options.arm) for r in result]
             self._history.show(events, now)
         return result
 
@@ -162,8 +162,8 @@ class Client:
         """Fetch the model and the catalogue's changes, and send finished episodes.
 
         An update is sent only when the one before has been settled. `wait` is how many seconds in
-        all to spend waiting for that, and `limit` how many updates to send at most. If this raises,
-        nothing is lost, and `recommend` goes on with what the device has.
+        all to spend waiting for that, and after `limit` updates it stops, and fetches nothing more.
+        If this raises, nothing is lost, and `recommend` goes on with what the device has.
         """
         with self._syncing:
             deadline, before, refusals = time.monotonic() + wait, self._sender.accepted, 0
@@ -185,14 +185,11 @@ class Client:
                         continue
                     break
                 refusals += state == "refused"
+                if limit is not None and self._sender.accepted - before >= limit:
+                    break
                 if state != "empty":
                     view = self._mirror.refresh(self._connection)
-                done = limit is not None and self._sender.accepted - before >= limit
-                if (
-                    done
-                    or refusals == MAX_REFUSALS
-                    or not self._sender.prepare(view, self._training)
-                ):
+                if refusals == MAX_REFUSALS or not self._sender.prepare(view, self._training):
                     break
             assert view.model is not None
             sent, waiting = self._sender.accepted - before, self._sender.waiting(view.model)
@@ -227,6 +224,7 @@ class Client:
         """Delete the history, the profile, unsent episodes and the device's pseudonym."""
         with self._syncing:
             self.store.erase()
+            self._clicks.forget()
 
     def close(self) -> None:
         self.store.close()

@@ -49,7 +49,7 @@ class Consent:
         if self.plain or self.weak_episodes:
             return None
         rules, noise = card.episodes, type(agent.options).model_fields.get("row_noise")
-        usual = EpisodeRules().model_copy(update=agent.defaults)
+        usual = EpisodeRules.model_construct(**agent.defaults)  # which leaves other names out
         # Sampled negatives take the place of clicks, and a short gap cuts imported history up.
         floors = {
             "episode_length": (rules.episode_length, usual.episode_length),

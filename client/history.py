@@ -85,9 +85,8 @@ class History:
         with self._store.writing() as db:
             visit = self._visit(now)
             find = "SELECT 1 FROM events WHERE item = ? AND visit = ? AND source = 'shown'"
-            self._add(
-                (e for e in events if not db.execute(find, [e.item, visit]).fetchone()), visit
-            )
+            if new := [e for e in events if not db.execute(find, [e.item, visit]).fetchone()]:
+                self._add(new, visit)
 
     def react(self, event: Event) -> None:
         """Record a click, skip or rating, and tie it to the latest showing of that item."""
@@ -131,12 +130,6 @@ class History:
             (lowest,) = db.execute("SELECT min(visit) FROM events").fetchone()
             self._add(new, min(lowest or 0, 0) - 1)
         return len(new)
-
-    def clicks(self) -> list[tuple[str, float, str]]:
-        """Item, time and context of every click, oldest first."""
-        with self._store.reading() as db:
-            find = "SELECT item, time, context FROM events WHERE clicked ORDER BY time, id"
-            return db.execute(find).fetchall()
 
     def skips(self, now: float) -> list[tuple[str, int]]:
         """How often each item was lately shown and passed over, in visits that have ended."""

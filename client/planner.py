@@ -1,16 +1,16 @@
 """Cutting the person's finished visits into episodes, and loading one to train on."""
 
 import json
+from collections import defaultdict
 from dataclasses import replace
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from dares.client.history import Source
-from dares.client.logs import log_of
-from dares.client.mirror import View
+from dares.client.logs import Events, log_of, read_events
 from dares.client.store import Store
+from dares.client.view import View
 from dares.shared.arrays import Ints
 from dares.shared.counters import in_arm
 from dares.shared.episodes import (
@@ -32,17 +32,6 @@ class Loaded(NamedTuple):
     live_counts: Ints | None  # [1, arms, 4] of what the person really saw; None for an import
 
 
-class _Row(NamedTuple):
-    id: int
-    item: str
-    time: float
-    context: str
-    clicked: bool
-    source: str
-    arm: str | None
-    rating: float | None
-
-
 def plan(
     store: Store,
     rules: EpisodeRules,
@@ -56,18 +45,24 @@ def plan(
     With `needs_noise`, these episodes are never sent without differential privacy.
     """
     with store.writing() as db:
-        pending = "SELECT visit, id FROM events WHERE consented AND NOT planned ORDER BY visit"
-        if not (rows := db.execute(pending).fetchall()):
+        pending = db.execute(
+            "SELECT visit, id, clicked, time FROM events INDEXED BY unplanned "
+            "WHERE consented AND NOT planned ORDER BY time, id"
+        )
+        visits: dict[int, list[tuple[int, bool, float]]] = defaultdict(list)
+        for row in pending:
+            visits[row[0]].append(row[1:])
+        if not visits:
             return
-        log = "SELECT id, clicked, time FROM events WHERE consented ORDER BY time, id"
-        ids, flags, times = map(np.array, zip(*db.execute(log), strict=True))
-        index = {number: position for position, number in enumerate(ids.tolist())}
-        clicked = flags.astype(bool)
-        visits = [
-            (visit, np.sort([index[number] for _, number in group]))
-            for visit, group in groupby(rows, lambda row: row[0])
-        ]
-        for visit, events in sorted(visits, key=lambda pair: pair[1][0]):
+        for visit, rows in visits.items():
+            # All that a cut needs of earlier events is whether they hold a warm-up's clicks.
+            earlier = db.execute(
+                "SELECT id, clicked, time FROM events WHERE consented AND clicked "
+                "AND (time, id) < (?, ?) LIMIT ?",
+                [rows[0][2], rows[0][0], rules.warmup],
+            ).fetchall()
+            ids, flags, times = map(np.array, zip(*earlier, *rows, strict=True))
+            clicked, events = flags.astype(bool), np.arange(len(earlier), len(ids))
             if visit == open_visit:
                 ends = np.cumsum(count_steps(clicked[events], rules))
                 events = events[ends <= ends[-1] - ends[-1] % rules.episode_length]
@@ -86,11 +81,8 @@ def load(store: Store, view: View, stored_cut: str, terms: Terms, seed: int) -> 
     if any(needs_noise) and not terms.budget:
         return None
     with store.reading() as db:
-        everything = db.execute(
-            f"SELECT {', '.join(_Row._fields)} FROM events WHERE consented ORDER BY time, id"
-        ).fetchall()
-    rows = [_Row(*row) for row in everything if row[1] in view.items.positions]
-    index = {row.id: position for position, row in enumerate(rows)}
+        events = read_events(db, view, "consented ORDER BY time, id")
+    index = {number: position for position, number in enumerate(events.id)}
 
     def located(named: list[int]) -> Ints:
         found = [index[n] if n >= 0 else ~index[~n] for n in named if max(n, ~n) in index]
@@ -100,13 +92,11 @@ def load(store: Store, view: View, stored_cut: str, terms: Terms, seed: int) -> 
     if not len(steps):
         return None
     cut = Cut(steps, int(after[0]) if len(after) else None, known)
-    events = [(row.item, row.time, row.context) for row in rows]
-    log = log_of(view, events, [row.clicked for row in rows], store.fact("profile", "{}"))
-    own = [rows[step] for step in steps.tolist() if step >= 0]
-    imported = rows[events_of(steps)[0]].source == Source.IMPORTED
-    ratings = np.array([row.rating for row in rows], np.float32)  # None becomes NaN
-    episode = Episode(replace(log, ratings=ratings), cut, seed)
-    return Loaded(episode, None if imported else _live_counts(own, terms))
+    log = log_of(view, events, store.fact("profile", "{}"))
+    episode = Episode(replace(log, ratings=np.array(events.rating, np.float32)), cut, seed)
+    if events.source[events_of(steps)[0]] == Source.IMPORTED:
+        return Loaded(episode, None)
+    return Loaded(episode, _live_counts(events, steps[steps >= 0], terms))
 
 
 def _named(cut: Cut, ids: Ints) -> list[list[int]]:
@@ -120,14 +110,15 @@ def _named(cut: Cut, ids: Ints) -> list[list[int]]:
     return [named(cut.steps), named(following), named(cut.known)]
 
 
-def _live_counts(rows: list[_Row], terms: Terms) -> Ints:
+def _live_counts(events: Events, steps: Ints, terms: Terms) -> Ints:
     """A recommendation earns 1 if clicked and -1 if skipped; a click that was missed earns -1."""
     total = in_arm(np.zeros((1, 4), np.int64), terms)
-    for row in rows:
+    for step in steps.tolist():
+        clicked, source, arm = events.clicked[step], events.source[step], events.arm[step]
         counts = {
-            Source.SHOWN: (1, 1 if row.clicked else -1, 1, row.clicked),
+            Source.SHOWN: (1, 1 if clicked else -1, 1, clicked),
             Source.LATE: (0, 2, 0, 1),  # turns a skip that was already counted into a click
-            Source.FOUND: (1, -1 if row.clicked else 1, 0, 0),
-        }[Source(row.source)]
-        total += in_arm(np.array([counts]), terms, row.arm or "")
+            Source.FOUND: (1, -1 if clicked else 1, 0, 0),
+        }[Source(source)]
+        total += in_arm(np.array([counts]), terms, arm or "")
     return total

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from pydantic_core import from_json
 
 from dares.client.choosing import (
     NO_CATALOG,
@@ -14,12 +15,13 @@ from dares.client.choosing import (
     Recommendations,
     choose,
 )
-from dares.client.logs import contexts_of, log_of
-from dares.client.mirror import View
+from dares.client.logs import contexts_of
 from dares.client.options import ClientOptions
+from dares.client.view import View
 from dares.shared.agents.agent import Query
 from dares.shared.arrays import Ints
 from dares.shared.catalog import item_id
+from dares.shared.episodes import Log
 from dares.shared.errors import DataError
 
 
@@ -27,11 +29,10 @@ class Request(NamedTuple):
     n: int
     time: float
     context: str  # JSON
-    profile: str  # JSON
     candidates: list[str] | None
     exclude: list[str]
     include_seen: bool
-    clicks: Sequence[tuple[str, float, str]]  # item, time and context, oldest first
+    clicks: Log
     skips: Sequence[tuple[str, int]]  # item, and how often
 
 
@@ -57,28 +58,26 @@ def recommend(
     barred = ~items.available(request.time) if items.timed else np.zeros(len(items), bool)
     barred[known(request.exclude)] = True
     if not request.include_seen:
-        barred[known(click[0] for click in clicks)] = True
+        barred[clicks.items] = True
     pool = None if request.candidates is None else known(dict.fromkeys(request.candidates))
     if pool is not None:
         pool = pool[~barred[pool]]
 
-    history = [click for click in clicks if click[0] in positions]
-    fallback = NO_MODEL if view.ranker is None else None if history else NO_HISTORY
+    fallback = NO_MODEL if view.ranker is None else None if len(clicks) else NO_HISTORY
     if pool is not None and not len(pool):
         return Recommendations([], fallback)
     if view.ranker is None:
         scores = view.standing.copy() if pool is None else view.standing[pool]
     else:
-        log = log_of(view, history, [True] * len(history), request.profile)
-        query = Query(log, request.time, contexts_of(view, [request.context])[0], pool)
+        query = Query(clicks, request.time, contexts_of(view, [request.context])[0], pool)
         scores = view.ranker.scores(query, personalize=options.personalize)
         if not math.isfinite(scores.sum()):  # finite weights can still overflow
             scores = np.nan_to_num(scores)
         # The agent sees only clicks, and would offer what was skipped again and again.
         skips = {positions[item]: count for item, count in request.skips if item in positions}
-        if pool is None:
+        if skips and pool is None:
             scores[list(skips)] -= options.skip_penalty * np.array(list(skips.values()))
-        elif skips:
+        elif skips and pool is not None:
             scores -= options.skip_penalty * np.array([skips.get(p, 0) for p in pool.tolist()])
     eligible = len(scores)
     if pool is None:
@@ -86,8 +85,8 @@ def recommend(
         eligible -= int(np.count_nonzero(barred))
 
     places, probabilities, explored = choose(scores, eligible, request.n, options.explore, rng)
-    ids = [items.ids[position] for position in (places if pool is None else pool[places])]
+    ids = [items.ids[position] for position in (places if pool is None else pool[places]).tolist()]
     values = scores[places].tolist() if view.ranker else [0.0] * len(ids)
     rows = zip(ids, values, probabilities.tolist(), explored.tolist(), strict=True)
-    shown = (Recommendation(*row, dict(view.records[row[0]]), fallback) for row in rows)
+    shown = (Recommendation(*row, from_json(view.records[row[0]]), fallback) for row in rows)
     return Recommendations(shown, fallback)

@@ -8,8 +8,8 @@ import numpy as np
 
 from dares.client import planner
 from dares.client.consent import Consent, expiry
-from dares.client.mirror import View
 from dares.client.store import Store
+from dares.client.view import View
 from dares.shared.connection import Connection
 from dares.shared.counters import in_arm
 from dares.shared.errors import ServiceError

@@ -1,6 +1,7 @@
 """The device's SQLite file."""
 
 import json
+import secrets
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,7 @@ class Store(Database):
             consent = self.fact("contribute")
             for table in (*PERSONAL_TABLES, "sqlite_sequence"):
                 db.execute(f"DELETE FROM {table}")
+            self.set_fact("erasure", secrets.token_hex(8))  # tells others to drop what they hold
             if consent is not None:  # a refusal must outlive the data
                 self.set_fact("contribute", consent)
         with self.reading() as db:

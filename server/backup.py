@@ -19,13 +19,14 @@ from dares.shared.parsing import pack, unpack
 from dares.shared.update import Receipt
 
 FORMAT = "dares server 1"
+NOTHING_HERE = "there is no federation here: check --state, --redis and --namespace"
 
 
 def back_up(queue: Queue, file: Path) -> int:
     """The checkpoint and the catalogue, and no update. Gives the model's version."""
     stored, catalog = queue.read(CHECKPOINT), CatalogLog(queue)
     if not stored.revision:
-        raise SettingsError("there is no federation here: check --state, --redis and --namespace")
+        raise SettingsError(NOTHING_HERE)
     version = Checkpoint.from_bytes(stored.body).facts.version
     catalog.refresh()
     parts = {"checkpoint": stored.body, "catalog": catalog.compressed()}
@@ -49,7 +50,7 @@ def restore(queue: Queue, archive: Archive, file: Path, agent: str | None = None
 def roll_back(queue: Queue, archive: Archive, version: int, agent: str | None = None) -> int:
     """Publish a kept checkpoint's weights as a new version, and give that. The catalogue stays."""
     if not queue.read(HEAD).revision:
-        raise SettingsError("there is no federation here: check --state, --redis and --namespace")
+        raise SettingsError(NOTHING_HERE)
     for kept in archive.checkpoints():
         if kept.version == version:
             checkpoint = Checkpoint.from_bytes(kept.path.read_bytes())

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from dares.server.queue import Commit, Queue
 from dares.shared.catalog import (
@@ -102,7 +103,7 @@ class CatalogLog:
             return _change(span, present, [item for item in ids if item not in self._items])
 
     def compressed(self, since: int = 0) -> bytes:
-        return compressed(self.since(since).model_dump_json().encode(), text=True)
+        return compressed(_as_json(self.since(since)), text=True)
 
     def replace(self, records: Iterable[Record], fields: Schema) -> None:
         """Make these the whole catalogue. Only the difference is logged."""
@@ -174,7 +175,7 @@ class CatalogLog:
     def _commit(self, span: Span, change: CatalogChange, dropped: range, revision: int) -> bool:
         write = {
             HEAD: span.model_dump_json().encode(),
-            f"{HEAD}/{span.last}": change.model_dump_json().encode(),
+            f"{HEAD}/{span.last}": _as_json(change),
         }
         delete = [f"{HEAD}/{version}" for version in dropped]
         if not self._queue.commit(Commit(HEAD, revision, write, delete)):
@@ -225,8 +226,12 @@ def _stored(kind: type[Parsed], body: bytes) -> Parsed:
 
 
 def _size(record: Record) -> int:
-    """At least its length as JSON, near enough."""
-    return len(ascii(record))
+    return len(to_json(record))
+
+
+def _as_json(change: CatalogChange) -> bytes:
+    """The model's own serialiser would try each value against every type that it may have."""
+    return to_json(dict(change))
 
 
 def _change(

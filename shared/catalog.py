@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
 from dares.shared.errors import DataError
 from dares.shared.features import Record, as_number, as_text, is_missing
@@ -16,8 +16,9 @@ MAX_CATALOG_BYTES = 256 * 2**20
 MAX_ID_LENGTH = 1000
 MAX_FIELDS = 1000
 
-Scalar = str | bool | int | float
-Item = dict[str, Scalar | list[str] | None]
+# Taking the first type that fits reads a catalogue in half the time of finding the best one.
+Value = StrictStr | StrictInt | StrictFloat | StrictBool | list[str]
+Item = dict[str, Annotated[Value, Field(union_mode="left_to_right")] | None]
 
 
 class CatalogEdit(BaseModel):
@@ -41,6 +42,8 @@ class CatalogChange(BaseModel):
 
 def item_id(value: object) -> str:
     """196 and "196" are the same item."""
+    if type(value) is str and value.isascii() and 0 < len(value) <= MAX_ID_LENGTH:
+        return value
     if hasattr(value, "item"):  # a NumPy scalar
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, str | int | float) or is_missing(value):
@@ -68,7 +71,9 @@ def as_time(name: str, value: object) -> float:
 
 def checked_items(records: Iterable[Record], fields: Schema) -> dict[str, Record]:
     """Items by id, in one canonical form. Fields outside the schema are kept for display."""
-    numbers = {name for name, kind in fields.item.items() if kind == "number"} | {"priority"}
+    numbers = [name for name, kind in fields.item.items() if kind == "number"]
+    readers = dict.fromkeys([*numbers, "priority"], as_number)
+    readers |= {"published": as_time, "expires": as_time}
     items: dict[str, Record] = {}
     for record in records:
         item = item_id(record.get("item"))
@@ -78,14 +83,15 @@ def checked_items(records: Iterable[Record], fields: Schema) -> dict[str, Record
         clean: dict[str, Any] = {}
         try:
             for name, value in record.items():
-                if is_missing(value):
-                    continue
-                if name in ("published", "expires"):
-                    value = as_time(name, value)
-                elif name in numbers or (isinstance(value, float) and not math.isfinite(value)):
-                    value = as_number(name, value)
-                clean[name] = value
+                read = readers.get(name)
+                if read is None and type(value) is str and value:  # most values are
+                    clean[name] = value
+                elif not is_missing(value):
+                    if isinstance(value, float) and not math.isfinite(value):
+                        read = as_number
+                    clean[name] = read(name, value) if read else value
         except DataError as error:
             raise DataError(f"the item {item!r:.60}: {error}") from None
-        items[item] = clean | {"item": item}
+        clean["item"] = item
+        items[item] = clean
     return items

@@ -11,6 +11,7 @@ import httpx
 
 from dares.shared.compression import inflated
 from dares.shared.errors import ServiceError, SettingsError
+from dares.shared.parsing import Parsed, parse
 
 ATTEMPTS = 3
 FIRST_PAUSE = 0.1  # seconds; it doubles
@@ -56,7 +57,7 @@ class Connection:
             address = httpx.URL()
         if address.scheme not in ("http", "https") or not address.host:
             raise SettingsError(f"the address of {what} looks like https://host:port, not {url!r}")
-        secure, local = address.scheme == "https", _is_loopback(address.host)
+        secure, local = address.scheme == "https", is_loopback(address.host)
         if not (secure or local or allow_http):
             raise SettingsError(
                 f"{url} is plain HTTP to another host: use https, or allow_http (--allow-http) "
@@ -117,6 +118,9 @@ class Connection:
                 self._not_before = time.monotonic() + min(float(after), LONGEST_RETRY_AFTER)
         raise failure
 
+    def fetch(self, kind: type[Parsed], path: str, what: str, **options: Any) -> Parsed:
+        return parse(kind, self.request("GET", path, **options).body, what)
+
     def close(self) -> None:
         if self._owns_http:
             self._http.close()
@@ -125,7 +129,7 @@ class Connection:
         with self._http.stream(method, self._url + path, **options) as response:
             if response.is_stream_consumed:  # by the application's own transport or hook
                 chunks = response.iter_bytes()
-            elif response.headers.get("Content-Encoding") == "gzip":
+            elif response.headers.get("Content-Encoding") == "gzip" and response.status_code != 304:
                 sent = self._within(limit, response.iter_raw())
                 chunks = inflated(sent, f"the answer of {self._what}")
             else:
@@ -141,7 +145,7 @@ class Connection:
             yield chunk
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

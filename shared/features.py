@@ -21,6 +21,7 @@ from dares.shared.sparse import SparseRows
 
 Record = Mapping[str, Any]
 Cells = tuple[Ints, Ints, Array]  # rows, columns, values
+Tokens = tuple[Ints, Ints]  # the row and the CRC-32 of each
 
 ITEM_WIDTHS: dict[Kind, int] = {"number": 1, "category": 64, "tags": 64, "text": 128}
 PERSONAL_WIDTHS: dict[Kind, int] = {"number": 17, "category": 32, "tags": 32, "text": 64}
@@ -49,7 +50,7 @@ class Encoder(BaseModel):
                 mean, spread = (known.mean(), known.std()) if len(known) else (0.0, 1.0)
                 scales[name] = (float(mean), float(spread) or 1.0)
             elif kind == "text":
-                _, columns, _ = _counts(kind, values, ITEM_WIDTHS[kind])
+                _, columns, _ = _counts(_hashed(kind, values), ITEM_WIDTHS[kind])
                 holders = np.bincount(columns, minlength=ITEM_WIDTHS[kind])
                 idf[name] = (np.log((1 + len(catalog)) / (1 + holders)) + 1).round(4).tolist()
         return cls(fields=fields, scales=scales, idf=idf)
@@ -81,44 +82,46 @@ class Encoder(BaseModel):
         return _width(self.fields.context, PERSONAL_WIDTHS)
 
     def items(self, records: Sequence[Record]) -> SparseRows:
-        return self._encode(records, self.fields.item, public=True)
+        return self._encode(records, self.fields.item, public=True)[0]
 
     def words(self, records: Sequence[Record]) -> SparseRows:
-        """A one for each distinct word, tag and category of an item, whatever its field."""
-        cells = [np.empty(0, np.int64)]
-        for name, kind in self.fields.item.items():
-            if kind != "number":
-                values = [record.get(name) for record in records]
-                rows, columns, _ = _counts(kind, values, WORD_COLUMNS)
-                cells.append(rows * WORD_COLUMNS + columns)
-        rows, columns = np.divmod(np.unique(np.concatenate(cells)), WORD_COLUMNS)
+        return self.items_and_words(records)[1]
+
+    def items_and_words(self, records: Sequence[Record]) -> tuple[SparseRows, SparseRows]:
+        """Words are a one for each distinct word, tag and category, whatever its field."""
+        content, tokens = self._encode(records, self.fields.item, public=True)
+        rows, columns, _ = _counts(tokens, WORD_COLUMNS)
         shape = len(records), WORD_COLUMNS
-        return SparseRows.from_cells(rows, columns, np.ones(len(rows)), shape)
+        return content, SparseRows.from_cells(rows, columns, np.ones(len(rows)), shape)
 
     def users(self, records: Sequence[Record]) -> SparseRows:
-        return self._encode(records, self.fields.user, public=False)
+        return self._encode(records, self.fields.user, public=False)[0]
 
     def contexts(self, records: Sequence[Record]) -> SparseRows:
-        return self._encode(records, self.fields.context, public=False)
+        return self._encode(records, self.fields.context, public=False)[0]
 
     def _encode(
         self, records: Sequence[Record], fields: Mapping[str, Kind], *, public: bool
-    ) -> SparseRows:
+    ) -> tuple[SparseRows, Tokens]:
         widths = ITEM_WIDTHS if public else PERSONAL_WIDTHS
         nothing = np.empty(0, np.int64)
         parts: list[Cells] = [(nothing, nothing, nothing)]
+        tokens: list[Tokens] = [(nothing, nothing)]
         for name, block in _blocks(fields, widths).items():
             kind, values = fields[name], [record.get(name) for record in records]
             if kind != "number":
+                tokens.append(_hashed(kind, values))
                 idf = self.idf.get(name) if public else None
-                rows, columns, weights = _unit_counts(kind, values, widths[kind], idf)
+                rows, columns, weights = _unit_counts(tokens[-1], widths[kind], idf)
             elif public:
                 rows, columns, weights = _standardized(name, values, *self.scales[name])
             else:
                 rows, columns, weights = _compressed(name, values)
             parts.append((rows, columns + block.start, weights))
-        rows, columns, weights = (np.concatenate(part) for part in zip(*parts, strict=True))
-        return SparseRows.from_cells(rows, columns, weights, (len(records), _width(fields, widths)))
+        rows, columns, weights = map(np.concatenate, zip(*parts, strict=True))
+        owners, hashes = map(np.concatenate, zip(*tokens, strict=True))
+        shape = len(records), _width(fields, widths)
+        return SparseRows.from_cells(rows, columns, weights, shape), (owners, hashes)
 
 
 def is_missing(value: object) -> bool:
@@ -175,28 +178,39 @@ def _compressed(name: str, values: Sequence[Any]) -> Cells:
 
 
 def _tokens(kind: Kind, value: object) -> list[str]:
-    if is_missing(value):
-        return []
-    parts = value if isinstance(value, list | tuple) else [value]
-    text = TAG_SEPARATOR.join(map(as_text, parts)).lower()
+    if not isinstance(value, str):
+        parts = value if isinstance(value, list | tuple) else [] if is_missing(value) else [value]
+        value = TAG_SEPARATOR.join(map(as_text, parts))
+    text = value.lower()
     if kind == "text":
         return WORD.findall(text)[:MAX_TOKENS]
     pieces = text.split(TAG_SEPARATOR) if kind == "tags" else [text]
-    return [token for piece in pieces if (token := piece.strip())][:MAX_TOKENS]
+    return [*filter(None, map(str.strip, pieces))][:MAX_TOKENS]
 
 
-def _counts(kind: Kind, values: Sequence[Any], width: int) -> Cells:
-    cells = [
-        row * width + zlib.crc32(token.encode(errors="replace")) % width
-        for row, value in enumerate(values)
-        for token in _tokens(kind, value)
-    ]
-    distinct, counts = np.unique(np.array(cells, np.int64), return_counts=True)
+class _Hashes(dict[str, int]):
+    def __missing__(self, token: str) -> int:
+        self[token] = crc = zlib.crc32(token.encode(errors="replace"))
+        return crc
+
+
+def _hashed(kind: Kind, values: Sequence[Any]) -> Tokens:
+    hashes, sizes, hash_of = list[int](), [], _Hashes().__getitem__
+    for value in values:
+        tokens = _tokens(kind, value)
+        hashes += map(hash_of, tokens)
+        sizes.append(len(tokens))
+    return np.arange(len(values)).repeat(sizes), np.fromiter(hashes, np.int64, len(hashes))
+
+
+def _counts(tokens: Tokens, width: int) -> Cells:
+    rows, hashes = tokens
+    distinct, counts = np.unique(rows * width + hashes % width, return_counts=True)
     return distinct // width, distinct % width, counts
 
 
-def _unit_counts(kind: Kind, values: Sequence[Any], width: int, idf: list[float] | None) -> Cells:
-    rows, columns, counts = _counts(kind, values, width)
+def _unit_counts(tokens: Tokens, width: int, idf: list[float] | None) -> Cells:
+    rows, columns, counts = _counts(tokens, width)
     weights = counts * (np.array(idf)[columns] if idf else 1.0)
-    lengths = np.sqrt(np.bincount(rows, weights**2, minlength=len(values)))
+    lengths = np.sqrt(np.bincount(rows, weights**2))
     return rows, columns, weights / np.maximum(lengths[rows], 1e-12)

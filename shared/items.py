@@ -1,7 +1,7 @@
 """The catalogue as agents see it: one position per item, and an array per property."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -18,8 +18,12 @@ NEGATIVE_TRIES = 16
 
 def item_keys(ids: Sequence[str]) -> Keys:
     """The first eight bytes of each id's SHA-256. A model names the owner of each slot by it."""
-    digests = b"".join(hashlib.sha256(item.encode()).digest()[:8] for item in ids)
-    return np.frombuffer(digests, "<u8")
+    return digests(map(str.encode, ids))
+
+
+def digests(texts: Iterable[bytes]) -> Keys:
+    whole = b"".join([hashlib.sha256(text).digest() for text in texts])
+    return np.frombuffer(whole, "<u8")[::4].copy()
 
 
 def reserved_column(records: Sequence[Record], name: str, default: float) -> Times:
@@ -51,11 +55,12 @@ class ItemTable:
     @classmethod
     def build(cls, records: Sequence[Record], encoder: Encoder) -> Self:
         ids = [record["item"] for record in records]
+        content, words = encoder.items_and_words(records)
         return cls(
             ids=ids,
             keys=item_keys(ids),
-            content=encoder.items(records),
-            words=encoder.words(records),
+            content=content,
+            words=words,
             published=reserved_column(records, "published", -np.inf),
             expires=reserved_column(records, "expires", np.inf),
             slots=np.full(len(ids), -1),
@@ -66,7 +71,7 @@ class ItemTable:
 
     @cached_property
     def positions(self) -> dict[str, int]:
-        return {item: position for position, item in enumerate(self.ids)}
+        return dict(zip(self.ids, range(len(self)), strict=True))
 
     @cached_property
     def timed(self) -> bool:

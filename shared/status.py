@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, Field
 
+from dares.shared.connection import Connection
 from dares.shared.terms import Budget
 
 
@@ -36,3 +37,7 @@ class Status(BaseModel):
     arms: dict[str, dict[str, int]] | None = Field(
         None, description="Summed counters of each experiment arm. Only for the admin key."
     )
+
+
+def fetch_status(server: Connection) -> Status:
+    return server.fetch(Status, "/v1/status", "the status")

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from dares.shared.connection import Connection
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import ServiceError
-from dares.shared.parsing import parse
-from dares.shared.status import Status
+from dares.shared.status import Status, fetch_status
 from dares.simulator import worker
 from dares.simulator.cluster import STOP, cluster_shards
 from dares.simulator.processes import Child
@@ -119,6 +118,6 @@ def _local(orders: Sequence[Orders], data: Dataset) -> Iterator[list[Child]]:
 
 def _status(server: Connection) -> Status | None:
     try:
-        return parse(Status, server.request("GET", "/v1/status").body, "the status")
+        return fetch_status(server)
     except ServiceError:  # the workers give up, and say so, if it stays away
         return None

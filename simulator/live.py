@@ -109,10 +109,8 @@ def local_federation(
             DARES_ADMIN_KEY=admin_key,
             **({"DARES_REDIS": redis} if redis else {}),
         )
-        url, keys = (
-            server.first_report()["url"],
-            (split_keys(join_key)[0], split_keys(admin_key)[0]),
-        )
+        url = server.first_report()["url"]
+        keys = split_keys(join_key)[0], split_keys(admin_key)[0]
         yield LocalFederation(url, *keys, keyholder_key, settings, [*services, server])
 
 

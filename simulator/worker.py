@@ -20,15 +20,15 @@ import numpy as np
 from pydantic import BaseModel
 
 from dares.client.client import Client
-from dares.client.mirror import NO_FIELDS, Mirror
+from dares.client.mirror import Mirror
 from dares.client.store import Store
-from dares.shared.connection import Connection
+from dares.client.view import NO_FIELDS
+from dares.shared.connection import Connection, is_loopback
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import load_dataset
 from dares.shared.database import MEMORY
 from dares.shared.errors import DaresError, ServiceError
-from dares.shared.parsing import parse
-from dares.shared.status import Status
+from dares.shared.status import fetch_status
 from dares.simulator.population import Population, records_of, rows_by_user
 from dares.simulator.rota import Rota, cuts_for, turns_for
 
@@ -61,6 +61,8 @@ class Worker:
         self.stopping = False  # set it to start no more episodes
         secure = orders.server.startswith("https")
         self._http = httpx.Client(verify=secure, trust_env=secure)
+        if is_loopback(httpx.URL(orders.server).host):  # where bytes cost less than gzip does
+            self._http.headers["Accept-Encoding"] = "identity"
         allow_http = orders.client.get("allow_http", False)
         self._server = Connection(orders.server, orders.key, allow_http=allow_http, http=self._http)
         # The model and the catalogue are public, so the devices of a process share one copy.
@@ -106,7 +108,7 @@ class Worker:
                 room = self._orders.concurrency
                 if not self._land():
                     # Other workers may have finished, and left batches to this one alone.
-                    need = self._status().need
+                    need = fetch_status(self._server).need
                     room = len(self._flying) + need
                     if need and not self._launch():
                         self._report("blocked")
@@ -165,6 +167,8 @@ class Worker:
             seed=orders.seed * len(self._starts) + device if new else None,
             **orders.client,
         )
+        with client.store.reading() as db:  # it is thrown away after the run
+            db.execute("PRAGMA synchronous=OFF")
         if new:
             # A shard that starts again makes the same episodes under the same tags, so the
             # keyholder refuses those that it has already unmasked.
@@ -177,9 +181,6 @@ class Worker:
                 for row in records_of(self._rows.iloc[rows])
             )
         return client
-
-    def _status(self) -> Status:
-        return parse(Status, self._server.request("GET", "/v1/status").body, "the status")
 
     def _report(self, state: str) -> None:
         self._reported = time.monotonic()

@@ -9,7 +9,7 @@ from dares.server.guards import Bodies
 from dares.server.keyholder.keyholder import Keyholder
 from dares.server.keyholder.messages import MAX_OFFER_BYTES, KeyholderStatus, Offer
 from dares.server.keys import RoleCheck
-from dares.server.web import new_app
+from dares.server.web import BINARY, new_app
 from dares.shared.parsing import parse
 
 
@@ -23,7 +23,7 @@ def keyholder_app(keyholder: Keyholder, tokens: Iterable[str]) -> FastAPI:
         async with bodies.read(request, MAX_OFFER_BYTES) as body:
             offered = parse(Offer, body, "the offer")
         answer = await to_thread(keyholder.answer, offered)
-        return Response(answer.to_bytes(), media_type="application/octet-stream")
+        return Response(answer.to_bytes(), media_type=BINARY)
 
     @app.get("/v1/status", dependencies=own_server)
     def status() -> KeyholderStatus:

@@ -10,7 +10,7 @@ from dares.shared.parsing import pack, parse, unpack
 from dares.shared.privacy.accountant import noise_for
 from dares.shared.privacy.envelope import ENVELOPE_BYTES
 from dares.shared.privacy.rounding import Payload
-from dares.shared.terms import Budget, Terms
+from dares.shared.terms import DEFAULT_BATCH_SIZE, Budget, Terms
 from dares.shared.update import ID_PATTERN
 
 MAX_OFFERED = 20_000
@@ -77,7 +77,7 @@ class Policy(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    min_batch_size: int = Field(32, ge=2)
+    min_batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=2)
     budget: Budget | None = None
     issuer: str | None = Field(None, pattern="^[0-9a-f]{64}$")  # requires signed identities
     rate: int | None = Field(None, ge=1)  # updates unmasked per device and hour

@@ -4,7 +4,6 @@ from typing import Protocol
 
 from dares.server.keyholder.messages import MAX_OFFER_BYTES, Answer, KeyholderStatus, Offer
 from dares.shared.connection import Connection
-from dares.shared.parsing import parse
 from dares.shared.update import max_update_bytes
 
 
@@ -25,5 +24,4 @@ class RemoteKeyholder:
         return Answer.from_bytes(reply.body, offer)
 
     def status(self) -> KeyholderStatus:
-        reply = self._connection.request("GET", "/v1/status")
-        return parse(KeyholderStatus, reply.body, "the keyholder's status")
+        return self._connection.fetch(KeyholderStatus, "/v1/status", "the keyholder's status")

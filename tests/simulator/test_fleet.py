@@ -16,7 +16,7 @@ def test_a_fleet_on_a_cluster_survives_a_killed_worker_and_no_click_counts_twice
     ids = [record["item"] for record in small_catalog()]
     rows = [(user, ids[user + n]) for user in range(DEVICES) for n in range(2 * EPISODES)]
     data = dares.load_dataset(pd.DataFrame(rows, columns=["user", "item"]))
-    client = {"keyholder": running.public_key, "min_batch_size": 4}
+    client = {"keyholder": running.public_key, "min_batch_size": 4, "weak_episodes": True}
     with dask_cluster(tmp_path) as (address, workers):
         fleet = Fleet(running.url, JOIN, client, concurrency=8, scheduler=address)
         killed = False

@@ -26,11 +26,10 @@ def push(
     from dares.shared.connection import Connection
     from dares.shared.files import read_secret
     from dares.shared.model import Card
-    from dares.shared.parsing import parse
     from dares.simulator.seeding import read_catalog
 
     connection = Connection(server, read_secret(admin_key, "--admin-key"), allow_http=allow_http)
-    card = parse(Card, connection.request("GET", "/v1/card").body, "the model's card")
+    card = connection.fetch(Card, "/v1/card", "the model's card")
     items, _ = read_catalog(path, card.encoder.fields, o.pairs("--read", read))
     reply = connection.request(
         "PATCH" if merge else "PUT", "/v1/catalog", json={"items": items}, wait=120

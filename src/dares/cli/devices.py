@@ -42,11 +42,12 @@ def devices(
     from dares.shared.connection import Connection
     from dares.shared.data.loading import load_dataset
     from dares.shared.files import read_secret
+    from dares.shared.status import fetch_status
     from dares.simulator.fleet import Fleet
 
     key = read_secret(join_key, "--join-key")
     connection = Connection(server, key, allow_http=allow_http)
-    connection.request("GET", "/v1/status")
+    fetch_status(connection)  # a wrong address or key is reported before any data is read
     client = {
         "keyholder": keyholder_key and read_secret(keyholder_key, "--keyholder-key"),
         "plain": plain,
