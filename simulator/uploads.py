@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -28,14 +29,22 @@ class Flight:
     episode: Episode
     label: Label
     payload: Payload | None = None  # stays None if only sums are worked out
+    deferred: Deferred | None = None
 
 
 Intercept = Callable[[Flight, Payload], Payload]
 
 
 class Uploads(ABC):
-    def __init__(self, learner: Learner, items: ItemTable) -> None:
+    def __init__(
+        self,
+        learner: Learner,
+        items: ItemTable,
+        rng: np.random.Generator,
+        intercept: Intercept | None,
+    ) -> None:
         self._agent, self._terms, self._items = learner.agent, learner.terms, items
+        self._rng, self._intercept = rng, intercept
         self._fetched: dict[Flight, Model] = {}  # until the flight's gradient is computed
 
     def begin(self, flight: Flight, model: Model) -> None:
@@ -54,31 +63,25 @@ class Uploads(ABC):
         for stack in range(stacks):
             yield flights[stack * len(flights) // stacks : (stack + 1) * len(flights) // stacks]
 
+    def _load(self, flights: Sequence[Flight], gradients: Floats, counts: Ints) -> list[Payload]:
+        terms, rngs = self._terms, [self._rng] * len(flights)
+        payloads = to_payloads(gradients, in_arm(counts, terms), terms, rngs)
+        if self._intercept:
+            payloads = [*map(self._intercept, flights, payloads)]
+        for flight, payload in zip(flights, payloads, strict=True):
+            flight.payload = payload
+        return payloads
+
 
 class SeparateUploads(Uploads):
     """Each device's own payload. All that fetched a version are stacked, before the next comes."""
 
-    def __init__(
-        self,
-        learner: Learner,
-        items: ItemTable,
-        rng: np.random.Generator,
-        intercept: Intercept | None,
-    ) -> None:
-        super().__init__(learner, items)
-        self._rng, self._intercept = rng, intercept
-
     def total(self, members: Sequence[Flight]) -> Payload:
-        terms = self._terms
         for flights in self._stacks([*self._fetched]):
             weights, episodes = self._fetched[flights[0]].training, [f.episode for f in flights]
-            gradients, counts = self._agent.gradients(weights, self._items, episodes)
-            rngs = [self._rng] * len(flights)
-            payloads = to_payloads(gradients, in_arm(counts, terms), terms, rngs)
-            for flight, payload in zip(flights, payloads, strict=True):
-                flight.payload = self._intercept(flight, payload) if self._intercept else payload
+            self._load(flights, *self._agent.gradients(weights, self._items, episodes))
         self._fetched.clear()
-        return add((flight.payload for flight in members if flight.payload), terms)
+        return add((flight.payload for flight in members if flight.payload), self._terms)
 
 
 class SummedUploads(Uploads):
@@ -93,36 +96,28 @@ class SummedUploads(Uploads):
         for flight in flights:
             episodes.setdefault(self._fetched.pop(flight), []).append(flight.episode)
         cohorts = [(model.training, own) for model, own in episodes.items()]
-        return self._payload(*self._agent.gradient_sum(cohorts, self._items))
-
-    def _payload(self, gradient: Floats, counts: Ints) -> Payload:
-        counters = in_arm(counts.sum(0, keepdims=True), self._terms)
-        return Payload(gradient.ravel(), counters.ravel().astype(np.int32))
+        gradient, counts = self._agent.gradient_sum(cohorts, self._items)
+        return Payload(gradient, in_arm(counts, self._terms).sum(0, np.int32).ravel())
 
 
-class SingleUploads(SummedUploads):
+class SingleUploads(Uploads):
     """A step for each update: no two share a version, but those in flight are prepared together."""
-
-    def __init__(self, learner: Learner, items: ItemTable) -> None:
-        super().__init__(learner, items)
-        self._prepared: dict[Flight, Deferred] = {}
-
-    def abandon(self, flight: Flight) -> None:
-        super().abandon(flight)
-        self._prepared.pop(flight, None)
 
     def total(self, members: Sequence[Flight]) -> Payload:
         (member,) = members
-        if member not in self._prepared:
-            for flights in self._stacks([f for f in self._fetched if f not in self._prepared]):
+        if not member.deferred:
+            for flights in self._stacks([f for f in self._fetched if not f.deferred]):
                 deferred = self._agent.deferred_gradients(self._items, [f.episode for f in flights])
-                self._prepared.update(zip(flights, deferred, strict=True))
-        return self._payload(*self._prepared.pop(member)(self._fetched.pop(member).training))
+                for flight, own in zip(flights, deferred, strict=True):
+                    flight.deferred = own
+        gradients = cast(Deferred, member.deferred)
+        return self._load(members, *gradients(self._fetched.pop(member).training))[0]
 
 
 def uploads_for(
     learner: Learner, items: ItemTable, rng: np.random.Generator, intercept: Intercept | None
 ) -> Uploads:
-    if learner.terms.clip or intercept:
-        return SeparateUploads(learner, items, rng, intercept)
-    return (SummedUploads if learner.terms.batch_size > 1 else SingleUploads)(learner, items)
+    kind: type[Uploads] = SeparateUploads
+    if not learner.terms.clip and not intercept:
+        kind = SummedUploads if learner.terms.batch_size > 1 else SingleUploads
+    return kind(learner, items, rng, intercept)
