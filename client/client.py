@@ -17,11 +17,10 @@ from dares.client.history import Event, History, Source, as_json, imported_event
 from dares.client.logs import Clicks
 from dares.client.mirror import Mirror
 from dares.client.options import ClientOptions
-from dares.client.recommending import Request, ids_of, recommend
+from dares.client.recommending import Request, id_of, ids_of, recommend
 from dares.client.sender import Sender
 from dares.client.store import Store
 from dares.shared.agents.agent import Agent
-from dares.shared.catalog import item_id
 from dares.shared.checks import at_least
 from dares.shared.connection import BusyError, Connection
 from dares.shared.errors import DataError, SettingsError
@@ -144,7 +143,7 @@ class Client:
         if clicked not in (True, False):
             raise DataError(f"clicked is True or False, not {clicked!r:.60}")
         event = Event(
-            item=item_id(item),
+            item=id_of(item),
             time=self._clock(),
             clicked=bool(clicked),
             rating=None if rating is None else as_number("rating", rating),

@@ -36,10 +36,14 @@ class Request(NamedTuple):
     skips: Sequence[tuple[str, int]]  # item, and how often
 
 
+def id_of(item: object) -> str:
+    return item.item if isinstance(item, Recommendation) else item_id(item)
+
+
 def ids_of(name: str, items: Iterable[object]) -> list[str]:
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise DataError(f"{name} takes a list of item ids, not {items!r:.60}")
-    return [item.item if isinstance(item, Recommendation) else item_id(item) for item in items]
+    return list(map(id_of, items))
 
 
 def recommend(

@@ -22,7 +22,7 @@ def sync(client):
     except dares.DaresError as error:
         print(f"(offline: {error})")
     else:
-        print(f"(model {report.version}; {report.sent} update sent)")
+        print(f"(model {report.version}; updates sent: {report.sent})")
 
 
 def read(client):

@@ -77,7 +77,7 @@ class Draft(NamedTuple):
         if self.stored and self.stored.version == learner.version:
             digest = self.stored.model
         else:
-            write[MODEL] = learner.model().to_download()
+            write[MODEL] = learner.model().to_download(learner.agent.row_tensors)
             write[CHECKPOINT] = Checkpoint.of(learner).to_bytes()
             digest = hashlib.sha256(write[MODEL]).hexdigest()
         head = Head(

@@ -44,7 +44,7 @@ def item_id(value: object) -> str:
     """196 and "196" are the same item."""
     if type(value) is str and value.isascii() and 0 < len(value) <= MAX_ID_LENGTH:
         return value
-    if hasattr(value, "item"):  # a NumPy scalar
+    if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):  # a NumPy scalar
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, str | int | float) or is_missing(value):
         raise DataError(f"an item's id is text or a number, not {value!r:.60}")

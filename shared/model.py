@@ -1,6 +1,8 @@
 """The model that a server publishes, and its file format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -63,17 +65,22 @@ class Model:
         ranking, training = to_half(self.ranking), to_half(self.training)
         return self._packed(1, self._named("", ranking) | self._named(TRAINING, training))
 
-    def to_download(self) -> bytes:
-        """For devices: the exact training weights, and the ranking ones as a byte's offset each."""
+    def to_download(self, row_tensors: Sequence[str]) -> bytes:
+        """For devices: the exact training weights, and the ranking ones as a byte's offset each.
+
+        No score or gradient reads a row that no item owns, so those are zeros, which compress.
+        """
+        training, offsets, scales = self.training.copy(), self.ranking - self.training, []
+        for name, weights in product(row_tensors, (training, offsets)):
+            self.layout.split(weights)[name][self.slots == 0] = 0
         if self.training is self.ranking:
-            return self.to_bytes()
-        offsets, scales = self.ranking - self.training, []
+            return self._packed(1, self._named("", training))
         for tensor in self.layout.split(offsets).values():
             scales.append(np.abs(tensor).max(initial=0) / OFFSET_MAX)
             tensor /= scales[-1] or 1
         tensors = self._named(OFFSET, np.rint(offsets).astype(np.int8))
         tensors[SCALES] = np.array(scales, np.float32)
-        return self._packed(2, self._named("", to_half(self.training)) | tensors)
+        return self._packed(2, self._named("", to_half(training)) | tensors)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:

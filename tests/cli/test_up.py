@@ -33,7 +33,7 @@ def test_up_serves_curl_and_the_reader_and_ctrl_c_leaves_nothing(shell, program)
     screen = shell.run(f"{exports}{sys.executable} {reader}", typed="1\n\nq\n")
     assert screen.count("no history yet") == 1
     assert "Opening http" in screen
-    assert "1 update sent" in screen
+    assert "updates sent: 1" in screen
 
     below = shell.interrupt(up)
     errors = up.communicate()[1]

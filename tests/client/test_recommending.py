@@ -55,6 +55,14 @@ def test_results_have_scores_and_display_fields_and_work_offline(trained):
     ]
 
 
+def test_a_result_can_be_recorded_as_it_is(trained):
+    client = trained.client()
+    client.sync()
+    client.record(shown := client.recommend(3)[1])
+    clicks = [event for event in client.export()["events"] if event["clicked"]]
+    assert [(event["item"], event["source"]) for event in clicks] == [(shown.item, "shown")]
+
+
 def test_never_seen_retired_excluded_or_repeated(trained):
     client = trained.client(explore=0.5, seed=0)
     client.sync()
@@ -170,6 +178,7 @@ def test_bad_arguments_are_clear_errors(tmp_path):
         for call in [
             lambda: client.recommend(candidates="item-1"),
             lambda: client.record(None),
+            lambda: client.record(np.arange(2)),
             lambda: client.record("a", clicked="no"),
             lambda: client.record("a", rating="five"),
             lambda: client.record("a", context={"at": object()}),

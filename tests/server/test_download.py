@@ -13,22 +13,40 @@ from dares.server import published
 from dares.server.checkpoint import Checkpoint
 from dares.shared.compression import compressed
 from dares.shared.connection import Connection
+from dares.shared.episodes import Cut, Episode, Log
 from dares.shared.errors import ProtocolError, ServiceError
+from dares.shared.items import ItemTable
 from dares.shared.model import Model
 
 
-def test_the_download_has_exact_training_weights_and_close_ranking_ones(federation):
+def test_the_download_gives_exact_gradients_and_close_ranking_weights(federation):
     running = federation()
     running.train(batches=3)
-    exact = Checkpoint.from_bytes(running.queue.read("checkpoint").body).learner().model()
-    reply = running.request("GET", "/v1/model")
+    learner = Checkpoint.from_bytes(running.queue.read("checkpoint").body).learner()
+    exact, reply = learner.model(), running.request("GET", "/v1/model")
     served = Model.from_bytes(reply.content)
-    assert served.training.tobytes() == exact.training.tobytes()
-    gaps, errors = (exact.layout.split(exact.ranking - w) for w in (exact.training, served.ranking))
+
+    def used(weights):
+        tensors = exact.layout.split(weights)
+        return tensors | {"rows": tensors["rows"][exact.slots != 0]}
+
+    gaps, errors = used(exact.ranking - exact.training), used(exact.ranking - served.ranking)
     assert gaps["rows"].any()
     for name, gap in gaps.items():
+        assert used(served.training)[name].tobytes() == used(exact.training)[name].tobytes()
         assert np.abs(errors[name]).max() <= np.abs(gap).max() / 254 + 1e-6
-    assert reply.num_bytes_downloaded < 0.65 * len(exact.to_bytes())
+    assert not served.layout.split(served.training)["rows"][exact.slots == 0].any()
+    assert reply.num_bytes_downloaded < 0.3 * len(exact.to_bytes())
+
+    encoder, events = exact.card.encoder, np.arange(9)
+    items = ItemTable.build(running.catalog, encoder).with_slots(served.slots)
+    context, profile = encoder.contexts([{}] * 9).dense(), encoder.users([{}]).dense()[0]
+    log = Log(events * 5, events % 3 > 0, events * 60.0, context, profile)
+    episodes = [Episode(log, Cut(events[2:], None, events[:0]), seed=0)]
+    ours, theirs = (
+        learner.agent.gradients(m.training, items, episodes)[0] for m in (served, exact)
+    )
+    assert ours.any() and np.array_equal(ours, theirs)
 
 
 def test_the_model_is_gzipped_once_for_those_who_ask(federation, monkeypatch):
