@@ -92,7 +92,7 @@ class Dataset:
         return self.contents.columns
 
     def to_pandas(self) -> pd.DataFrame:
-        return queries.decoded(self.contents, self.columns, f"FROM {self.contents.table}")
+        return queries.frame(self.contents, self.columns, self.contents.table.whole())
 
     def batches(self) -> Iterator[pd.DataFrame]:
         """`to_pandas` in pieces of about a million rows, for data larger than memory."""
@@ -214,7 +214,7 @@ class Dataset:
     def __reduce__(self) -> tuple[Any, ...]:
         """Lets `multiprocessing` hand a data set to a worker, which has a database of its own."""
         table = self.contents.table
-        rows = frame_of(dict(zip(table.types, engine.arrays(f"FROM {table}"), strict=True)))
+        rows = frame_of(dict(zip(table.types, table.whole(), strict=True)))
         rest = {field.name: getattr(self.contents, field.name) for field in fields(Contents)[1:]}
         return _rebuild, (rows, table.types, rest, self.name, self.synthetic)
 

@@ -94,6 +94,13 @@ def _plain(column: Any) -> NDArray[Any]:
     return np.asarray(column.filled(np.nan) if np.ma.isMaskedArray(column) else column)
 
 
+def _shared(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype.kind != "O":
+        return values
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    return np.asarray(distinct[codes])
+
+
 class Table:
     """The stored result of a query. `rowid` counts its rows from 0, in the query's order."""
 
@@ -119,6 +126,15 @@ class Table:
             yield arrays(
                 f"SELECT {selection} FROM {self} WHERE rowid >= {start} AND rowid < {stop}"
             )
+
+    def whole(self) -> list[NDArray[Any]]:
+        """Every column. Equal texts of a batch are one object, which saves most of their memory."""
+        if self.size <= BATCH_ROWS:
+            return arrays(f"FROM {self}")
+        return [
+            np.concatenate([_shared(values) for (values,) in self.batches(column)])
+            for column in self.types
+        ]
 
     def take(self, mask: NDArray[np.bool_]) -> "Table":
         return Table(

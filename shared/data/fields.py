@@ -33,14 +33,13 @@ def infer_kind(name: str, column: Column) -> Kind:
         return "category"
     if column.is_numeric:
         return "number"
-    text = column.text
+    column, text = column.distinct(), column.text
     present, numeric, padded, tagged, words, distinct = engine.row(
         f"""SELECT coalesce(sum(n), 0), sum(n * {looks_numeric(column)}::INT),
             bool_or(regexp_matches({text}, '^0\\d')),
             sum(n * contains({text}, '{TAG_SEPARATOR}')::INT),
             avg(len(string_split({text}, ' '))), count(*)
-        FROM (SELECT {column.sql}, count(*) AS n FROM {column.raw.table} GROUP BY 1)
-        WHERE NOT {is_placeholder(column)}"""
+        FROM {column.raw.table} WHERE NOT {is_placeholder(column)}"""
     )
     if not present:
         return "category"

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dares.shared.arrays import Ints
 from dares.shared.data import engine
 from dares.shared.data.engine import Table
-
-Ints = NDArray[np.int64]
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dares.shared.arrays import Ints
 from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
 
 Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
 
 START = 1_704_067_200  # 2024-01-01, midnight UTC
 DAY = 86_400

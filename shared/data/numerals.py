@@ -63,6 +63,7 @@ def number(column: Column, decimal: str | None, *, feature: bool = False) -> str
         if decimal is None and column.raw.semicolons:
             _refuse_if_only_thousands(column)
         return f"try_cast({column.text} AS DOUBLE)"
+    column = column.distinct()
     present = f"NOT {is_placeholder(column) if feature else is_missing(column)}"
     column.refuse(f"{present} AND NOT {looks_numeric(column)}", "is not a number")
     decimal = decimal or _decimal_mark(column)
@@ -79,7 +80,7 @@ def number(column: Column, decimal: str | None, *, feature: bool = False) -> str
 def _decimal_mark(column: Column) -> str:
     point, comma = _fits(column, "."), _fits(column, ",")
     only_point, only_comma = column.ask(
-        f"count(*) FILTER ({point} AND NOT {comma}), count(*) FILTER ({comma} AND NOT {point})"
+        f"sum(n * ({point} AND NOT {comma})::INT), sum(n * ({comma} AND NOT {point})::INT)"
     )
     if only_point or only_comma:
         return "." if only_point >= only_comma else ","

@@ -1,7 +1,7 @@
 """A table as it was read, before any value is interpreted, and the way back to its source."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import duckdb
@@ -14,6 +14,7 @@ from dares.shared.data.engine import Table
 from dares.shared.data.headers import listing, spelling
 from dares.shared.data.options import ColumnKind
 from dares.shared.errors import DataError
+from dares.shared.features import as_text, is_missing
 from dares.shared.schema import TAG_SEPARATOR
 
 MAX_COLUMNS = 1000
@@ -113,6 +114,14 @@ class Column:
     def ask(self, aggregates: str, parameters: engine.Parameters = ()) -> tuple[Any, ...]:
         return engine.row(f"SELECT {aggregates} FROM {self.raw.table}", parameters)
 
+    def distinct(self) -> "Column":
+        """Each value once, with its number of rows in `n`, so that a costly check runs once."""
+        table = Table(
+            f"""SELECT {self.sql}, count(*) AS n, min(rowid) AS origin FROM {self.raw.table}
+            GROUP BY 1 ORDER BY origin"""
+        )
+        return replace(self, raw=self.raw.derived(table, self.raw.headers))
+
     def refuse(self, condition: str, problem: str) -> None:
         """Raise at the first row that meets the condition, naming file, row, column and value."""
         found = engine.rows(
@@ -177,9 +186,7 @@ def cell_text(value: object) -> str:
     if isinstance(value, set | frozenset):
         value = sorted(map(str, value))
     if isinstance(value, list | tuple | np.ndarray):
-        return TAG_SEPARATOR.join(map(str, value))
-    if value is None or value is pd.NA or value is pd.NaT:
-        return ""
-    if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else str(value).removesuffix(".0")
-    return str(value)
+        return TAG_SEPARATOR.join(map(as_text, value))
+    if isinstance(value, np.floating):
+        value = float(str(value))  # by way of text, or a float32's 0.1 would gain digits
+    return "" if value is pd.NA or value is pd.NaT or is_missing(value) else as_text(value)

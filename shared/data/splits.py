@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from dares.shared.checks import at_least
 from dares.shared.data import engine, queries
 from dares.shared.data.dataset import Dataset
+from dares.shared.data.sorting import stable_order
 from dares.shared.errors import DataError, SettingsError
 
 Mask = NDArray[np.bool_]
@@ -155,8 +156,7 @@ def _last(batches: Iterable[NDArray[Any]], sizes: Counts, held: Counts) -> Itera
     still_to_train = sizes - held
     for groups in batches:
         counts = np.bincount(groups, minlength=len(sizes))
-        narrow = groups.astype(np.min_scalar_type(len(sizes)))  # 16 bits get a radix sort
-        yield _ranks(groups, np.argsort(narrow, kind="stable"), counts) >= still_to_train[groups]
+        yield _ranks(groups, stable_order(groups), counts) >= still_to_train[groups]
         still_to_train -= counts
 
 
@@ -168,7 +168,7 @@ def _drawn(
         counts = np.bincount(groups, minlength=len(sizes))
         here = rng.hypergeometric(held, sizes - held, counts)
         shuffled = rng.permutation(len(groups))
-        order = shuffled[np.argsort(groups[shuffled], kind="stable")]
+        order = shuffled[stable_order(groups[shuffled])]
         yield _ranks(groups, order, counts) < here[groups]
         sizes, held = sizes - counts, held - here
 

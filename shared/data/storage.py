@@ -13,13 +13,12 @@ from dares.shared.data.assembly import Contents
 from dares.shared.data.engine import Table
 from dares.shared.data.fields import frame_of
 from dares.shared.data.raw import from_frame
-from dares.shared.data.tables import parquet_argument
+from dares.shared.data.tables import PARQUET, parquet_argument
 from dares.shared.errors import DataError
 from dares.shared.schema import Schema
 
 MANIFEST = "dataset.json"
 FORMAT = 1
-_PARQUET = "read_parquet(?, hive_partitioning = false)"
 
 
 class _Versioned(BaseModel):
@@ -84,7 +83,7 @@ def read_manifest(folder: Path) -> Manifest:
 def _read_part(folder: Path, part: str, manifest: Manifest) -> Table:
     path = folder / f"{part}.parquet"
     try:
-        table = Table(f"FROM {_PARQUET}", [parquet_argument(path)])
+        table = Table(f"FROM {PARQUET}", [parquet_argument(path)])
         if list(table.types) == [f"c{at}" for at in range(len(manifest.columns.get(part, ())))]:
             return table
     except duckdb.Error:

@@ -22,6 +22,7 @@ from dares.shared.schema import TAG_SEPARATOR
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TABLE_SUFFIX = r"\.(csv|tsv|txt|parquet|jsonl|ndjson|json)"
 MAX_NESTING = 32
+PARQUET = "read_parquet(?, hive_partitioning = false)"  # takes a `parquet_argument`
 _RECBOLE_KINDS: dict[str, ColumnKind] = {"token": "category", "float": "number"}
 
 
@@ -69,16 +70,16 @@ def parquet_argument(path: Path) -> str:
 
 
 def _read_parquet(path: Path) -> Raw:
-    source, argument = "read_parquet(?, hive_partitioning = false)", [parquet_argument(path)]
+    argument = [parquet_argument(path)]
     try:
-        described = engine.rows(f"DESCRIBE FROM {source}", argument)
+        described = engine.rows(f"DESCRIBE FROM {PARQUET}", argument)
         check_width(str(path), len(described))
         kept = [at for at, column in enumerate(described) if not column[0].startswith("__index")]
         values = [
             trimmed(f"#{at + 1}") if described[at][1] == "VARCHAR" else f"#{at + 1}" for at in kept
         ]
         selection = ", ".join(f"{value} AS c{at}" for at, value in enumerate(values))
-        table = Table(f"SELECT {selection} FROM {source}", argument)
+        table = Table(f"SELECT {selection} FROM {PARQUET}", argument)
     except duckdb.Error:
         raise DataError(f"{path} is not a readable Parquet file") from None
     return Raw(table, [described[at][0] for at in kept], str(path))

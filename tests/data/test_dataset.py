@@ -168,3 +168,19 @@ def test_threads_can_share_a_data_set(shop):
     with ThreadPoolExecutor(4) as pool:
         sizes = list(pool.map(lambda n: len(shop.select(f"timestamp <= {10 * n}")), range(8)))
     assert sizes == list(range(8))
+
+
+def test_a_frame_of_several_batches_shares_equal_texts(monkeypatch):
+    rows = {"user": list("abcde"), "item": list("xxyyz"), "place": ["home"] * 3 + ["", "work"]}
+    data = Dataset.from_pandas(pd.DataFrame(rows | {"rating": [1, np.nan, 3, 4, 5]}))
+    expected = data.to_pandas()
+    monkeypatch.setattr("dares.shared.data.engine.BATCH_ROWS", 2)
+    pd.testing.assert_frame_equal(data.to_pandas(), expected)
+    places = data.contents.table.whole()[-1]
+    assert places[0] is places[1]
+
+
+def test_listed_tags_are_spelled_as_a_device_spells_them():
+    items = pd.DataFrame({"item": [np.float32(7)], "tags": [[1.0, 2.5]]}, dtype=object)
+    data = Dataset.from_pandas(pd.DataFrame({"user": ["a"], "item": ["7"]}), items)
+    assert data.items.to_dict("records") == [{"item": "7", "tags": "1|2.5"}]
