@@ -78,5 +78,14 @@ def _summed_cosines(
     left: scipy.sparse.csr_array, right: scipy.sparse.csr_array, unit: scipy.sparse.csr_array
 ) -> Reals:
     """For each user, the sum of the cosines between their `left` and their `right` items."""
-    blocks = [np.s_[at : at + USERS_AT_ONCE] for at in range(0, left.shape[0], USERS_AT_ONCE)]
-    return np.concatenate([((left[b] @ unit) * (right[b] @ unit)).sum(axis=1) for b in blocks])
+    rows, sums = np.flatnonzero(np.diff(left.indptr)), np.zeros(left.shape[0])
+    ours = theirs = unit
+    if np.diff(unit.indptr)[left.indices].sum() > left.nnz * unit.shape[0]:
+        # Audiences outnumber the catalogue: adding them up for each user would be quadratic.
+        listed = np.bincount(left.indices, minlength=unit.shape[0]) > 0
+        ours = (scipy.sparse.diags_array(listed.astype(float)) @ unit @ unit.T).tocsr()
+        theirs = scipy.sparse.eye_array(unit.shape[0], format="csr")
+    for at in range(0, len(rows), USERS_AT_ONCE):
+        block = rows[at : at + USERS_AT_ONCE]
+        sums[block] = ((left[block] @ ours) * (right[block] @ theirs)).sum(axis=1)
+    return sums

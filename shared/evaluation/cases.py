@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dares.shared.checks import at_least
+from dares.shared.data.sorting import stable_order
 from dares.shared.errors import DataError, UnknownIdError
 from dares.shared.evaluation.histories import Histories, Positions, Reals, rows_of
 from dares.shared.evaluation.ids import Ids
@@ -62,8 +63,8 @@ class Cases:
         users, items, ratings, clicked = rows_of(test)
         users = _translate(users, Ids("user", test.users["user"]), user_ids, skip_unknown)
         items = _translate(items, Ids("item", test.items["item"]), item_ids, skip_unknown)
-        pairs = users * len(item_ids) + items
         kept = (users >= 0) & (items >= 0)
+        pairs = np.where(kept, users * len(item_ids) + items, 0)
         if not repeats:
             kept &= ~_among(pairs, seen.users * len(item_ids) + seen.items)
         hit = kept & clicked
@@ -100,8 +101,8 @@ class Cases:
     def _scores_in_batches(
         self, model: BatchModel, users: Positions, candidates: Callable[[int], Positions]
     ) -> Iterator[tuple[int, Positions, Reals]]:
-        rows = model.users.positions(self.users.at(users))
-        columns = model.items.positions(self.items.ids)
+        rows = _translate(users, self.users, model.users)
+        columns = _translate(np.arange(len(self.items)), self.items, model.items)
         size = max(1, TABLE_CELLS // len(model.items))
         for start in range(0, len(users), size):
             table = model.score_users(rows[start : start + size])
@@ -139,7 +140,7 @@ def choose_users(eligible: NDArray[np.bool_], max_users: int | None, seed: int) 
     return np.sort(np.random.default_rng(seed).permutation(users)[:max_users])
 
 
-def _translate(codes: Positions, source: Ids, target: Ids, skip_unknown: bool) -> Positions:
+def _translate(codes: Positions, source: Ids, target: Ids, skip_unknown: bool = False) -> Positions:
     if source.ids == target.ids:
         return codes
     used, back = np.unique(codes, return_inverse=True)
@@ -147,6 +148,9 @@ def _translate(codes: Positions, source: Ids, target: Ids, skip_unknown: bool) -
 
 
 def _among(values: Positions, pool: Positions) -> NDArray[np.bool_]:
-    """`np.isin` without its costly passes for distinct values."""
-    pool = np.sort(pool)
-    return pool.searchsorted(values, "left") < pool.searchsorted(values, "right")
+    """`np.isin` without its costly passes for distinct values. Sorted searches stay in cache."""
+    pool, order, found = np.sort(pool), stable_order(values), np.zeros(len(values), bool)
+    if len(pool):
+        wanted = values[order]
+        found[order] = pool.take(pool.searchsorted(wanted), mode="clip") == wanted
+    return found

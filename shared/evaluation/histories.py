@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from dares.shared.data.sorting import stable_order
 from dares.shared.negatives import sample_negatives
 
 if TYPE_CHECKING:
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 
 Positions = NDArray[np.int64]
 Reals = NDArray[np.floating]
+
+_OF_DATASET: "WeakKeyDictionary[Dataset, Histories]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,24 +35,32 @@ class Histories:
         cls, users: Positions, items: Positions, ratings: Reals, shape: tuple[int, int]
     ) -> Self:
         """Group rows given in time order. A repeated pair keeps its first place and last rating."""
+        rows = stable_order(users)
+        users, items, ratings = users[rows], items[rows].astype(np.int64), ratings[rows]
         pairs = users.astype(np.int64) * shape[1] + items
-        if not np.diff(np.sort(pairs)).all():
-            order = np.argsort(pairs, kind="stable")
-            first = order[np.diff(pairs[order], prepend=-1) != 0]
-            last = order[np.diff(pairs[order], append=-1) != 0]
-            last, first = last[np.argsort(first)], np.sort(first)
-            users, items, ratings = users[first], items[first], ratings[last]
-        # Narrow integers get a radix sort.
-        by_user = np.argsort(users.astype(np.min_scalar_type(shape[0])), kind="stable")
+        order = stable_order(pairs)
+        new = np.diff(pairs[order], prepend=-1) != 0
+        if not new.all():
+            first, kept = order[new], np.zeros(len(pairs), bool)
+            ratings[first], kept[first] = ratings[order[np.append(new[1:], True)]], True
+            users, items, ratings = users[kept], items[kept], ratings[kept]
         starts = np.append(0, np.bincount(users, minlength=shape[0]).cumsum())
-        return cls(starts, items[by_user].astype(np.int64), ratings[by_user], shape[1])
+        return cls(starts, items, ratings, shape[1])
 
-    @classmethod
-    def from_dataset(cls, data: "Dataset") -> Self:
-        """The clicks of a data set: every row but those whose `clicked` is false."""
-        users, items, ratings, clicked = rows_of(data)
-        shape = (len(data.users), len(data.items))
-        return cls.from_rows(users[clicked], items[clicked], ratings[clicked], shape)
+    @staticmethod
+    def from_dataset(data: "Dataset") -> "Histories":
+        """The clicks of a data set: every row but those whose `clicked` is false.
+
+        Every model and protocol that reads this data set shares them, so they are read-only.
+        """
+        if data not in _OF_DATASET:
+            users, items, ratings, clicked = rows_of(data)
+            shape = (len(data.users), len(data.items))
+            made = Histories.from_rows(users[clicked], items[clicked], ratings[clicked], shape)
+            for array in (made.starts, made.items, made.ratings):
+                array.flags.writeable = False
+            _OF_DATASET[data] = made
+        return _OF_DATASET[data]
 
     def __len__(self) -> int:
         return len(self.starts) - 1

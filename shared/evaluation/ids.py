@@ -1,6 +1,7 @@
 """From ids as people type them to row positions."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,10 @@ class Ids:
     def __init__(self, kind: str, ids: Iterable[str]) -> None:
         self.kind = kind
         self.ids: list[str] = ids.tolist() if isinstance(ids, pd.Series) else list(ids)
-        self._positions = {name: position for position, name in enumerate(self.ids)}
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.ids)}
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -1,6 +1,7 @@
 """One-plus-k: the model decides on each test click, and on k random items beside it."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from dares.shared.data.dataset import Dataset
 
 KS = (1, 5, 10, 50, 100)
+KEPT_SCORES = 2**23
 
 
 def one_plus_k(
@@ -62,8 +64,23 @@ def evaluate_one_plus_k(
     users = choose_users((cases.test.lengths > 0) & has_negatives, max_users, seed)
     clicks = cases.test.lengths[users]
 
-    # Two passes: once the median is known, negatives are counted and never kept.
-    hits = [scores for _, _, scores in cases.scores(model, users, cases.test.__getitem__)]
+    def negatives(user: int) -> Positions:
+        rng = np.random.default_rng([seed, user])
+        count = max(ks) * len(cases.test[user])
+        return sample_negatives(len(cases.items), cases.touched(user), count, rng)
+
+    # Negatives are counted once the median click is known. Until then, the scores of as many as
+    # fit in memory are kept, and the users beyond those are scored a second time.
+    beyond = users[max(ks) * clicks.cumsum() > KEPT_SCORES]
+
+    def at_first(user: int) -> Positions:
+        later = len(beyond) and user >= beyond[0]
+        return cases.test[user] if later else np.append(cases.test[user], negatives(user))
+
+    first = [scores for _, _, scores in cases.scores(model, users, at_first)]
+    hits = [scores[:count] for scores, count in zip(first, clicks, strict=True)]
+    kept = (first[row][clicks[row] :] for row in range(len(users) - len(beyond)))
+    again = (scores for _, _, scores in cases.scores(model, beyond, negatives))
     half = np.median(np.concatenate(hits).astype(np.float64))
 
     def recommended(scores: Reals) -> Positions:
@@ -72,16 +89,11 @@ def evaluate_one_plus_k(
         own = at_half if threshold is None else (scores > np.float64(threshold)).sum(axis=1)
         return np.array([own, at_half])
 
-    def negatives(user: int) -> Positions:
-        rng = np.random.default_rng([seed, user])
-        count = max(ks) * len(cases.test[user])
-        return sample_negatives(len(cases.items), cases.touched(user), count, rng)
-
     aucs = np.empty(len(users))
     found = np.empty((len(users), 2), np.int64)
     wasted = np.empty((len(users), 2, len(ks)), np.int64)
     last_draws = np.array(ks) - 1
-    for row, (_, _, scores) in enumerate(cases.scores(model, users, negatives)):
+    for row, scores in enumerate(chain(kept, again)):
         aucs[row] = auc(hits[row], scores)
         found[row] = recommended(hits[row][None])[:, 0]
         wasted[row] = recommended(scores.reshape(max(ks), -1)).cumsum(axis=1)[:, last_draws]

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import fields
 from functools import wraps
 from importlib import import_module
 from os import PathLike
@@ -105,7 +105,7 @@ class Recommender:
                 "class": {"name": kind.__name__, "built_in": kind.__module__ in BUILT_IN.values()},
                 "settings": self.settings(),
                 "state": self._state(),
-                "histories": asdict(known.histories),
+                "histories": {f.name: getattr(known.histories, f.name) for f in fields(Histories)},
                 "ids": {"users": known.users.ids, "items": known.items.ids},
             },
         )
@@ -159,10 +159,11 @@ class Recommender:
         """[users, catalogue] scores for a batch of user positions."""
         raise NotImplementedError(f"{type(self).__name__} must define predict or score_users")
 
-    def settings(self) -> dict[str, Any]:
-        """The keyword arguments that rebuild this model."""
+    @classmethod
+    def argument_names(cls) -> list[str]:
+        """Those of the constructor, and of the constructors that it passes `**` on to."""
         names: list[str] = []
-        for kind in type(self).__mro__[:-1]:
+        for kind in cls.__mro__[:-1]:
             if "__init__" in vars(kind):
                 _, *arguments = inspect.signature(vars(kind)["__init__"]).parameters.values()
                 names += [
@@ -170,6 +171,11 @@ class Recommender:
                 ]
                 if not any(a.kind is a.VAR_KEYWORD for a in arguments):
                     break
+        return names
+
+    def settings(self) -> dict[str, Any]:
+        """The keyword arguments that rebuild this model."""
+        names = self.argument_names()
         for name in names:
             if not hasattr(self, name):
                 raise SettingsError(

@@ -26,6 +26,19 @@ class Rows:
     def squares(self) -> csr_array:
         return self.values * self.values
 
+    @cached_property
+    def narrow(self) -> csr_array:
+        """`present` in single precision, in which counts are exact too."""
+        return self.present.astype(np.float32)
+
+    @cached_property
+    def column_sizes(self) -> Reals:
+        return np.asarray(self.present.sum(axis=0))
+
+    @cached_property
+    def column_squares(self) -> Reals:
+        return np.asarray(self.squares.sum(axis=0))
+
     def transposed(self) -> "Rows":
         present = self.present.T.tocsr()
         return Rows(present if self.values is self.present else self.values.T.tocsr(), present)
@@ -40,8 +53,7 @@ class Pairs:
 
     @cached_property
     def count(self) -> Reals:
-        some, others = (rows.present.astype(np.float32) for rows in (self.some, self.all))
-        return product(some, others).astype(np.float64)  # counts are exact in either
+        return product(self.some.narrow, self.all.narrow).astype(np.float64)
 
     @cached_property
     def ab(self) -> Reals:
@@ -72,7 +84,7 @@ class Pairs:
 
 def cosine(pairs: Pairs) -> Reals:
     """The cosine of whole rows, with 0 for what is not rated."""
-    lengths = np.outer(pairs.some.squares.sum(axis=1), pairs.all.squares.sum(axis=0))
+    lengths = np.outer(pairs.some.squares.sum(axis=1), pairs.all.column_squares)
     return share(pairs.ab, np.sqrt(lengths))
 
 
@@ -91,7 +103,7 @@ def pearson(pairs: Pairs) -> Reals:
 
 def jaccard(pairs: Pairs) -> Reals:
     """Cells rated in both rows over cells rated in either."""
-    sizes = np.add.outer(pairs.some.present.sum(axis=1), pairs.all.present.sum(axis=0))
+    sizes = np.add.outer(pairs.some.present.sum(axis=1), pairs.all.column_sizes)
     return share(pairs.count, sizes - pairs.count)
 
 

@@ -47,3 +47,12 @@ def test_ratings_rescale_both_ways(histories):
     assert RatingScale(-10, 10).to_unit([0]).tolist() == [0.5]
     with pytest.raises(DataError, match="must rise"):
         RatingScale(3, 3)
+
+
+def test_a_data_set_is_grouped_once_and_nobody_can_change_that(make_split):
+    train, test = make_split([(0, 2), (0, 1)], [(0, 0)], 3)
+    histories = Histories.from_dataset(train)
+    assert Histories.from_dataset(train) is histories
+    assert (histories[0].tolist(), Histories.from_dataset(test)[0].tolist()) == ([2, 1], [0])
+    with pytest.raises(ValueError, match="read-only"):
+        histories[0].sort()

@@ -81,3 +81,12 @@ def test_a_user_with_every_item_is_left_out(table, make_split):
 def test_bad_options_are_refused(table, make_split, options):
     with pytest.raises(SettingsError):
         one_plus_k(table(NOISE), *make_split([(0, 0)], [(0, 1)], 3), **options)
+
+
+@pytest.mark.parametrize(("room", "twice"), [(10 * 20 * USERS, 0), (10 * 20 * 30, 70), (0, USERS)])
+def test_only_users_beyond_memory_are_scored_twice(table, split, monkeypatch, room, twice):
+    expected = evaluate_one_plus_k(table(NOISE), *split, ks=(1, 10)).per_user
+    monkeypatch.setattr("dares.shared.evaluation.one_plus_k.KEPT_SCORES", room)
+    model = table(NOISE)
+    assert evaluate_one_plus_k(model, *split, ks=(1, 10)).per_user.equals(expected)
+    assert len(model.asked) == USERS + twice
