@@ -10,7 +10,6 @@ from dares.shared.agents import registry
 from dares.shared.agents.agent import Agent
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import SettingsError
-from dares.shared.model import Model
 from dares.simulator.model import Dares
 from dares.simulator.rl.baselines import BASELINES
 from dares.simulator.rl.central import Baseline, central_driver
@@ -28,17 +27,13 @@ del TOOLKIT["dares"]
 
 
 class Federated(Dares):
-    """A `Dares` that knows its driver, and can go back to a model from the middle of its run."""
+    """A `Dares` that knows its driver."""
 
     def train(
         self, data: Dataset, watch: Callable[[Progress], None], driver: Driver | None = None
     ) -> None:
         own = central_driver if issubclass(self.config.agent, Baseline) else virtual_driver
         self.fit(data, driver=driver or own, watch=watch)
-
-    def rewind(self, model: Model) -> None:
-        ranker, people = self._served()
-        self._serve(ranker.agent, model, ranker.items, people)
 
 
 def kind_of(name: str) -> type[Agent] | type[Recommender]:
@@ -66,7 +61,7 @@ def build(name: str, settings: Mapping[str, Any], seed: int) -> Recommender:
     kind = kind_of(name)
     if issubclass(kind, Agent):
         return Federated(**{**settings, "agent": kind, "seed": seed})
-    seeded = {"seed": seed} if _takes_seed(kind) else {}
+    seeded = {"seed": seed} if "seed" in kind.argument_names() else {}
     try:
         return kind(**{**settings, **seeded})
     except TypeError as error:
@@ -93,11 +88,3 @@ def identity(name: str, settings: Mapping[str, Any], seed: int) -> dict[str, Any
         source = ""
     digest = hashlib.sha256(source.encode()).hexdigest()
     return {"resolved": build(name, settings, seed).settings(), "source": digest}
-
-
-def _takes_seed(kind: type[Recommender]) -> bool:
-    own = [vars(base)["__init__"] for base in kind.__mro__[:-1] if "__init__" in vars(base)]
-    for parameters in (inspect.signature(initializer).parameters for initializer in own):
-        if "seed" in parameters or all(p.kind is not p.VAR_KEYWORD for p in parameters.values()):
-            return "seed" in parameters
-    return False

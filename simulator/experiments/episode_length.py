@@ -16,7 +16,6 @@ from dares.simulator.experiments.compare import AUC, BESIDE_CTR, CTR, HALF, RECA
 from dares.simulator.experiments.findings import Chart, Column, Findings, Part, Sheet
 from dares.simulator.experiments.study import PROTOCOL, Study, Trace, judge, split_for
 
-LENGTHS = (1, 2, 5, 10, 20, 50, 100)
 CURVE_POINTS = 10
 SETTLED = 0.95  # of the way from chance to a run's best AUC
 
@@ -46,7 +45,7 @@ def update_bytes(model: Model) -> int:
     return len(Update(label, add([], terms), bytes(ENVELOPE_BYTES * terms.masked)).to_bytes())
 
 
-def episode_length(study: Study, agent: str, lengths: Sequence[int] = LENGTHS) -> Findings:
+def episode_length(study: Study, agent: str, lengths: Sequence[int]) -> Findings:
     entrants.federated_kind(agent)
     study.check_names([agent], varied=["episode_length"])
     settings, groups = study.paper_settings(agent), {m: f"m={m}" for m in sorted(set(lengths))}

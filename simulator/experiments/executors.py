@@ -12,7 +12,6 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from dares.shared.errors import ServiceError, SettingsError
-from dares.simulator.cluster import connected
 
 
 def cores() -> int:
@@ -74,5 +73,7 @@ def executor_for(jobs: int | None, scheduler: str | None) -> Iterator[Executor |
         return
     if jobs:
         raise SettingsError("--jobs is for this machine; with --scheduler, the cluster decides")
+    from dares.simulator.cluster import connected  # with the fleet and its clients
+
     with connected(scheduler) as client:
         yield client.get_executor(pure=False)

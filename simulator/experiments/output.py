@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dares.shared.printing import printable
 from dares.simulator import report
 from dares.simulator.experiments.cells import Json, slug
 from dares.simulator.experiments.findings import Findings, Sheet, figures_of, spread
@@ -81,10 +82,6 @@ def as_text(sheet: Sheet) -> str:
     return "\n".join(
         "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
     )
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def _write_plot(stem: Path, plot: report.Plot) -> None:

@@ -121,7 +121,7 @@ class Trace:
         """The curve with test figures at each point. They are drawn, and never choose a model."""
         final, curve = model.model, []
         for point, earlier in zip(self.curve, self.models, strict=True):
-            model.rewind(earlier)
+            model.model = earlier
             curve.append(point | judge(model, split, seed, [1], CURVE_USERS))
-        model.rewind(final)
+        model.model = final
         return curve

@@ -14,10 +14,8 @@ from dares.simulator.experiments.compare import AUC, BESIDE_CTR, CTR, HALF, RECA
 from dares.simulator.experiments.findings import Chart, Column, Findings, Part, Runs, Sheet
 from dares.simulator.experiments.race import TIMEOUT, Race
 from dares.simulator.experiments.study import PROTOCOL, Study, Trace, judge, split_for
-from dares.simulator.live import live_driver
 from dares.simulator.training import Progress
 
-COUNTS = (1, 2, 5, 10, 20, 50, 100)
 RACE_POINTS = 20
 TARGET = 0.95  # of the way from chance to the lowest of the schedules' best AUCs
 ASYNCHRONOUS, FIRST_HALF, WAIT_FOR_ALL = (
@@ -48,6 +46,8 @@ def run_virtual(spec: Json, data: Dataset) -> Json:
 
 def run_live(spec: Json, data: Dataset) -> Json:
     """The clock runs from the first applied update to the last, so start-up is left out."""
+    from dares.simulator.live import live_driver  # with the server's libraries
+
     split, moments = split_for(spec, data), dict[int, float]()
     model = entrants.build_agent(spec["model"], spec["settings"], spec["seed"])
 

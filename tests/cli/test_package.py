@@ -50,5 +50,7 @@ def test_every_public_name_exists():
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, dares.cli.main; print({'torch', 'numpy', 'pydantic'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+    command = [sys.executable, "-X", "importtime", "-m", "dares", "--help"]
+    listing = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in listing.splitlines()}
+    assert imported & {"typer", "torch", "numpy", "pydantic", "rich"} == {"typer"}

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from dares.cli import options as o
 from dares.shared.errors import SettingsError
 
 app = typer.Typer(help="Inspect data sets.", no_args_is_help=True)
@@ -12,7 +13,7 @@ app = typer.Typer(help="Inspect data sets.", no_args_is_help=True)
 
 def _reading(help_text: str, *names: str, metavar: str | None = None) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(
-        *names, help=help_text, metavar=metavar, rich_help_panel="Reading", show_default=False
+        *names, help=help_text, metavar=metavar, show_default=False
     )
     return option
 
@@ -27,7 +28,7 @@ def describe(
     source: Annotated[
         str, typer.Argument(metavar="NAME|PATH", help="A known name, a folder or a file.")
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: o.Json = False,
     user: Annotated[str | None, _reading("The column of user ids.")] = None,
     item: Annotated[str | None, _reading("The column of item ids.")] = None,
     timestamp: Annotated[str | None, _reading("The column of times.")] = None,

@@ -1,38 +1,18 @@
 """`dares experiment`: the paper's experiments, and the closed loop."""
 
-import json
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option, Typer, echo
+from typer import Option, Typer
 
-from dares.cli import options as o
-from dares.shared.errors import DaresError, SettingsError
+from dares.cli.experiment_run import Run, Seeds, shared_options
+from dares.shared.errors import SettingsError
 
 if TYPE_CHECKING:
     from dares.shared.data.dataset import Dataset
-    from dares.simulator.experiments.findings import Findings
-    from dares.simulator.experiments.study import Study
 
 app = Typer(help="The paper's experiments, and the closed loop.", no_args_is_help=True)
 
 READERS, DAYS = 300, 20
-Seed = Annotated[int, Option(min=0, max=2**31, help="The first seed.")]
-Seeds = Annotated[int, Option(min=1, max=1000, help="How many seeds.")]
-Jobs = Annotated[int | None, Option(min=1, max=256, help="Processes. Default: one for each core.")]
-Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
-Out = Annotated[
-    Path | None,
-    Option(metavar="DIR", help="Default: a new folder in runs/. Name it again to resume."),
-]
-Preset = Annotated[str | None, Option(metavar="NAME", help="paper, ml-100k, adressa or outbrain.")]
-Tuned = Annotated[Path | None, Option(metavar="DIR", help="Use the settings that `tune` found.")]
-Set = Annotated[
-    list[str] | None,
-    Option("--set", metavar="[MODEL.]KEY=VALUE", help="A setting of one model, or of every agent."),
-]
 Models = Annotated[
     list[str] | None,
     Option("--model", "--agent", metavar="NAME", help="One more model: a name or module:Class."),
@@ -44,71 +24,44 @@ Days = Annotated[int, Option(min=1, max=365, help="Of the closed loop.")]
 
 
 @app.command()
+@shared_options()
 def compare(
-    data: o.Data = "news",
+    run: Run,
     models: Models = None,
     only: Only = None,
-    preset: Preset = None,
-    tuned: Tuned = None,
-    settings: Set = None,
-    seed: Seed = 0,
-    seeds: Seeds = 1,
-    read: o.Read = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
-    out: Out = None,
-    as_json: o.Json = False,
 ) -> None:
     """Training curves and one-plus-k: both agents, five baselines, random and popularity."""
     from dares.simulator.experiments.compare import compare
     from dares.simulator.experiments.entrants import LEARNERS
 
     names = _names(only, LEARNERS, models)
-    run = _Run(settings, seed, seeds, jobs, scheduler, out, as_json, preset, tuned)
-    run.finish(run.load(data, read), lambda study: compare(study, names))
+    run.finish(run.load(), lambda study: compare(study, names))
 
 
-@app.command("episode-length")
+@app.command()
+@shared_options(without=["tuned"])
 def episode_length(
-    data: o.Data = "news",
+    run: Run,
     agent: Agent = "paper",
     lengths: Annotated[str, Option(metavar="M,...")] = "1,2,5,10,20,50,100",
-    preset: Preset = None,
-    settings: Set = None,
-    seed: Seed = 0,
-    seeds: Seeds = 1,
-    read: o.Read = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
-    out: Out = None,
-    as_json: o.Json = False,
 ) -> None:
     """The episode length against CTR, convergence, and messages and bytes per user."""
     numbers = _numbers("--lengths", lengths)
     from dares.simulator.experiments.episode_length import episode_length
 
-    run = _Run(settings, seed, seeds, jobs, scheduler, out, as_json, preset)
-    run.finish(run.load(data, read), lambda study: episode_length(study, agent, numbers))
+    run.finish(run.load(), lambda study: episode_length(study, agent, numbers))
 
 
 @app.command()
+@shared_options(without=["tuned"])
 def workers(
-    data: o.Data = "news",
+    run: Run,
     agent: Annotated[
         str | None, Option(metavar="NAME", help="Default: paper, and sequence for the race.")
     ] = None,
     counts: Annotated[str, Option(metavar="N,...", help="Of workers.")] = "1,2,5,10,20,50,100",
     wall_clock: Annotated[bool, Option(help="Also time real processes, up to one a core.")] = True,
     dropout: Annotated[float, Option(min=0, max=0.9, help="Attempts that never answer.")] = 0.2,
-    preset: Preset = None,
-    settings: Set = None,
-    seed: Seed = 0,
-    seeds: Seeds = 1,
-    read: o.Read = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
-    out: Out = None,
-    as_json: o.Json = False,
 ) -> None:
     """CTR and speed-up against the number of workers; asynchronous against synchronous."""
     numbers = _numbers("--counts", counts)
@@ -118,139 +71,63 @@ def workers(
     from dares.simulator.experiments.workers import workers
 
     live = cores() if wall_clock else 0
-    run = _Run(settings, seed, seeds, jobs, scheduler, out, as_json, preset)
-    run.finish(run.load(data, read), lambda study: workers(study, agent, numbers, live, dropout))
+    run.finish(run.load(), lambda study: workers(study, agent, numbers, live, dropout))
 
 
 @app.command()
+@shared_options(without=["preset", "read"])
 def online(
+    run: Run,
     data: Annotated[str, Option(metavar="NAME", help="Only `news` can react.")] = "news",
     agent: Agent = "sequence",
     readers: Readers = READERS,
     days: Days = DAYS,
-    tuned: Tuned = None,
-    settings: Set = None,
-    seed: Seed = 0,
     seeds: Seeds = 3,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
-    out: Out = None,
-    as_json: o.Json = False,
 ) -> None:
     """The closed loop: simulated readers react to what real clients show them."""
     from dares.simulator.experiments.online import online
 
-    run = _Run(settings, seed, seeds, jobs, scheduler, out, as_json, tuned=tuned, online=True)
-    run.finish(_site(data, readers, days), lambda study: online(study, agent, days))
+    run.finish(_site(data, readers, days), lambda study: online(study, agent, days), online=True)
 
 
 @app.command()
+@shared_options()
 def variants(
-    data: o.Data = "news",
+    run: Run,
     models: Models = None,
     only: Only = None,
-    preset: Preset = None,
-    tuned: Tuned = None,
-    settings: Set = None,
-    seed: Seed = 0,
-    seeds: Seeds = 1,
-    read: o.Read = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
-    out: Out = None,
-    as_json: o.Json = False,
 ) -> None:
     """Top-N ranking, rating prediction, and sharing weights after local steps."""
     from dares.shared.agents.registry import BUILT_IN
     from dares.simulator.experiments.variants import variants
 
     names = _names(only, tuple(BUILT_IN), models)
-    run = _Run(settings, seed, seeds, jobs, scheduler, out, as_json, preset, tuned)
-    run.finish(run.load(data, read), lambda study: variants(study, names))
+    run.finish(run.load(), lambda study: variants(study, names))
 
 
 @app.command()
+@shared_options(without=["tuned"])
 def tune(
-    data: o.Data = "news",
+    run: Run,
     trials: Annotated[int, Option(min=1, max=1000, help="For each model.")] = 5,
     models: Models = None,
     only: Only = None,
     closed_loop: Annotated[bool, Option("--online", help="Tune for the closed loop.")] = False,
     readers: Readers = READERS,
     days: Days = DAYS,
-    preset: Preset = None,
-    settings: Set = None,
-    seed: Seed = 0,
-    seeds: Seeds = 1,
-    read: o.Read = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
-    out: Out = None,
-    as_json: o.Json = False,
 ) -> None:
     """The same number of trials for every model, judged on validation data."""
     from dares.simulator.experiments.entrants import LEARNERS
     from dares.simulator.experiments.online import RIVALS, tune_online
     from dares.simulator.experiments.tune import tune
 
-    run = _Run(settings, seed, seeds, jobs, scheduler, out, as_json, preset)
     names = _names(only, ("sequence", *RIVALS) if closed_loop else LEARNERS, models)
     if not closed_loop:
-        return run.finish(run.load(data, read), lambda study: tune(study, names, trials))
-    if preset or read:
+        return run.finish(run.load(), lambda study: tune(study, names, trials))
+    if run.preset or run.read:
         raise SettingsError("--preset and --read are for logs, and --online has none")
-    run.finish(_site(data, readers, days), lambda study: tune_online(study, names, trials, days))
-
-
-@dataclass(frozen=True)
-class _Run:
-    settings: list[str] | None
-    seed: int
-    seeds: int
-    jobs: int | None
-    scheduler: str | None
-    out: Path | None
-    as_json: bool
-    preset: str | None = None
-    tuned: Path | None = None
-    online: bool = False
-
-    def load(self, data: str, read: list[str] | None) -> "Dataset":
-        from dares.simulator.experiments.presets import preset_named
-
-        return preset_named(self.preset).load(data, **o.pairs("--read", read))
-
-    def finish(self, data: "Dataset", experiment: Callable[["Study"], "Findings"]) -> None:
-        from dares.cli.display import progress_bar
-        from dares.simulator.experiments import output
-        from dares.simulator.experiments.cells import Sweep
-        from dares.simulator.experiments.executors import executor_for
-        from dares.simulator.experiments.presets import preset_named
-        from dares.simulator.experiments.study import Study
-        from dares.simulator.experiments.tune import read_tuned
-        from dares.simulator.runs import REPORT, run_folder
-
-        given = o.pairs("--set", self.settings)
-        tuned = read_tuned(self.tuned, online=self.online) if self.tuned else {}
-        if self.tuned and self.out and self.tuned.resolve() == self.out.resolve():
-            raise SettingsError("--out would overwrite the results in --tuned: name another folder")
-        seeds = range(self.seed, self.seed + self.seeds)
-        with run_folder(self.out) as folder:
-            with executor_for(self.jobs, self.scheduler) as executor, progress_bar("cells") as bar:
-                sweep = Sweep(data, folder, executor, bar)
-                study = Study(sweep, seeds, given, tuned, preset_named(self.preset))
-                findings = experiment(study)
-            summary = output.write(findings, study)
-        if self.as_json:
-            echo(json.dumps(summary | {"folder": str(folder)}))
-        else:
-            echo("\n".join(map(output.printable, output.describe(findings, study))))
-            for part in findings.parts:
-                if part.sheet:
-                    echo(f"\n{output.printable(part.title)}\n{output.as_text(part.sheet)}")
-            echo(f"\nReport: {folder / REPORT}")
-        if failed := len(sweep.failures):
-            raise DaresError(f"{failed} cell(s) failed; --out {folder} tries only those again")
+    site = _site(run.data, readers, days)
+    run.finish(site, lambda study: tune_online(study, names, trials, days))
 
 
 def _site(data: str, readers: int, days: int) -> "Dataset":

@@ -1,5 +1,7 @@
 """The `dares` command: its sub-commands, and one clear line for anything that goes wrong."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -10,7 +12,7 @@ import typer
 
 from dares import __version__
 from dares.cli import audit, backup, catalog, data, devices, experiment, keyholder, serve, simulate
-from dares.cli.sources import add_sources
+from dares.cli.sources import add_sources, commands_below
 from dares.shared.errors import DaresError
 
 INTERRUPTED = 130
@@ -20,6 +22,7 @@ app = typer.Typer(
     help="Recommendations without collecting anyone's history.",
     epilog="Every option can also come from a DARES_* variable, or from a --config TOML file.",
     add_completion=False,
+    rich_markup_mode=None,  # importing Rich would be a third of the time that --help takes
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -56,6 +59,7 @@ def main() -> None:
     # The arrays are small: more threads only get in each other's way, and change the last bits.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    atexit.register(gc.freeze)  # or Python spends 0.4 s collecting PyTorch's objects as it exits
     logging.basicConfig(format="%(levelname)s: %(message)s")
     logging.getLogger("dares").setLevel(logging.INFO)
     for stop in (signal.SIGINT, signal.SIGTERM):  # so that clean-ups run, in a background job too
@@ -66,12 +70,18 @@ def main() -> None:
         exit_with_parent()
     command = typer.main.get_command(app)
     add_sources(command)
+    for each in commands_below(command):  # or a list of commands would cut their summaries short
+        each.short_help = (each.help or "").partition("\n\n")[0]
     try:
         sys.exit(command.main(prog_name="dares", standalone_mode=False))
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(INTERRUPTED)
     except typer.TyperException as error:
-        _fail(getattr(error, "format_message", error.__str__)() or "name a command", 2)
+        message = getattr(error, "format_message", error.__str__)()
+        if message.startswith("Usage:"):  # a group, such as `dares data`, shows its help
+            typer.echo(message)
+            message = "name a command"
+        _fail(message, 2)
     except DaresError as error:
         _fail(str(error), 1)
     except OSError as error:

@@ -8,6 +8,7 @@ from typer import Argument, Option, echo
 
 from dares.cli import options as o
 from dares.shared.errors import SettingsError
+from dares.shared.printing import printable
 
 HEADLINE = {
     "auc": "AUC",
@@ -40,10 +41,14 @@ def simulate(
     from dares.cli.display import print_table, progress_bar
     from dares.shared.data.loading import load_dataset
     from dares.simulator import runs
-    from dares.simulator.live import live_driver
     from dares.simulator.model import Dares
-    from dares.simulator.training import virtual_driver
+    from dares.simulator.training import Driver, virtual_driver
 
+    driver: Driver = virtual_driver
+    if live:
+        from dares.simulator.live import live_driver  # with the server's libraries
+
+        driver = live_driver(redis)
     model = Dares(**o.settings_from(settings, agent=agent, preset=preset, seed=seed))
     dataset = load_dataset(data, **o.pairs("--read", read))
     with runs.run_folder(out) as folder:
@@ -52,7 +57,7 @@ def simulate(
                 model,
                 dataset,
                 test_ratio,
-                live_driver(redis) if live else virtual_driver,
+                driver,
                 lambda progress: update(progress.updates["applied"], progress.planned),
             )
         queue = "Redis" if redis else "SQLite"
@@ -84,5 +89,4 @@ def recommend(
     if as_json:
         return echo(json.dumps({"user": user, "recommendations": best}))
     for row in best:
-        line = f"{row['score']:7.2f}  {row['item']}  {row['title']}"
-        echo("".join(letter if letter.isprintable() else " " for letter in line).rstrip())
+        echo(printable(f"{row['score']:7.2f}  {row['item']}  {row['title']}").rstrip())

@@ -14,7 +14,7 @@ from dares.shared.errors import SettingsError
 
 def add_sources(root: Any) -> None:
     """Give every command's options their variables, and every command a `--config`."""
-    commands = list(_commands(root))
+    commands = list(commands_below(root))
     known = {_flag(option) for command in commands for option in _options(command)}
     sections = {command.name for command in commands}
 
@@ -65,9 +65,9 @@ def _config_option(callback: Callable[[typer.Context, str | None], None]) -> Any
     return typer.main.get_command(holder).params[0]
 
 
-def _commands(group: Any) -> Iterator[Any]:
+def commands_below(group: Any) -> Iterator[Any]:
     for command in group.commands.values():
-        yield from _commands(command) if hasattr(command, "commands") else [command]
+        yield from commands_below(command) if hasattr(command, "commands") else [command]
 
 
 def _options(command: Any) -> list[TyperOption]:
