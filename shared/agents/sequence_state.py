@@ -89,7 +89,7 @@ def _attend(
     logits = look_up(by_ago, seen.ago) + look_up(weights["elapsed"], seen.elapsed)
     attention = library.softmax(logits + constant(np.float32(HIDDEN) * ~seen.visible[:, None]))
     gates = 1 + SLOW * look_up(weights["gates"].mT, seen.situation).sum(3)
-    return attention, gates * constant(seen.visible.any(2, keepdims=True).mT)
+    return attention, gates * constant(seen.visible.max(2)[:, None])
 
 
 @cache
