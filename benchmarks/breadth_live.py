@@ -10,6 +10,7 @@ half a second. The last line printed is the table as JSON.
 """
 
 import argparse
+import hashlib
 import itertools
 import json
 import os
@@ -34,6 +35,7 @@ from rig.processes import KEYS
 
 from dares.client.client import Client
 from dares.server.keyholder.messages import Offer
+from dares.shared.model import read_header
 from dares.shared.terms import Terms
 from dares.simulator.processes import Child
 
@@ -110,14 +112,18 @@ class Site(ExitStack):
             sum(map(len, reply.iter_raw()))
         return reply
 
+    def get(self, path):
+        return self.http.get(self.url + path, headers={"Authorization": f"Bearer {ADMIN}"})
+
     def json(self, path):
-        return self.http.get(self.url + path, headers={"Authorization": f"Bearer {ADMIN}"}).json()
+        return self.get(path).json()
 
     def updates(self, count):
         """They attest the real model, so that they can share a batch with a real client's."""
-        status, etag = self.json("/v1/status"), self.ask("GET", "/v1/model").headers["ETag"]
-        made = status["version"], status["step"], self.forger.honest()
-        return [self.forger.update(*made, model=bytes.fromhex(etag[1:-1])) for _ in range(count)]
+        model = self.get("/v1/model").content
+        header, digest = read_header(model), hashlib.sha256(model).digest()
+        made = header.version, header.step, self.forger.honest()
+        return [self.forger.update(*made, model=digest) for _ in range(count)]
 
     def train(self):
         """Fill the batch under way, and wait for it."""

@@ -6,7 +6,7 @@ Prints one JSON object. Both sides get the same bodies over the same connections
 with the same settings for each run. The bare side is FastAPI with one XADD. The dares side is
 `dares serve` with `dares keyholder`, timed until the last update is in a committed model. `ratio`
 is the median of its rate over the bare one. `with_downloads` fetches the whole model before every
-upload, gzipped as a client asks for it; the bare side then serves the same bytes from memory.
+upload, gzipped as a client asks for it; the bare side then serves the last of them from memory.
 """
 
 import argparse
@@ -96,12 +96,12 @@ def one_round(seed, options, downloads):
         server, payload = cluster.add_server("--rate-limit", 0), cluster.forger.honest()
         count = WARM_UP + options.batches * cluster.terms.batch_size
         bodies = [cluster.forger.update(payload=payload).to_bytes() for _ in range(count)]
-        model = compressed(cluster.request(server, "GET", "/v1/model").content, text=False)
         parts = {"server": server, "redis": redis, "keyholder": cluster.keyholder}
         processes = {name: part.process for name, part in parts.items()}
         ours = measure(
             server.port, processes, bodies, downloads, lambda n: cluster.applied(server, n)
         )
+        model = compressed(cluster.request(server, "GET", "/v1/model").content, text=False)
     with ExitStack() as stack:
         (folder, redis), port = new_redis(stack, options.fsync), free_port()
         peer = Process(folder / "log", port, redis.url, model, target=bare)
