@@ -38,7 +38,8 @@ class Consent:
     def check(self, card: Card, agent: Agent) -> None:
         """Raise `PrivacyError` unless this device may send updates for such a model."""
         self._check_terms(card.terms)
-        if not card.terms.budget and (weakness := self.weakness(card, agent)):
+        # Only a budget that this client chose excuses them: a server could offer an idle one.
+        if self.max_epsilon is None and (weakness := self.weakness(card, agent)):
             raise PrivacyError(
                 f"the server sets {weakness}, so a batch's sum is easier to sort into episodes: "
                 "nothing is sent unless the client sets weak_episodes=True (--weak-episodes)"

@@ -84,9 +84,6 @@ class Encoder(BaseModel):
     def items(self, records: Sequence[Record]) -> SparseRows:
         return self._encode(records, self.fields.item, public=True)[0]
 
-    def words(self, records: Sequence[Record]) -> SparseRows:
-        return self.items_and_words(records)[1]
-
     def items_and_words(self, records: Sequence[Record]) -> tuple[SparseRows, SparseRows]:
         """Words are a one for each distinct word, tag and category, whatever its field."""
         content, tokens = self._encode(records, self.fields.item, public=True)

@@ -148,7 +148,7 @@ def test_a_huge_table_is_refused_before_it_is_allocated():
 def test_word_overlap_is_the_cosine_of_tf_idf_vectors():
     titles = ["red jumbo bag", "blue jumbo bag", "red lantern", "teapot", ""]
     records = [{"title": title} for title in titles]
-    words = Encoder.fit(FIELDS, records).words(records)
+    words = Encoder.fit(FIELDS, records).items_and_words(records)[1]
     related, cosines = WordIndex(words).overlap(np.array([0, 3]))
     shared, own = math.log(6 / 2), math.log(6 / 1)
     red_bag, blue_bag = math.sqrt(3) * shared, math.hypot(shared, shared, own)

@@ -26,6 +26,7 @@ WEAK = {"row_noise": 0, "episode_length": 4}
         ({"episode_length": USUAL["episode_length"] - 1}, STRICT, "episode_length to"),
         ({"negatives": USUAL["negatives"] + 1}, STRICT, "clicks per episode to"),
         ({"visit_gap": 1}, STRICT, "visit_gap to 1,"),
+        (WEAK | {"epsilon": 1000}, STRICT, "episode_length to"),
         ({"agent": "paper", "episode_length": 2}, STRICT, "of the paper agent"),
     ],
 )
@@ -55,7 +56,7 @@ def test_a_batch_size_that_is_lowered_later_is_refused(federation):
         ({}, STRICT),
         ({"order": "time", "episode_length": 2 * USUAL["episode_length"]}, STRICT),
         (WEAK, {"weak_episodes": True}),
-        (WEAK | {"epsilon": 4}, STRICT),
+        (WEAK | {"epsilon": 4}, STRICT | {"max_epsilon": 4}),
         (WEAK | {"plain": True}, STRICT),
     ],
 )
@@ -76,7 +77,7 @@ def test_episodes_are_strict_by_default(federation):
 def test_short_episodes_cut_under_noise_are_not_sent_without_it(federation):
     noised, usual = federation(epsilon=4, **WEAK), federation()
     store = noised.folder / "kept.db"
-    assert noised.reader(store=store, **STRICT).sync(limit=0).waiting == 3
+    assert noised.reader(store=store, max_epsilon=4, **STRICT).sync(limit=0).waiting == 3
     assert usual.client(store=store, **STRICT).sync()[1:3] == (0, 0)
 
 
