@@ -4,9 +4,9 @@
 
 A pattern is the start of a name, such as `split`, `EASE.fit` or `*.recommend`. The large input has
 ten times the users, items and rows, so a growth of 10 is linear, and whatever scores every item for
-every user grows by up to 100. Neural models train for one epoch, and federations get a fifth of
-the data. A quick case is repeated, and its best time counts.
-Times are by the wall clock, on one thread; commands include their start-up.
+every user grows by up to 100. Neural models train for one epoch, and federations get a fifth of the
+data. A quick case is repeated, and its best time counts. Times are by the wall clock, on one
+thread, and a command's includes its start-up.
 """
 
 import argparse

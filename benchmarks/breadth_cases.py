@@ -66,7 +66,7 @@ def model_cases(name, make):
     torch.optim.Adam([torch.zeros(1)])
 
     def fit(train):
-        return make().fit(train)
+        return make().fit(replace(train))  # a copy, which has nothing cached
 
     def save(model, scratch):
         model.save(scratch / name)

@@ -14,15 +14,15 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import time
 from itertools import pairwise
 from pathlib import Path
 
+from peers import PEER_PYTHON, run_json
+
 NEIGHBOURS, NEGATIVES = 50, 100
 STAGES = ("load", "split", "fit", "rank")
-ONE_THREAD = ("OMP", "MKL", "OPENBLAS", "RAYON", "LK")
 
 
 def run_dares(folder, mark):
@@ -87,15 +87,6 @@ def run_here(side, folder):
     return {"version": version, "users": users, "hr10": hr, "ndcg10": ndcg} | stages | totals
 
 
-def run_apart(python, side, folder):
-    threads = {f"{library}_NUM_THREADS": "1" for library in ONE_THREAD}
-    command = [python, __file__, folder, "--side", side]
-    run = subprocess.run(command, env=os.environ | threads, stdout=subprocess.PIPE, text=True)
-    if run.returncode:
-        sys.exit(f"the {side} run failed")
-    return json.loads(run.stdout.splitlines()[-1])
-
-
 def medians(runs):
     numbers = [name for name in runs[0] if name != "version"]
     return runs[0] | {n: round(statistics.median(run[n] for run in runs), 4) for n in numbers}
@@ -104,7 +95,7 @@ def medians(runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", help="the ml-100k folder")
-    parser.add_argument("--peer", default=Path(__file__).parent.parent / ".venv-peers/bin/python")
+    parser.add_argument("--peer", default=PEER_PYTHON)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--side", choices=SIDES, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -113,10 +104,11 @@ def main():
         return
     if not Path(args.peer).exists():
         sys.exit(f"{args.peer} does not exist: install LensKit as the top of this file says")
+    os.environ.update(RAYON_NUM_THREADS="1", LK_NUM_THREADS="1")  # LensKit's own pools
     runs = {side: [] for side in SIDES}
     for _ in range(args.repeats):
         for side, python in (("dares", sys.executable), ("lenskit", args.peer)):
-            runs[side].append(run_apart(python, side, args.data))
+            runs[side].append(run_json(python, __file__, args.data, "--side", side))
     ours, theirs = (medians(runs[side]) for side in SIDES)
     ratios = {"ratio": "cpu_s", "ratio_wall": "wall_s", "ratio_with_imports": "with_imports_s"}
     figures = {name: round(theirs[key] / ours[key], 2) for name, key in ratios.items()}
