@@ -1,21 +1,19 @@
 """The least privacy that a device accepts, and how it seals an update under it."""
 
 import hmac
-import math
 import secrets
 from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
 from dares.shared.agents.agent import Agent
-from dares.shared.episodes import EpisodeRules
 from dares.shared.errors import PrivacyError
 from dares.shared.model import Card, Model
 from dares.shared.privacy.envelope import UNSIGNED, Claim, seal
+from dares.shared.privacy.floors import weakness
 from dares.shared.privacy.identity import PSEUDONYM_BYTES, Identity
 from dares.shared.privacy.masks import SEED_BYTES, expand_mask
 from dares.shared.privacy.rounding import Payload, add
-from dares.shared.settings import VISIT_GAP
 from dares.shared.terms import Terms
 from dares.shared.update import Label, Update
 
@@ -39,31 +37,15 @@ class Consent:
         """Raise `PrivacyError` unless this device may send updates for such a model."""
         self._check_terms(card.terms)
         # Only a budget that this client chose excuses them: a server could offer an idle one.
-        if self.max_epsilon is None and (weakness := self.weakness(card, agent)):
+        if self.max_epsilon is None and (weak := self.weakness(card, agent)):
             raise PrivacyError(
-                f"the server sets {weakness}, so a batch's sum is easier to sort into episodes: "
+                f"the server sets {weak}, so a batch's sum is easier to sort into episodes: "
                 "nothing is sent unless the client sets weak_episodes=True (--weak-episodes)"
             )
 
     def weakness(self, card: Card, agent: Agent) -> str | None:
         """A setting, not agreed to, that hides an episode less well than the agent's default."""
-        if self.plain or self.weak_episodes:
-            return None
-        rules, noise = card.episodes, type(agent.options).model_fields.get("row_noise")
-        usual = EpisodeRules.model_construct(**agent.defaults)  # which leaves other names out
-        # Sampled negatives take the place of clicks, and a short gap cuts imported history up.
-        floors = {
-            "episode_length": (rules.episode_length, usual.episode_length),
-            "clicks per episode": (_clicks(rules), _clicks(usual)),
-            "visit_gap": (rules.visit_gap or math.inf, usual.visit_gap or VISIT_GAP),
-        }
-        if noise:
-            least = agent.defaults.get("row_noise", noise.default)
-            floors["row_noise"] = agent.options.row_noise, least
-        for name, (value, floor) in floors.items():
-            if value < floor:
-                return f"{name} to {value:g}, below the {floor:g} of the {agent.name} agent"
-        return None
+        return None if self.plain or self.weak_episodes else weakness(card.episodes, agent)
 
     def _check_terms(self, terms: Terms) -> None:
         budget = terms.budget
@@ -118,10 +100,6 @@ def expiry(now: float, terms: Terms) -> int:
     """Coarse, so that it does not say when the device was active."""
     grain = max(1, terms.lifetime // TIME_STEPS)
     return (int(now + terms.lifetime) // grain + 1) * grain
-
-
-def _clicks(rules: EpisodeRules) -> float:
-    return rules.episode_length / (1 + rules.negatives)
 
 
 def _keyed(secret: bytes, message: str) -> bytes:

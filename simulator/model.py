@@ -110,7 +110,7 @@ class Dares(Recommender):
     def _query(self, user: int) -> Query:
         population = self._served()[1]
         log = population.log(user)
-        latest = log.times[-1] if len(log) else population.times.max()
+        latest = log.times[-1] if len(log) else population.latest
         context = log.context[-1] if len(log) else np.zeros(log.context.shape[1], np.float32)
         return Query(log.take(log.clicked), latest if self.now is None else self.now, context)
 

@@ -1,6 +1,7 @@
 """A data set as devices hold it: one log per person."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,22 +9,15 @@ import pandas as pd
 
 from dares.shared.arrays import Array, Flags, Floats, Ints, Times
 from dares.shared.data.dataset import Dataset
+from dares.shared.data.records import records_of
+from dares.shared.data.sorting import stable_order
 from dares.shared.episodes import Log
 from dares.shared.errors import DataError
-from dares.shared.features import Encoder, Record, is_missing
+from dares.shared.features import Encoder, Record
 from dares.shared.schema import Schema
 from dares.shared.sparse import SparseRows
 
 CLICK_COUNT = "click_count"
-
-
-def records_of(frame: pd.DataFrame) -> list[Record]:
-    """Each row as a dictionary of plain values, without its empty cells."""
-    columns = {str(name): frame[name].tolist() for name in frame}
-    return [
-        {name: values[row] for name, values in columns.items() if not is_missing(values[row])}
-        for row in range(len(frame))
-    ]
 
 
 def catalog_of(train: Dataset, *, click_counts: bool) -> tuple[list[Record], Schema]:
@@ -43,7 +37,7 @@ def rows_by_user(data: Dataset) -> tuple[Ints, Ints]:
     """User `u` has the rows `order[starts[u]:starts[u + 1]]`, oldest first."""
     users = data.codes().user
     sizes = np.bincount(users, minlength=len(data.users))
-    return np.argsort(users, kind="stable"), np.r_[0, np.cumsum(sizes)]
+    return stable_order(users), np.r_[0, np.cumsum(sizes)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,19 +56,23 @@ class Population:
     def of(cls, data: Dataset, encoder: Encoder) -> Self:
         order, starts = rows_by_user(data)
         codes = data.codes()
-        context = data.to_pandas() if encoder.fields.context else pd.DataFrame(index=order)
         return cls(
             starts=starts,
             items=codes.item[order],
             clicked=np.ones(len(order), bool) if codes.clicked is None else codes.clicked[order],
             times=np.zeros(len(order)) if codes.timestamp is None else codes.timestamp[order],
-            contexts=_encoded(context[list(encoder.fields.context)], encoder.contexts).take(order),
+            contexts=_contexts(data, encoder, order),
             profiles=_encoded(data.users[list(encoder.fields.user)], encoder.users),
             ratings=None if codes.rating is None else codes.rating[order].astype(np.float32),
         )
 
     def __len__(self) -> int:
         return len(self.starts) - 1
+
+    @cached_property
+    def latest(self) -> float:
+        """The time of the last event of all."""
+        return float(self.times.max())
 
     def events(self, device: int) -> slice:
         return slice(int(self.starts[device]), int(self.starts[device + 1]))
@@ -111,6 +109,15 @@ class Population:
             sparse("profiles", encoder.user_width),
             flat.get("ratings"),
         )
+
+
+def _contexts(data: Dataset, encoder: Encoder, order: Ints) -> SparseRows:
+    contexts, fields = encoder.contexts([]), list(encoder.fields.context)
+    if not fields:
+        return replace(contexts, offsets=np.zeros(len(order) + 1, np.int64))
+    for frame in data.batches():
+        contexts = contexts.append(_encoded(frame[fields], encoder.contexts))
+    return contexts.take(order)
 
 
 def _encoded(frame: pd.DataFrame, encode: Any) -> SparseRows:

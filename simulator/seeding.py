@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from dares.server.learner import Learner
 from dares.server.recovery import Seed
-from dares.shared.errors import DataError, SettingsError
+from dares.shared.errors import SettingsError
 from dares.shared.features import Record
 from dares.shared.parsing import parse
+from dares.shared.privacy.floors import FLOORED, weakness
 from dares.shared.schema import Schema
 from dares.shared.settings import Settings
 
@@ -42,6 +43,8 @@ def seed_from(
                 raise SettingsError("the first start needs --catalog or --from-run")
             return model.catalog, model.model.card.encoder.fields
         known = model.model.card.encoder.fields if model else _with_declared(Schema(), declared)
+        from dares.shared.data.records import read_catalog
+
         records, fields = read_catalog(catalog, known, reading)
         return _with_click_counts(records, model), _with_declared(fields, declared)
 
@@ -52,6 +55,8 @@ def seed_from(
         config, card = model.config, model.model.card
         inherited = card.options | config.optimizer.model_dump()
         inherited |= config.episodes.model_dump(exclude={"passes"}) | {"agent": config.agent}
+        if weakness(card.episodes, card.build_agent(config.agent)):
+            inherited = {name: value for name, value in inherited.items() if name not in FLOORED}
         if config.batching.clip:
             inherited["clip"] = config.batching.clip
         started = Learner(Settings.of(**inherited | dict(changes)), card.encoder)
@@ -61,26 +66,6 @@ def seed_from(
         return started
 
     return Seed(lambda: listed()[0], learner)
-
-
-def read_catalog(
-    path: str, known: Schema, reading: Mapping[str, Any]
-) -> tuple[list[Record], Schema]:
-    """Read items with the kinds that a model already has, whatever this file's values suggest."""
-    from dares.shared.data.loading import load_catalog
-    from dares.simulator.population import records_of
-
-    items, fields = load_catalog(path, **reading)
-    kinds = {
-        name: kind
-        for name, kind in known.item.items()
-        if name in items and fields.item.get(name) != kind
-    }
-    if kinds:
-        items, fields = load_catalog(path, **{**reading, "kinds": kinds | reading.get("kinds", {})})
-    if not len(items):
-        raise DataError(f"{path} lists no items")
-    return records_of(items), fields
 
 
 def _with_declared(fields: Schema, declared: Mapping[str, Any]) -> Schema:

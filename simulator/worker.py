@@ -26,10 +26,11 @@ from dares.client.view import NO_FIELDS
 from dares.shared.connection import Connection, is_loopback
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import load_dataset
+from dares.shared.data.records import records_of
 from dares.shared.database import MEMORY
 from dares.shared.errors import DaresError, ServiceError
 from dares.shared.status import fetch_status
-from dares.simulator.population import Population, records_of, rows_by_user
+from dares.simulator.population import Population, rows_by_user
 from dares.simulator.rota import Rota, cuts_for, turns_for
 
 PATIENCE = 0.25  # seconds to wait for an update before asking why it waits

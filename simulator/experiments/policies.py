@@ -18,6 +18,7 @@ from dares.shared.agents.paper_state import StateBuilder
 from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.news import DAY, START
+from dares.shared.data.records import records_of
 from dares.shared.database import MEMORY
 from dares.shared.episodes import Log
 from dares.shared.features import Encoder
@@ -25,7 +26,7 @@ from dares.shared.items import ItemTable
 from dares.shared.settings import Settings
 from dares.simulator.experiments.loopback import URL, Loopback
 from dares.simulator.experiments.readers import SLATE, Reaction, Readers
-from dares.simulator.population import catalog_of, records_of
+from dares.simulator.population import catalog_of
 from dares.simulator.rl.linucb import Ridge
 from dares.simulator.rl.replay import candidate_states
 

@@ -8,6 +8,7 @@ from dares.shared.errors import ProtocolError, SettingsError
 from dares.shared.evaluation.one_plus_k import one_plus_k
 from dares.simulator import runs
 from dares.simulator.rota import Rota
+from dares.simulator.seeding import seed_from
 from dares.simulator.training import Progress, virtual_driver
 from dares.simulator.virtual import VirtualFederation
 
@@ -76,6 +77,22 @@ def test_the_paper_preset_on_movielens(real_data):
     model = dares.Dares(preset="paper").fit(train)
     assert model.history.updates["sent"] == model.history.updates["applied"]
     assert one_plus_k(model, train, test)["auc"] >= 0.77
+
+
+@pytest.mark.parametrize(
+    ("trained", "inherited"),
+    [
+        ({"episode_length": 200, "row_noise": 2}, True),
+        ({"episode_length": 6, "row_noise": 0}, False),
+    ],
+)
+def test_a_server_inherits_no_weaker_episodes_from_a_run(news, tmp_path, trained, inherited):
+    dares.Dares(batch_size=8, memory=9, **trained).fit(news).save(tmp_path / "recommender")
+    seed = seed_from(None, tmp_path, {}, {}, {})
+    served = seed.learner(seed.catalog()).settings.flat()
+    expected = dares.Dares(**trained if inherited else {}).settings()
+    assert [served[name] for name in trained] == [expected[name] for name in trained]
+    assert served["memory"] == 9
 
 
 def test_a_saved_model_cannot_name_a_module_to_import(news, tmp_path):

@@ -23,10 +23,17 @@ def push(
     as_json: o.Json = False,
 ) -> None:
     """Publish a catalogue. Training goes on, and devices fetch only what differs."""
+    from pydantic import BaseModel
+
     from dares.shared.connection import Connection
+    from dares.shared.data.records import read_catalog
+    from dares.shared.features import Encoder
     from dares.shared.files import read_secret
-    from dares.shared.model import Card
-    from dares.simulator.seeding import read_catalog
+
+    class Card(BaseModel):
+        """The whole card would import the agents, and PyTorch takes longer than all the rest."""
+
+        encoder: Encoder
 
     connection = Connection(server, read_secret(admin_key, "--admin-key"), allow_http=allow_http)
     card = connection.fetch(Card, "/v1/card", "the model's card")
