@@ -1,7 +1,6 @@
 """Race LensKit on ml-100k: load, hold out each user's last rating, fit UserKNN, rank 101 items.
 
-    python -m venv .venv-peers && .venv-peers/bin/pip install torch==2.13.0 lenskit==2025.8.1
-    python benchmarks/toolkit_lenskit.py path/to/ml-100k
+    make bench ONLY=toolkit
 
 Prints one JSON object. Each run is a new process with one thread, and the two sides alternate.
 `ratio` is LensKit's median CPU time over that of dares, imports excluded.
@@ -16,6 +15,7 @@ import os
 import statistics
 import sys
 import time
+import warnings
 from itertools import pairwise
 from pathlib import Path
 
@@ -78,6 +78,7 @@ SIDES = {"dares": run_dares, "lenskit": run_lenskit}
 
 def run_here(side, folder):
     marks = []
+    warnings.filterwarnings("ignore", module="lenskit")  # about its own use of pandas
     version, users, hr, ndcg = SIDES[side](
         folder, lambda: marks.append((time.process_time(), time.perf_counter()))
     )

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dares.shared.agents.agent import Agent
+from dares.shared.compression import compressed
 from dares.shared.data.dataset import Dataset
 from dares.shared.model import Model
 from dares.shared.privacy.envelope import ENVELOPE_BYTES
@@ -29,7 +31,7 @@ def run_length(spec: Json, data: Dataset) -> Json:
     metrics = judge(model, split, seed) | {
         "messages_per_user": messages,
         "bytes_up_per_user": messages * update_bytes(model.model),
-        "bytes_down_per_user": messages * len(model.model.to_bytes()),
+        "bytes_down_per_user": messages * download_bytes(model.model, model.config.agent),
     }
     if curve:
         aucs = np.array([point["auc"] for point in curve])
@@ -37,6 +39,10 @@ def run_length(spec: Json, data: Dataset) -> Json:
         metrics["steps_to_settle"] = curve[int(np.argmax(aucs >= enough))]["steps"]
         metrics["worst_fall"] = float((np.maximum.accumulate(aucs) - aucs).max())
     return {"metrics": metrics, "settings": spec["resolved"], "curve": curve}
+
+
+def download_bytes(model: Model, agent: type[Agent]) -> int:
+    return len(compressed(model.to_download(agent.row_tensors), text=False))
 
 
 def update_bytes(model: Model) -> int:
