@@ -23,7 +23,9 @@ def install_peers():
 def run_json(python, *arguments):
     """Run a script in a new process with one thread, and read its last line."""
     command = [str(part) for part in (python, *arguments)]
-    run = subprocess.run(command, env=os.environ | ONE_THREAD, stdout=subprocess.PIPE, text=True)
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
+    environment = os.environ | ONE_THREAD | {"PYTHONPATH": path}
+    run = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
     if run.returncode:
         sys.exit(f"failed: {' '.join(command)}")
     return json.loads(run.stdout.splitlines()[-1])

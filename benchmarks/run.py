@@ -27,17 +27,17 @@ class Benchmark(NamedTuple):
 
 
 BENCHMARKS = {
-    "simulator-batched": Benchmark(10, "simulator.py", ("--batch", 100), True, True),
-    "simulator-single": Benchmark(3, "simulator.py", ("--batch", 1), True, True),
-    "time-to-quality": Benchmark(4, "time_to_quality.py", movielens=True),
-    "server": Benchmark(0.5, "server.py"),
-    "client": Benchmark(0.33, "client.py"),
-    "toolkit": Benchmark(4, "toolkit_lenskit.py", movielens=True, peer=True),
+    "simulator-batched": Benchmark(10, "simulator.throughput", ("--batch", 100), True, True),
+    "simulator-single": Benchmark(3, "simulator.throughput", ("--batch", 1), True, True),
+    "time-to-quality": Benchmark(4, "simulator.time_to_quality", movielens=True),
+    "server": Benchmark(0.5, "server.throughput"),
+    "client": Benchmark(0.33, "client.ranking"),
+    "toolkit": Benchmark(4, "simulator.toolkit_lenskit", movielens=True, peer=True),
 }
 
 
 def movielens_folder():
-    from dares.shared.data.downloads import fetch
+    from dares.shared.data.formats.downloads import fetch
 
     beside = ROOT.parent / "shared" / "data" / "ml-100k"
     return os.environ.get("ML100K") or (beside if beside.is_dir() else fetch("ml-100k"))
@@ -55,7 +55,7 @@ def main():
     for name in names:
         target, script, arguments, movielens, _ = BENCHMARKS[name]
         data = [movielens_folder()] if movielens else []
-        figures = run_json(sys.executable, ROOT / "benchmarks" / script, *data, *arguments)
+        figures = run_json(sys.executable, "-m", f"benchmarks.{script}", *data, *arguments)
         results[name] = figures | {"target": target}
         RESULTS.write_text(json.dumps(results, indent=2) + "\n")
         verdict = "meets" if figures["ratio"] >= target else "MISSES"

@@ -11,21 +11,21 @@ from typing import Any, NamedTuple, Self
 import httpx
 import numpy as np
 
-from dares.client import planner
-from dares.client.choosing import Recommendations
+from dares.client.encoding import Clicks
 from dares.client.history import Event, History, Source, as_json, imported_event
-from dares.client.logs import Clicks
-from dares.client.mirror import Mirror
 from dares.client.options import ClientOptions
-from dares.client.recommending import Request, id_of, ids_of, recommend
-from dares.client.sender import Sender
-from dares.client.store import Store
+from dares.client.public.mirror import Mirror
+from dares.client.ranking.choosing import Recommendations
+from dares.client.ranking.recommending import Request, id_of, ids_of, recommend
+from dares.client.sending import episodes as planner
+from dares.client.sending.updates import Sender
+from dares.client.storage.store import Store
 from dares.shared.agents.agent import Agent
+from dares.shared.catalog.features import as_number
 from dares.shared.checks import at_least
-from dares.shared.connection import BusyError, Connection
 from dares.shared.errors import DataError, SettingsError
-from dares.shared.features import as_number
-from dares.shared.parsing import parse
+from dares.shared.io.connection import BusyError, Connection
+from dares.shared.io.parsing import parse
 
 MAX_REFUSALS = 3  # in one sync; a device that is always too slow must not spin
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
 from dares.shared.agents.agent import Agent
+from dares.shared.agents.floors import weakness
 from dares.shared.errors import PrivacyError
-from dares.shared.model import Card, Model
 from dares.shared.privacy.envelope import UNSIGNED, Claim, seal
-from dares.shared.privacy.floors import weakness
 from dares.shared.privacy.identity import PSEUDONYM_BYTES, Identity
 from dares.shared.privacy.masks import SEED_BYTES, expand_mask
 from dares.shared.privacy.rounding import Payload, add
-from dares.shared.terms import Terms
-from dares.shared.update import Label, Update
+from dares.shared.protocol.model import Card, Model
+from dares.shared.protocol.terms import Terms
+from dares.shared.protocol.update import Label, Update
 
 MAX_DELTA = 1e-5
 TIME_STEPS = 24  # an envelope's time is rounded to this fraction of an update's lifetime

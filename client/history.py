@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from dares.client.store import Store
-from dares.shared.catalog import as_time, item_id
+from dares.client.storage.store import Store
+from dares.shared.catalog.features import as_number, is_missing
 from dares.shared.errors import DataError
-from dares.shared.features import as_number, is_missing
+from dares.shared.protocol.catalog import as_time, item_id
 
 MAX_CONTEXT_BYTES = 16_384
 LATE_SECONDS = 7 * 86_400  # how long after an item was shown a click on it is still credited

@@ -5,7 +5,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from dares.client.consent import Consent
 from dares.shared.privacy.envelope import parse_public_key
 from dares.shared.privacy.identity import Identity
-from dares.shared.terms import DEFAULT_BATCH_SIZE, ArmName
+from dares.shared.protocol.terms import DEFAULT_BATCH_SIZE, ArmName
 
 
 class ClientOptions(BaseModel):

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from dares.server.queue import Queue, Ticket
+from dares.server.storage.queue import Queue, Ticket
 from dares.shared.privacy.rounding import Payload
-from dares.shared.terms import Terms
-from dares.shared.update import Update, max_update_bytes
+from dares.shared.protocol.terms import Terms
+from dares.shared.protocol.update import Update, max_update_bytes
 
 HELD_BYTES = 2**27
 HELD_SECONDS = 10.0

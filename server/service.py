@@ -8,20 +8,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dares.server import web
-from dares.server.api import server_app
-from dares.server.archive import Archive
-from dares.server.catalog import CatalogLog
-from dares.server.guards import DEFAULT_RATE
+from dares.server.api.app import server_app
+from dares.server.hosting import web
+from dares.server.hosting.guards import DEFAULT_RATE
+from dares.server.hosting.keys import Keys
 from dares.server.keyholder.remote import RemoteKeyholder
-from dares.server.keys import Keys
-from dares.server.queue import Limits, Queue
-from dares.server.queue_sqlite import SqliteQueue
-from dares.server.recovery import Seed, establish
+from dares.server.storage.archive import Archive
+from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.queue import Limits, Queue
+from dares.server.storage.queue_sqlite import SqliteQueue
+from dares.server.storage.recovery import Seed, establish
 from dares.server.trainer import Trainer
-from dares.shared.connection import Connection
-from dares.shared.database import DamagedError
 from dares.shared.errors import SettingsError
+from dares.shared.io.connection import Connection
+from dares.shared.io.database import DamagedError
 
 QUEUE_FILE = "queue.db"
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Storage:
     def open(self) -> Queue:
         if self.redis is None:
             return SqliteQueue(self.state / QUEUE_FILE, self.limits, durable=not self.volatile)
-        from dares.server.queue_redis import RedisQueue
+        from dares.server.storage.queue_redis import RedisQueue
 
         queue = RedisQueue(self.redis, self.namespace, self.limits)
         queue.check(durable=not self.volatile)

@@ -8,16 +8,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dares.server.archive import Archive
-from dares.server.batches import Batches
-from dares.server.catalog import CatalogLog
-from dares.server.checkpoint import Checkpoint
-from dares.server.head import CHECKPOINT, Draft, Publication
 from dares.server.keyholder.remote import AnyKeyholder
-from dares.server.queue import Queue, Ticket
-from dares.server.recovery import publish, resume
-from dares.shared.database import DamagedError
+from dares.server.rounds import Batches
+from dares.server.storage.archive import Archive
+from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.checkpoint import Checkpoint
+from dares.server.storage.head import CHECKPOINT, Draft, Publication
+from dares.server.storage.queue import Queue, Ticket
+from dares.server.storage.recovery import publish, resume
 from dares.shared.errors import DaresError, ServiceError
+from dares.shared.io.database import DamagedError
 from dares.shared.privacy.rounding import Payload
 
 LEASE_SECONDS = 5.0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dares.shared.arrays import Ints
-from dares.shared.terms import COUNTERS, REPLAY_ARM, Terms
+from dares.shared.protocol.terms import COUNTERS, REPLAY_ARM, Terms
 
 
 def in_arm(counts: Ints, terms: Terms, arm: str = REPLAY_ARM) -> Ints:

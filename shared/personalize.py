@@ -4,10 +4,10 @@ import numpy as np
 
 from dares.shared.agents.agent import Agent
 from dares.shared.arrays import Floats
+from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode, Log, cut_episodes
-from dares.shared.items import ItemTable
-from dares.shared.model import Model
 from dares.shared.privacy.rounding import norm
+from dares.shared.protocol.model import Model
 
 EPISODES = 3
 STEP_LENGTH = 0.1

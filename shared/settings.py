@@ -11,9 +11,15 @@ from dares.shared.agents.agent import Agent, Options
 from dares.shared.agents.registry import chosen_agent
 from dares.shared.episodes import EpisodeRules
 from dares.shared.errors import SettingsError
+from dares.shared.io.parsing import parse
 from dares.shared.optimizer_settings import OptimizerSettings
-from dares.shared.parsing import parse
-from dares.shared.terms import DEFAULT_BATCH_SIZE, MAX_BATCH_SIZE, MAX_LIFETIME, ArmName, Budget
+from dares.shared.protocol.terms import (
+    DEFAULT_BATCH_SIZE,
+    MAX_BATCH_SIZE,
+    MAX_LIFETIME,
+    ArmName,
+    Budget,
+)
 
 VISIT_GAP = 1800  # seconds
 PRESETS: dict[str, dict[str, Any]] = {

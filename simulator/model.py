@@ -9,18 +9,18 @@ from typing import Any, Self, cast
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from dares.server.learner import Learner
+from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Agent, Query
+from dares.shared.agents.ranker import Ranker
 from dares.shared.agents.registry import named_agent
 from dares.shared.arrays import Floats, Ints
+from dares.shared.catalog.features import Record
+from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.splits import leave_k_out
 from dares.shared.errors import NotFittedError
 from dares.shared.evaluation.one_plus_k import evaluate_one_plus_k
-from dares.shared.features import Record
-from dares.shared.items import ItemTable
-from dares.shared.model import Model
-from dares.shared.ranker import Ranker
+from dares.shared.protocol.model import Model
 from dares.shared.settings import Settings
 from dares.simulator.population import Population, catalog_of
 from dares.simulator.toolkit import model_files

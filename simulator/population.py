@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from dares.shared.arrays import Array, Flags, Floats, Ints, Times
+from dares.shared.catalog.features import Encoder, Record
+from dares.shared.catalog.schema import Schema
+from dares.shared.catalog.sparse import SparseRows
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.records import records_of
 from dares.shared.data.sorting import stable_order
 from dares.shared.episodes import Log
 from dares.shared.errors import DataError
-from dares.shared.features import Encoder, Record
-from dares.shared.schema import Schema
-from dares.shared.sparse import SparseRows
 
 CLICK_COUNT = "click_count"
 

@@ -5,13 +5,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dares.server.learner import Learner
-from dares.server.recovery import Seed
+from dares.server.learning.learner import Learner
+from dares.server.storage.recovery import Seed
+from dares.shared.agents.floors import FLOORED, weakness
+from dares.shared.catalog.features import Record
+from dares.shared.catalog.schema import Schema
 from dares.shared.errors import SettingsError
-from dares.shared.features import Record
-from dares.shared.parsing import parse
-from dares.shared.privacy.floors import FLOORED, weakness
-from dares.shared.schema import Schema
+from dares.shared.io.parsing import parse
 from dares.shared.settings import Settings
 
 if TYPE_CHECKING:

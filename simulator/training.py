@@ -5,14 +5,14 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dares.server.learner import Learner
+from dares.server.learning.learner import Learner
+from dares.shared.catalog.features import Record
+from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
-from dares.shared.features import Record
-from dares.shared.items import ItemTable
-from dares.shared.model import Model
-from dares.shared.terms import REPLAY_ARM
+from dares.shared.protocol.model import Model
+from dares.shared.protocol.terms import REPLAY_ARM
+from dares.simulator.federation.virtual import VirtualFederation
 from dares.simulator.population import Population
-from dares.simulator.virtual import VirtualFederation
 
 CURVE_POINTS = 40
 VALIDATIONS = 20

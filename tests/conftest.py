@@ -9,6 +9,9 @@ import shutil
 
 import pytest
 from harness import ROOT, Federation, RedisServer
+from rig.fixtures import bench, cluster, desk, terms_of
+
+__all__ = ["bench", "cluster", "desk", "terms_of"]
 
 
 @pytest.fixture(scope="session")

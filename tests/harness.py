@@ -13,19 +13,19 @@ import httpx
 import redis
 
 import dares
-from dares.server import web
-from dares.server.api import server_app
-from dares.server.catalog import CatalogLog
+from dares.server.api.app import server_app
+from dares.server.hosting import web
 from dares.server.keyholder.api import keyholder_app
 from dares.server.keyholder.keyholder import Keyholder
-from dares.server.keyholder.messages import Policy
 from dares.server.keyholder.remote import RemoteKeyholder
-from dares.server.learner import Learner
-from dares.server.recovery import Seed, establish
+from dares.server.learning.learner import Learner
 from dares.server.service import Storage
+from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.recovery import Seed, establish
 from dares.server.trainer import Trainer
-from dares.shared.connection import Connection
-from dares.shared.schema import Schema
+from dares.shared.catalog.schema import Schema
+from dares.shared.io.connection import Connection
+from dares.shared.protocol.keyholder import Policy
 from dares.shared.settings import Settings
 
 ROOT = Path(__file__).parent.parent

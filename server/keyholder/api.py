@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from fastapi import Depends, FastAPI, Request, Response
 
-from dares.server.guards import Bodies
+from dares.server.hosting.guards import Bodies
+from dares.server.hosting.keys import RoleCheck
+from dares.server.hosting.web import BINARY, new_app
 from dares.server.keyholder.keyholder import Keyholder
-from dares.server.keyholder.messages import MAX_OFFER_BYTES, KeyholderStatus, Offer
-from dares.server.keys import RoleCheck
-from dares.server.web import BINARY, new_app
-from dares.shared.parsing import parse
+from dares.shared.io.parsing import parse
+from dares.shared.protocol.keyholder import MAX_OFFER_BYTES, KeyholderStatus, Offer
 
 
 def keyholder_app(keyholder: Keyholder, tokens: Iterable[str]) -> FastAPI:

@@ -13,9 +13,9 @@ from pydantic import BaseModel, Field
 
 from dares.server.keyholder.keyholder import LEDGER_FILE, USED_FILE, open_ledger
 from dares.shared.errors import SettingsError
-from dares.shared.files import write_private
-from dares.shared.parsing import parse
-from dares.shared.terms import Budget
+from dares.shared.io.files import write_private
+from dares.shared.io.parsing import parse
+from dares.shared.protocol.terms import Budget
 
 SECRET_FILES = ("keys/[0-9][0-9][0-9][0-9].secret", "noise.secret", "keyholder.token")
 SecretFile = Annotated[

@@ -13,7 +13,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from dares.server.keyholder.keyring import Keyring
 from dares.server.keyholder.ledger import Ledger
-from dares.server.keyholder.messages import (
+from dares.shared.io.files import write_private
+from dares.shared.privacy.accountant import epsilon_spent, noise_for
+from dares.shared.privacy.envelope import Claim, unseal
+from dares.shared.privacy.identity import Identity
+from dares.shared.privacy.masks import expand_mask, expand_noise
+from dares.shared.privacy.rounding import add
+from dares.shared.protocol.keyholder import (
     MAX_OFFERED,
     Answer,
     KeyholderStatus,
@@ -21,12 +27,6 @@ from dares.server.keyholder.messages import (
     Policy,
     Verdict,
 )
-from dares.shared.files import write_private
-from dares.shared.privacy.accountant import epsilon_spent, noise_for
-from dares.shared.privacy.envelope import Claim, unseal
-from dares.shared.privacy.identity import Identity
-from dares.shared.privacy.masks import expand_mask, expand_noise
-from dares.shared.privacy.rounding import add
 
 LEDGER_FILE = "ledger.db"
 USED_FILE = "keys/used"  # travels with the keys, and says that they have had a ledger

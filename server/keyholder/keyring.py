@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from dares.shared.errors import ServiceError
-from dares.shared.files import write_private
+from dares.shared.io.files import write_private
 from dares.shared.privacy.envelope import key_id
 
 SECRET_BYTES = 32

@@ -15,10 +15,10 @@ from dares.server.keyholder.selection import (
     select,
     slack,
 )
-from dares.shared.database import Database
 from dares.shared.errors import PrivacyError, SettingsError
+from dares.shared.io.database import Database
 from dares.shared.privacy.envelope import Claim
-from dares.shared.terms import Budget, Terms
+from dares.shared.protocol.terms import Budget, Terms
 
 SCHEMA = """
 CREATE TABLE spent (tag BLOB PRIMARY KEY, claim BLOB, batch BLOB, expires INTEGER) WITHOUT ROWID;

@@ -2,9 +2,9 @@
 
 from typing import Protocol
 
-from dares.server.keyholder.messages import MAX_OFFER_BYTES, Answer, KeyholderStatus, Offer
-from dares.shared.connection import Connection
-from dares.shared.update import max_update_bytes
+from dares.shared.io.connection import Connection
+from dares.shared.protocol.keyholder import MAX_OFFER_BYTES, Answer, KeyholderStatus, Offer
+from dares.shared.protocol.update import max_update_bytes
 
 
 class AnyKeyholder(Protocol):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dares.shared.privacy.envelope import LAYOUT, Claim
-from dares.shared.terms import MAX_LIFETIME, Terms
+from dares.shared.protocol.terms import MAX_LIFETIME, Terms
 
 RATE_PERIOD = 3600  # seconds
 MAX_AHEAD = 2 * MAX_LIFETIME  # a tag is remembered until it expires, so that must be soon enough

@@ -9,7 +9,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 
-from dares.shared.database import Database
+from dares.shared.io.database import Database
 from dares.shared.privacy.identity import PSEUDONYM_BYTES
 
 PRIOR = 0.002  # the odds of a device with no record

@@ -11,10 +11,10 @@ from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
 from dares.shared.arrays import Floats, Ints
+from dares.shared.catalog.features import Encoder
+from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode, Log
-from dares.shared.features import Encoder
-from dares.shared.items import ItemTable
-from dares.shared.layout import Layout
+from dares.shared.protocol.layout import Layout
 
 Weights = Mapping[str, Tensor]
 Cohort = tuple[Floats, Sequence[Episode]]  # flat weights, and the devices that fetched them

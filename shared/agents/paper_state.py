@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from dares.shared.agents.paper_steps import StackedSteps
+from dares.shared.agents.paper.steps import StackedSteps
 from dares.shared.arrays import Flags, Floats, Ints
+from dares.shared.catalog.features import Encoder
+from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
-from dares.shared.features import Encoder
-from dares.shared.items import ItemTable
 
 
 class StateBuilder:

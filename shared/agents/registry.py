@@ -3,8 +3,8 @@
 from importlib import import_module
 
 from dares.shared.agents.agent import Agent
-from dares.shared.agents.paper import PaperAgent
-from dares.shared.agents.sequence import SequenceAgent
+from dares.shared.agents.paper.agent import PaperAgent
+from dares.shared.agents.sequence.agent import SequenceAgent
 from dares.shared.errors import ProtocolError, SettingsError
 
 BUILT_IN: dict[str, type[Agent]] = {agent.name: agent for agent in (SequenceAgent, PaperAgent)}

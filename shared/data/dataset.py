@@ -14,13 +14,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from dares.shared.data import engine, queries, storage
-from dares.shared.data.assembly import Contents, assemble, without_repeats
-from dares.shared.data.fields import frame_of
-from dares.shared.data.options import ColumnKind, read_options
-from dares.shared.data.raw import Sources, cell_text, from_frame
+from dares.shared.catalog.schema import Schema
+from dares.shared.data.reading import engine
+from dares.shared.data.reading.assembly import Contents, assemble, without_repeats
+from dares.shared.data.reading.fields import frame_of
+from dares.shared.data.reading.options import ColumnKind, read_options
+from dares.shared.data.reading.raw import Sources, cell_text, from_frame
+from dares.shared.data.rows import queries, storage
 from dares.shared.errors import DataError, SettingsError, UnknownIdError
-from dares.shared.schema import Schema
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

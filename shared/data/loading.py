@@ -7,19 +7,19 @@ from pathlib import Path
 
 import pandas as pd
 
-from dares.shared.data import adressa, downloads, mind, movielens, outbrain, storage
-from dares.shared.data import ratings_formats as ratings
-from dares.shared.data.assembly import assemble, check_kinds_used
+from dares.shared.catalog.schema import Schema
 from dares.shared.data.dataset import Dataset
-from dares.shared.data.fields import read_entities
-from dares.shared.data.files import Files, plain_name
-from dares.shared.data.headers import INTERACTION_ROLES, ITEM_ROLES, USER_ROLES, listing
+from dares.shared.data.formats import adressa, downloads, mind, movielens, outbrain, ratings
 from dares.shared.data.news import generate_news, generate_todays_news
-from dares.shared.data.options import ReadOptions, read_options
-from dares.shared.data.raw import Raw, Sources
-from dares.shared.data.tables import TABLE_SUFFIX, read_table
+from dares.shared.data.reading.assembly import assemble, check_kinds_used
+from dares.shared.data.reading.fields import read_entities
+from dares.shared.data.reading.files import Files, plain_name
+from dares.shared.data.reading.headers import INTERACTION_ROLES, ITEM_ROLES, USER_ROLES, listing
+from dares.shared.data.reading.options import ReadOptions, read_options
+from dares.shared.data.reading.raw import Raw, Sources
+from dares.shared.data.reading.tables import TABLE_SUFFIX, read_table
+from dares.shared.data.rows import storage
 from dares.shared.errors import DataError, SettingsError
-from dares.shared.schema import Schema
 
 Source = str | PathLike[str] | pd.DataFrame | Dataset
 Reader = Callable[[Files, ReadOptions], Sources]

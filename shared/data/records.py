@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from dares.shared.catalog.features import Record, is_missing
+from dares.shared.catalog.schema import Schema
 from dares.shared.data.loading import load_catalog
 from dares.shared.errors import DataError
-from dares.shared.features import Record, is_missing
-from dares.shared.schema import Schema
 
 
 def records_of(frame: pd.DataFrame) -> list[Record]:

@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 
 from dares.shared.arrays import Ints
 from dares.shared.checks import at_least
-from dares.shared.data import queries
 from dares.shared.data.dataset import Dataset
-from dares.shared.data.engine import Table
-from dares.shared.data.groups import Groups
-from dares.shared.data.headers import column_name
+from dares.shared.data.reading.engine import Table
+from dares.shared.data.reading.headers import column_name
+from dares.shared.data.rows import queries
+from dares.shared.data.rows.groups import Groups
 from dares.shared.errors import DataError, SettingsError
 
 PADDING = -1

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dares.shared.checks import at_least
-from dares.shared.data import engine, queries
 from dares.shared.data.dataset import Dataset
+from dares.shared.data.reading import engine
+from dares.shared.data.rows import queries
 from dares.shared.data.sorting import stable_order
 from dares.shared.errors import DataError, SettingsError
 

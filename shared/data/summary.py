@@ -3,10 +3,10 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from dares.shared.data import engine
+from dares.shared.catalog.schema import RESERVED_ITEM_COLUMNS
 from dares.shared.data.dataset import Dataset
-from dares.shared.data.headers import INTERACTION_ROLES
-from dares.shared.schema import RESERVED_ITEM_COLUMNS
+from dares.shared.data.reading import engine
+from dares.shared.data.reading.headers import INTERACTION_ROLES
 
 
 def describe(data: Dataset) -> dict[str, Any]:

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from dares.shared.catalog.negatives import sample_negatives
 from dares.shared.data.sorting import stable_order
-from dares.shared.negatives import sample_negatives
 
 if TYPE_CHECKING:
     from dares.shared.data.dataset import Dataset

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from dares.shared.data.raw import cell_text
+from dares.shared.data.reading.raw import cell_text
 from dares.shared.errors import DataError, UnknownIdError
 from dares.shared.evaluation.histories import Positions
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dares.shared.catalog.negatives import sample_negatives
 from dares.shared.checks import at_least
 from dares.shared.errors import SettingsError
 from dares.shared.evaluation.cases import Cases, Model, choose_users
 from dares.shared.evaluation.histories import Positions, Reals
 from dares.shared.evaluation.metrics import auc, share
 from dares.shared.evaluation.results import PerUser, Result
-from dares.shared.negatives import sample_negatives
 
 if TYPE_CHECKING:
     from dares.shared.data.dataset import Dataset

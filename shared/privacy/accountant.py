@@ -7,7 +7,7 @@ whose (epsilon, delta) curve has a closed form (Balle and Wang, 2018).
 import math
 from collections.abc import Callable
 
-from dares.shared.terms import Budget
+from dares.shared.protocol.terms import Budget
 
 
 def epsilon_spent(noise: float, contributions: int, delta: float) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from dares.shared.privacy.rounding import Payload
-from dares.shared.terms import Terms
+from dares.shared.protocol.terms import Terms
 
 SEED_BYTES = 32
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dares.shared.arrays import Array, Floats
-from dares.shared.terms import NOISE_HEADROOM, Terms
+from dares.shared.protocol.terms import NOISE_HEADROOM, Terms
 
 MAX_UNCLIPPED_NORM = 1e9  # far above any honest gradient, and its square still fits a float32
 BLOCK = 2**15  # numbers that are worked on together, within the cache

@@ -7,8 +7,8 @@ import numpy as np
 
 from dares.shared.agents.agent import Agent, Query
 from dares.shared.arrays import Array, Floats, Ints
+from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import EpisodeRules, Log
-from dares.shared.items import ItemTable
 from dares.simulator.audit.geometry import TINY, columns, lengths, log, unit, whitener
 from dares.simulator.audit.wiring import Block, trace
 

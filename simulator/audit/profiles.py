@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dares.shared.arrays import Flags
-from dares.shared.features import PERSONAL_WIDTHS
+from dares.shared.catalog.features import PERSONAL_WIDTHS
 from dares.simulator.audit.geometry import columns, log
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.scoring import PRIOR, Figures, Guess, judge

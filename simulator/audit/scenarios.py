@@ -8,8 +8,8 @@ import numpy as np
 
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import DataError, SettingsError
+from dares.shared.protocol.terms import Budget
 from dares.shared.settings import Settings, with_preset
-from dares.shared.terms import Budget
 from dares.simulator.audit.clicks import ClickAttack
 from dares.simulator.audit.profiles import attack_profiles
 from dares.simulator.audit.scoring import PRIOR, Figures, judge

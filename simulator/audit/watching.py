@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dares.server.learner import Learner
+from dares.server.learning.learner import Learner
 from dares.shared.arrays import Array, Floats, Ints
+from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
-from dares.shared.items import ItemTable
 from dares.shared.privacy.masks import SEED_BYTES, expand_mask
 from dares.shared.privacy.rounding import Payload, add
 from dares.shared.settings import Settings
 from dares.simulator.audit.clues import Clues, Reader, Viewpoint
+from dares.simulator.federation.uploads import Flight
+from dares.simulator.federation.virtual import Batch, VirtualFederation
 from dares.simulator.population import Population, catalog_of
-from dares.simulator.uploads import Flight
-from dares.simulator.virtual import Batch, VirtualFederation
 
 # These bound the audit's time and memory, whatever the size of the data.
 MAX_DEVICES = 1000  # whose batches are kept

@@ -8,9 +8,9 @@ import numpy as np
 
 from dares.shared.agents.agent import Agent
 from dares.shared.arrays import Array, Flags, Floats
+from dares.shared.catalog.items import ItemTable
+from dares.shared.catalog.sparse import SparseRows
 from dares.shared.episodes import Episode, EpisodeRules, Log, cut_episodes
-from dares.shared.items import ItemTable
-from dares.shared.sparse import SparseRows
 
 PROBES = 3
 PROBE_ITEMS = 64

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from dares import __version__
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import DaresError
-from dares.shared.files import write_private
+from dares.shared.io.files import write_private
 
 Json = dict[str, Any]
 log = logging.getLogger(__name__)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from dares.shared.agents.agent import Agent
-from dares.shared.compression import compressed
 from dares.shared.data.dataset import Dataset
-from dares.shared.model import Model
+from dares.shared.io.compression import compressed
 from dares.shared.privacy.envelope import ENVELOPE_BYTES
 from dares.shared.privacy.rounding import add
-from dares.shared.update import Label, Update
+from dares.shared.protocol.model import Model
+from dares.shared.protocol.update import Label, Update
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments import findings as f
 from dares.simulator.experiments.cells import Json

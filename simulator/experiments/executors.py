@@ -73,7 +73,7 @@ def executor_for(jobs: int | None, scheduler: str | None) -> Iterator[Executor |
         return
     if jobs:
         raise SettingsError("--jobs is for this machine; with --scheduler, the cluster decides")
-    from dares.simulator.cluster import connected  # with the fleet and its clients
+    from dares.simulator.federation.cluster import connected  # with the fleet and its clients
 
     with connected(scheduler) as client:
         yield client.get_executor(pure=False)

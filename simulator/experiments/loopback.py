@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import httpx
 
-from dares.server.learner import Learner, is_stale
-from dares.shared.catalog import CatalogChange
-from dares.shared.features import Record
+from dares.server.learning.learner import Learner, is_stale
+from dares.shared.catalog.features import Record
 from dares.shared.privacy.rounding import add
-from dares.shared.update import Receipt, Update
+from dares.shared.protocol.catalog import CatalogChange
+from dares.shared.protocol.update import Receipt, Update
 
 URL = "http://localhost"  # nothing connects to it
 

@@ -7,7 +7,7 @@ from dares.client.options import ClientOptions
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.news import generate_news
 from dares.shared.errors import SettingsError
-from dares.shared.parsing import parse
+from dares.shared.io.parsing import parse
 from dares.simulator.experiments import closed_loop, entrants
 from dares.simulator.experiments import findings as f
 from dares.simulator.experiments.cells import Cell, Json

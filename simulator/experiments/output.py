@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dares.shared.printing import printable
+from dares.shared.io.printing import printable
 from dares.simulator import report
 from dares.simulator.experiments.cells import Json, slug
 from dares.simulator.experiments.findings import Findings, Sheet, figures_of, spread

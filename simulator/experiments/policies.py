@@ -8,21 +8,21 @@ import httpx
 import numpy as np
 from pydantic import Field
 
-from dares.client.choosing import choose
 from dares.client.client import Client
-from dares.client.mirror import Mirror
-from dares.client.store import Store
-from dares.server.learner import Learner
+from dares.client.public.mirror import Mirror
+from dares.client.ranking.choosing import choose
+from dares.client.storage.store import Store
+from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Options, Query
 from dares.shared.agents.paper_state import StateBuilder
 from dares.shared.arrays import Array, Floats, Ints
+from dares.shared.catalog.features import Encoder
+from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.news import DAY, START
 from dares.shared.data.records import records_of
-from dares.shared.database import MEMORY
 from dares.shared.episodes import Log
-from dares.shared.features import Encoder
-from dares.shared.items import ItemTable
+from dares.shared.io.database import MEMORY
 from dares.shared.settings import Settings
 from dares.simulator.experiments.loopback import URL, Loopback
 from dares.simulator.experiments.readers import SLATE, Reaction, Readers

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from dares.shared.catalog.schema import Schema
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import Source, load_dataset
 from dares.shared.errors import DataError, SettingsError
-from dares.shared.schema import Schema
 
 
 @dataclass(frozen=True)

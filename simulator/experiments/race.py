@@ -13,10 +13,10 @@ import numpy as np
 
 from dares.shared.counters import in_arm
 from dares.shared.episodes import Episode
-from dares.shared.model import Model
 from dares.shared.privacy.rounding import add, to_payloads
-from dares.shared.update import Label
-from dares.simulator.rota import check_enough_devices, cuts_for, turns_for
+from dares.shared.protocol.model import Model
+from dares.shared.protocol.update import Label
+from dares.simulator.federation.turns import check_enough_devices, cuts_for, turns_for
 from dares.simulator.training import Job, Progress
 
 TIMEOUT = 5.0  # median delays until a device that has dropped out is replaced

@@ -8,8 +8,8 @@ from dares.shared.data.dataset import Dataset
 from dares.shared.data.splits import Split, temporal
 from dares.shared.errors import SettingsError
 from dares.shared.evaluation.one_plus_k import KS, evaluate_one_plus_k
-from dares.shared.model import Model
-from dares.shared.terms import REPLAY_ARM
+from dares.shared.protocol.model import Model
+from dares.shared.protocol.terms import REPLAY_ARM
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments.cells import Cell, Json, Sweep
 from dares.simulator.experiments.entrants import Federated

@@ -46,7 +46,7 @@ def run_virtual(spec: Json, data: Dataset) -> Json:
 
 def run_live(spec: Json, data: Dataset) -> Json:
     """The clock runs from the first applied update to the last, so start-up is left out."""
-    from dares.simulator.live import live_driver  # with the server's libraries
+    from dares.simulator.federation.live import live_driver  # with the server's libraries
 
     split, moments = split_for(spec, data), dict[int, float]()
     model = entrants.build_agent(spec["model"], spec["settings"], spec["seed"])

@@ -9,10 +9,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from dares.server.optimizer import Optimizer
+from dares.server.learning.optimizer import Optimizer
 from dares.shared.agents.actor_critic import Feedback, actor_critic
 from dares.shared.agents.agent import Weights
-from dares.shared.agents.paper_network import PaperOptions, heads
+from dares.shared.agents.paper.network import PaperOptions, heads
 from dares.shared.arrays import Ints
 from dares.simulator.rl.central import Baseline, dropout_mask
 from dares.simulator.rl.replay import Replay, Steps

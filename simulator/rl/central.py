@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dares.server.optimizer import Optimizer
+from dares.server.learning.optimizer import Optimizer
 from dares.shared.agents.actor_critic import rewards_for
 from dares.shared.agents.agent import Weights
-from dares.shared.agents.paper import PaperAgent
+from dares.shared.agents.paper.agent import PaperAgent
 from dares.shared.arrays import Flags, Floats, Ints
+from dares.shared.catalog.items import ItemTable
 from dares.shared.counters import in_arm
 from dares.shared.episodes import Episode
 from dares.shared.errors import SettingsError
-from dares.shared.items import ItemTable
+from dares.simulator.federation.turns import check_enough_devices
 from dares.simulator.rl.replay import Replay
-from dares.simulator.rota import check_enough_devices
 from dares.simulator.training import Job, Progress
 
 

@@ -13,11 +13,11 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
-from dares.server.optimizer import Optimizer
+from dares.server.learning.optimizer import Optimizer
 from dares.shared.agents.agent import Scorer, Weights
-from dares.shared.agents.paper_network import PaperOptions, heads
+from dares.shared.agents.paper.network import PaperOptions, heads
 from dares.shared.arrays import Array, Floats, Ints
-from dares.shared.items import ItemTable
+from dares.shared.catalog.items import ItemTable
 from dares.simulator.rl.central import Baseline, dropout_mask
 from dares.simulator.rl.replay import Replay
 

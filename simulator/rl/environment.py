@@ -9,12 +9,12 @@ from gymnasium.spaces import Box, Discrete
 from dares.shared.agents.actor_critic import ActorCriticOptions, rewards_for
 from dares.shared.agents.paper_state import StateBuilder
 from dares.shared.arrays import Floats
+from dares.shared.catalog.features import MAX_DEVIATIONS, Encoder
+from dares.shared.catalog.items import ItemTable
 from dares.shared.data.loading import Source, load_dataset
 from dares.shared.episodes import EpisodeRules
 from dares.shared.errors import DataError, SettingsError
-from dares.shared.features import MAX_DEVIATIONS, Encoder
-from dares.shared.items import ItemTable
-from dares.shared.parsing import parse
+from dares.shared.io.parsing import parse
 from dares.simulator.population import Population, catalog_of
 from dares.simulator.rl.replay import Replay, Steps
 

@@ -8,11 +8,11 @@ import torch
 from pydantic import Field
 from scipy.linalg import cholesky, solve_triangular
 
-from dares.server.optimizer import Optimizer
+from dares.server.learning.optimizer import Optimizer
 from dares.shared.agents.agent import Scorer, Weights
-from dares.shared.agents.paper_network import PaperOptions
+from dares.shared.agents.paper.network import PaperOptions
 from dares.shared.arrays import Array, Floats, Ints
-from dares.shared.items import ItemTable
+from dares.shared.catalog.items import ItemTable
 from dares.simulator.rl.central import Baseline
 from dares.simulator.rl.replay import Replay
 

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from dares.shared.agents.paper import PaperAgent
-from dares.shared.agents.paper_network import PaperOptions
+from dares.shared.agents.paper.agent import PaperAgent
+from dares.shared.agents.paper.network import PaperOptions
 from dares.shared.arrays import Floats, Ints
+from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Cut, Episode
-from dares.shared.items import ItemTable
-from dares.shared.terms import COUNTERS
+from dares.shared.protocol.terms import COUNTERS
 
 
 class LocalStepsOptions(PaperOptions):

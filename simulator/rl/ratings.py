@@ -10,11 +10,11 @@ from torch import Tensor
 
 from dares.shared.agents.actor_critic import m_step_returns
 from dares.shared.agents.agent import Query, Scorer, Weights
-from dares.shared.agents.paper import PaperAgent
-from dares.shared.agents.paper_network import PaperOptions, heads
+from dares.shared.agents.paper.agent import PaperAgent
+from dares.shared.agents.paper.network import PaperOptions, heads
 from dares.shared.arrays import Floats, Ints
+from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode, events_of
-from dares.shared.items import ItemTable
 from dares.simulator.rl.replay import candidate_states
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from dares.shared.agents.agent import Query
 from dares.shared.agents.paper_state import StateBuilder, history_mean
 from dares.shared.arrays import Flags, Floats
+from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode, EpisodeRules
-from dares.shared.items import ItemTable
+from dares.simulator.federation.turns import cuts_for
 from dares.simulator.population import Population
-from dares.simulator.rota import cuts_for
 
 
 class Steps(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from dares.shared.errors import DataError, ProtocolError, SettingsError
-from dares.shared.parsing import pack, unpack
+from dares.shared.io.parsing import pack, unpack
 
 FORMAT = 1
 DESCRIPTION, ARRAYS = "model.json", "arrays.safetensors"

@@ -8,7 +8,7 @@ import pandas as pd
 from harness import ROOT, free_port
 
 from dares.shared.data.news import generate_news
-from dares.shared.model import Model
+from dares.shared.protocol.model import Model
 
 
 def write_publisher_files(folder):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import small_catalog
 
-from dares.shared.update import Update
+from dares.shared.protocol.update import Update
 
 
 class Clock:

@@ -21,8 +21,8 @@ from rig.bench import Bench
 from rig.devices import TINY, ticket_of
 
 import dares
-from dares.server import backup
 from dares.server.keyholder import backup as keyholder_backup
+from dares.server.storage import backup
 
 CENTURY = 100 * 365 * 86_400
 

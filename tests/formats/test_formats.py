@@ -11,18 +11,18 @@ import pytest
 from harness import free_port
 
 import dares
-from dares.server.backup import restore
-from dares.server.catalog import CatalogLog
-from dares.server.checkpoint import Checkpoint
-from dares.server.head import parse_head
 from dares.server.keyholder import backup as keyholder_backup
 from dares.server.keyholder.keyholder import Keyholder
-from dares.server.keyholder.messages import Offer, Policy
-from dares.server.recovery import establish
 from dares.server.service import Storage
+from dares.server.storage.backup import restore
+from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.checkpoint import Checkpoint
+from dares.server.storage.head import parse_head
+from dares.server.storage.recovery import establish
 from dares.server.trainer import Trainer
 from dares.shared.errors import ServiceError
-from dares.shared.model import Model
+from dares.shared.protocol.keyholder import Offer, Policy
+from dares.shared.protocol.model import Model
 
 RELEASES = sorted(Path(__file__).parent.glob("*.zip"))
 

@@ -3,14 +3,14 @@
 import secrets
 import time
 
-from dares.server.catalog import CatalogLog
-from dares.server.checkpoint import Checkpoint
-from dares.server.head import CHECKPOINT, HEAD, parse_head
 from dares.server.keyholder.keyholder import Keyholder
-from dares.server.keyholder.messages import Policy
-from dares.server.recovery import establish
 from dares.server.service import Storage
+from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.checkpoint import Checkpoint
+from dares.server.storage.head import CHECKPOINT, HEAD, parse_head
+from dares.server.storage.recovery import establish
 from dares.server.trainer import Trainer
+from dares.shared.protocol.keyholder import Policy
 from rig.devices import Forger, ticket_of, tiny_seed
 
 

@@ -6,16 +6,16 @@ import time
 import numpy as np
 
 from dares.client.consent import expiry
-from dares.server.learner import Learner
-from dares.server.queue import Ticket
-from dares.server.recovery import Seed
+from dares.server.learning.learner import Learner
+from dares.server.storage.queue import Ticket
+from dares.server.storage.recovery import Seed
+from dares.shared.catalog.schema import Schema
 from dares.shared.privacy.envelope import UNSIGNED, Claim, parse_public_key, seal
 from dares.shared.privacy.masks import expand_mask
 from dares.shared.privacy.rounding import Payload, add, to_payloads
-from dares.shared.schema import Schema
+from dares.shared.protocol.terms import COUNTERS
+from dares.shared.protocol.update import Label, Update
 from dares.shared.settings import Settings
-from dares.shared.terms import COUNTERS
-from dares.shared.update import Label, Update
 
 TINY = {"width": 2, "slots": 32, "units": 1, "batch_size": 4}
 ITEMS = [{"item": f"item-{number}"} for number in range(30)]

@@ -7,6 +7,7 @@ import pytest
 
 from dares.server import trainer
 from rig.bench import Bench
+from rig.desk import Desk, make_terms
 from rig.processes import Cluster
 
 
@@ -35,3 +36,21 @@ def cluster(tmp_path):
             return stack.enter_context(made)
 
         yield start
+
+
+@pytest.fixture
+def terms_of():
+    return make_terms
+
+
+@pytest.fixture
+def desk(tmp_path):
+    desks = []
+
+    def start(policy=None, **terms):
+        desks.append(Desk(tmp_path / secrets.token_hex(6), make_terms(**terms), **policy or {}))
+        return desks[-1]
+
+    yield start
+    for each in desks:
+        each.keyholder.ledger.close()

@@ -10,9 +10,9 @@ from contextlib import ExitStack, suppress
 import httpx
 from harness import ADMIN, JOIN, TOKEN, clean_environment, eventually, free_port
 
-from dares.server.catalog import CatalogLog
-from dares.server.recovery import establish
 from dares.server.service import Storage
+from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.recovery import establish
 from rig.devices import Forger, tiny_seed
 
 FORKS = multiprocessing.get_context("forkserver")
@@ -21,7 +21,7 @@ FORKS.set_forkserver_preload(
         "dares.cli.main",
         "dares.client.client",
         "dares.server.keyholder.api",
-        "dares.server.queue_redis",
+        "dares.server.storage.queue_redis",
         "dares.server.service",
         "dares.simulator.seeding",
     ]

@@ -18,16 +18,16 @@ import numpy as np
 from harness import JOIN, RedisServer, eventually
 
 import dares
-from dares.server.checkpoint import Checkpoint
-from dares.server.head import CHECKPOINT
 from dares.server.keyholder.keyring import Keyring
+from dares.server.storage.checkpoint import Checkpoint
+from dares.server.storage.head import CHECKPOINT
 from dares.shared.errors import ServiceError
-from dares.shared.files import write_private
-from dares.shared.model import read_header
+from dares.shared.io.files import write_private
 from dares.shared.privacy.envelope import unseal
 from dares.shared.privacy.masks import expand_mask
 from dares.shared.privacy.rounding import add, subtract
-from dares.shared.update import Update
+from dares.shared.protocol.model import read_header
+from dares.shared.protocol.update import Update
 from rig.devices import ITEMS, Forger
 from rig.processes import Cluster, Process
 

@@ -7,8 +7,8 @@ import pytest
 import safetensors.numpy
 from harness import ADMIN, JOIN, eventually, small_catalog
 
-from dares.shared.items import item_keys
-from dares.shared.model import Model
+from dares.shared.catalog.items import item_keys
+from dares.shared.protocol.model import Model
 
 
 def model_of(running):

@@ -7,10 +7,10 @@ from dares.shared.data.splits import temporal
 from dares.shared.errors import ProtocolError, SettingsError
 from dares.shared.evaluation.one_plus_k import one_plus_k
 from dares.simulator import runs
-from dares.simulator.rota import Rota
+from dares.simulator.federation.turns import Rota
+from dares.simulator.federation.virtual import VirtualFederation
 from dares.simulator.seeding import seed_from
 from dares.simulator.training import Progress, virtual_driver
-from dares.simulator.virtual import VirtualFederation
 
 QUICK = {"sequence": {"batch_size": 8}, "paper": {"preset": "paper", "passes": 1}}
 

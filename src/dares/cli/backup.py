@@ -26,7 +26,7 @@ def back_up_server(
     file: File, state: o.State, redis: o.Redis = None, namespace: Namespace = "dares"
 ) -> None:
     """The model, its optimiser, the settings and the catalogue. No update and no key."""
-    from dares.server.backup import back_up
+    from dares.server.storage.backup import back_up
 
     with closing(_storage(state, redis, namespace).open()) as queue:
         echo(f"version {back_up(queue, file)} is in {file}")
@@ -41,7 +41,7 @@ def restore_server(
     agent: o.AgentName = None,
 ) -> None:
     """Publish a backup as a new version, in a new or an existing federation."""
-    from dares.server.backup import restore
+    from dares.server.storage.backup import restore
 
     storage = _storage(state, redis, namespace, new=True)
     with closing(storage.open()) as queue:
@@ -57,7 +57,7 @@ def rollback(
     as_json: o.Json = False,
 ) -> None:
     """Publish an earlier version's weights as a new version. The server may keep running."""
-    from dares.server.backup import roll_back
+    from dares.server.storage.backup import roll_back
 
     storage = _storage(state, redis, namespace)
     if version is None:

@@ -25,10 +25,10 @@ def push(
     """Publish a catalogue. Training goes on, and devices fetch only what differs."""
     from pydantic import BaseModel
 
-    from dares.shared.connection import Connection
+    from dares.shared.catalog.features import Encoder
     from dares.shared.data.records import read_catalog
-    from dares.shared.features import Encoder
-    from dares.shared.files import read_secret
+    from dares.shared.io.connection import Connection
+    from dares.shared.io.files import read_secret
 
     class Card(BaseModel):
         """The whole card would import the agents, and PyTorch takes longer than all the rest."""

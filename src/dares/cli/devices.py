@@ -9,9 +9,9 @@ from typer import Option, echo
 from dares.cli import options as o
 
 if TYPE_CHECKING:
-    from dares.shared.connection import Connection
     from dares.shared.data.dataset import Dataset
-    from dares.simulator.fleet import Fleet
+    from dares.shared.io.connection import Connection
+    from dares.simulator.federation.fleet import Fleet
 
 
 def devices(
@@ -39,11 +39,11 @@ def devices(
     as_json: o.Json = False,
 ) -> None:
     """Run one real client for each user of a data set, until all have sent their episodes."""
-    from dares.shared.connection import Connection
     from dares.shared.data.loading import load_dataset
-    from dares.shared.files import read_secret
-    from dares.shared.status import fetch_status
-    from dares.simulator.fleet import Fleet
+    from dares.shared.io.connection import Connection
+    from dares.shared.io.files import read_secret
+    from dares.shared.protocol.status import fetch_status
+    from dares.simulator.federation.fleet import Fleet
 
     key = read_secret(join_key, "--join-key")
     connection = Connection(server, key, allow_http=allow_http)
@@ -77,11 +77,11 @@ def up(
     as_json: o.Json = False,
 ) -> None:
     """Run a keyholder, a server and a fleet on this machine until Ctrl-C. Nothing is kept."""
-    from dares.server.learner import Learner
-    from dares.shared.connection import Connection
+    from dares.server.learning.learner import Learner
     from dares.shared.data.loading import load_dataset
+    from dares.shared.io.connection import Connection
     from dares.shared.settings import Settings
-    from dares.simulator.live import local_federation
+    from dares.simulator.federation.live import local_federation
     from dares.simulator.population import catalog_of
 
     config = Settings.of(**o.settings_from(settings, agent=agent, preset=preset, seed=seed))

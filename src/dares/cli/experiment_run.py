@@ -12,7 +12,7 @@ from typer import Option, echo
 
 from dares.cli import options as o
 from dares.shared.errors import DaresError, SettingsError
-from dares.shared.printing import printable
+from dares.shared.io.printing import printable
 
 if TYPE_CHECKING:
     from dares.shared.data.dataset import Dataset

@@ -38,14 +38,14 @@ def keyholder(
     as_json: o.Json = False,
 ) -> None:
     """Run the service that unmasks sums of updates. Someone other than the operator runs it."""
-    from dares.server import web
+    from dares.server.hosting import web
+    from dares.server.hosting.keys import Keys
+    from dares.server.hosting.logging import log_as_service
     from dares.server.keyholder.api import keyholder_app
     from dares.server.keyholder.keyholder import Keyholder
-    from dares.server.keyholder.messages import Policy
-    from dares.server.keys import Keys
-    from dares.server.logs import log_as_service
-    from dares.shared.files import write_private
-    from dares.shared.parsing import parse
+    from dares.shared.io.files import write_private
+    from dares.shared.io.parsing import parse
+    from dares.shared.protocol.keyholder import Policy
 
     budget = o.settings_from(None, epsilon=epsilon, delta=delta, contributions=contributions)
     rules = {

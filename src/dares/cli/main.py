@@ -65,7 +65,7 @@ def main() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # so that clean-ups run, in a background job too
         signal.signal(stop, signal.default_int_handler)
     if os.environ.get("DARES_TETHERED"):
-        from dares.simulator.processes import exit_with_parent
+        from dares.simulator.federation.processes import exit_with_parent
 
         exit_with_parent()
     command = typer.main.get_command(app)

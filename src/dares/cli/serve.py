@@ -68,11 +68,11 @@ def serve(
     if plain == bool(keyholder):
         raise SettingsError("choose one of --keyholder URL (masked updates) and --plain")
     from dares.server import service
-    from dares.server.logs import log_as_service
-    from dares.server.queue import Limits
-    from dares.server.web import Address
-    from dares.shared.connection import Connection
-    from dares.shared.files import read_secret
+    from dares.server.hosting.logging import log_as_service
+    from dares.server.hosting.web import Address
+    from dares.server.storage.queue import Limits
+    from dares.shared.io.connection import Connection
+    from dares.shared.io.files import read_secret
     from dares.shared.settings import with_preset
     from dares.simulator.seeding import seed_from
 

@@ -8,7 +8,7 @@ from typer import Argument, Option, echo
 
 from dares.cli import options as o
 from dares.shared.errors import SettingsError
-from dares.shared.printing import printable
+from dares.shared.io.printing import printable
 
 HEADLINE = {
     "auc": "AUC",
@@ -46,7 +46,7 @@ def simulate(
 
     driver: Driver = virtual_driver
     if live:
-        from dares.simulator.live import live_driver  # with the server's libraries
+        from dares.simulator.federation.live import live_driver  # with the server's libraries
 
         driver = live_driver(redis)
     model = Dares(**o.settings_from(settings, agent=agent, preset=preset, seed=seed))

@@ -1,0 +1,115 @@
+"""A model and a catalogue that fit each other, and what a download makes of them."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic_core import from_json, to_json
+
+from dares.shared.agents.agent import Agent
+from dares.shared.agents.ranker import Ranker
+from dares.shared.arrays import Floats
+from dares.shared.catalog.features import Encoder, Record
+from dares.shared.catalog.items import ItemTable, reserved_column
+from dares.shared.catalog.schema import Schema
+from dares.shared.errors import DataError, ProtocolError
+from dares.shared.protocol.catalog import CatalogChange, checked_items
+from dares.shared.protocol.model import Model
+
+MIN_RETIRED_KEPT = 5000  # or as many as there are live items; histories still name them
+NO_FIELDS = Encoder(fields=Schema())
+
+
+class Edits(NamedTuple):
+    moved: list[str]  # changed or newly retired, and now at the end of the table
+    forgotten: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """It never changes, so any thread may rank with one while a refresh makes the next."""
+
+    items: ItemTable
+    records: dict[str, bytes]  # JSON, in the order of `items`, with recently retired ones
+    encoder: Encoder = NO_FIELDS
+    model: Model | None = None
+    agent: Agent | None = None
+    digest: bytes = b""  # the model file's SHA-256
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(ItemTable.build([], NO_FIELDS), {})
+
+    @cached_property
+    def ranker(self) -> Ranker | None:
+        """None until the model has been trained at all."""
+        if self.model is None or self.agent is None or not self.model.step:
+            return None
+        return Ranker(self.agent, self.model, self.items)
+
+    @cached_property
+    def standing(self) -> Floats:
+        """Scores for want of a model: each item's rank by priority, then by publication time."""
+        records = parsed(text if b"priority" in text else b"{}" for text in self.records.values())
+        priority = reserved_column(records, "priority", 0)
+        return np.lexsort((self.items.published, priority)).argsort().astype(np.float32)
+
+    def with_model(self, data: bytes, own_agent: str | type[Agent] | None) -> Self:
+        model, before = Model.from_bytes(data), self.model
+        same = before is not None and before.card == model.card
+        agent = self.agent if same and self.agent else model.card.build_agent(own_agent)
+        model.check_fits(agent)
+        items, encoder = self.items, model.card.encoder
+        if encoder != self.encoder:
+            rebuilt = ItemTable.build(parsed(self.records.values()), encoder)
+            items = replace(rebuilt, expires=items.expires)
+        if items is not self.items or not (before and np.array_equal(before.slots, model.slots)):
+            items = items.with_slots(model.slots)
+        digest = hashlib.sha256(data).digest()
+        return replace(self, items=items, encoder=encoder, model=model, agent=agent, digest=digest)
+
+    def with_catalog(self, items: ItemTable, records: dict[str, bytes]) -> Self:
+        slots = self.model.slots if self.model else items.keys[:0]
+        return replace(self, items=items.with_slots(slots), records=records)
+
+    def with_change(self, change: CatalogChange) -> tuple[Self, Edits]:
+        """Only items that differ are encoded."""
+        try:
+            listed = checked_items(change.items, self.encoder.fields)
+        except DataError as error:
+            raise ProtocolError(f"the catalogue: {error}") from None
+        old, held = self.items, self.records
+        was_retired = {old.ids[p]: None for p in np.flatnonzero(old.expires == -np.inf).tolist()}
+        leaving = held.keys() - listed.keys() if change.full else held.keys() & change.retired
+        retiring = {
+            item: held[item] for item in sorted(leaving - was_retired.keys() - listed.keys())
+        }
+        changed = {
+            item: text
+            for item, text in zip(listed, map(to_json, listed.values()), strict=True)
+            if item in was_retired or held.get(item) != text
+        }
+        moved = retiring | changed
+
+        still_retired = [item for item in was_retired if item not in moved]
+        retired = len(still_retired) + len(retiring)
+        live = len(held) + sum(item not in held for item in changed) - retired
+        forgotten = still_retired[: max(0, retired - max(MIN_RETIRED_KEPT, live))]
+        records, kept = dict(held), np.ones(len(old), bool)
+        for item in (*forgotten, *moved):
+            if records.pop(item, None):
+                kept[old.positions[item]] = False
+
+        fresh = [*parsed(retiring.values()), *(listed[item] for item in changed)]
+        added = ItemTable.build(fresh, self.encoder)
+        added.expires[: len(retiring)] = -np.inf
+        items = old.take(np.flatnonzero(kept)).append(added)
+        return self.with_catalog(items, records | moved), Edits(list(moved), forgotten)
+
+
+def parsed(records: Iterable[bytes]) -> list[Record]:
+    found: list[Record] = from_json(b"[%b]" % b",".join(records))
+    return found

@@ -1,0 +1,1 @@
+"""From finished visits to the server's receipt."""

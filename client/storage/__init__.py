@@ -1,0 +1,1 @@
+"""The device's SQLite file. All of the client's SQL is here."""

@@ -1,0 +1,56 @@
+"""The device's SQLite file."""
+
+import json
+import secrets
+from pathlib import Path
+from typing import Any
+
+from dares.shared.io.database import Database
+
+SCHEMA = """
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    item TEXT, time REAL, clicked INTEGER, rating REAL, context TEXT,
+    source TEXT, probability REAL, arm TEXT,
+    visit INTEGER, consented INTEGER, planned INTEGER DEFAULT 0
+);
+CREATE INDEX events_by_item ON events (item);
+CREATE INDEX clicks ON events (time) WHERE clicked;
+CREATE INDEX skips ON events (time) WHERE source = 'shown' AND NOT clicked;
+CREATE INDEX unplanned ON events (visit) WHERE consented AND NOT planned;
+CREATE TABLE episodes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, cut TEXT, passes INTEGER DEFAULT 0, expires INTEGER
+);
+CREATE TABLE outbox (id TEXT, episode INTEGER, pass INTEGER, budgeted INTEGER, body BLOB);
+CREATE TABLE catalog (item TEXT PRIMARY KEY, record TEXT, retired INTEGER DEFAULT 0);
+CREATE TABLE downloads (name TEXT PRIMARY KEY, value BLOB)
+"""
+PERSONAL_TABLES = ("facts", "events", "episodes", "outbox")
+
+
+class Store(Database):
+    def __init__(self, path: str | Path) -> None:
+        super().__init__(path, "the store", SCHEMA, kind=0x64724356)
+
+    def fact(self, name: str, default: Any = None) -> Any:
+        with self.reading() as db:
+            row = db.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
+        return json.loads(row[0]) if row else default
+
+    def set_fact(self, name: str, value: object) -> None:
+        with self.writing() as db:
+            db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
+
+    def erase(self) -> None:
+        """Remove all that is personal, from the file's free pages and its journal too."""
+        with self.writing() as db:
+            consent = self.fact("contribute")
+            for table in (*PERSONAL_TABLES, "sqlite_sequence"):
+                db.execute(f"DELETE FROM {table}")
+            self.set_fact("erasure", secrets.token_hex(8))  # tells others to drop what they hold
+            if consent is not None:  # a refusal must outlive the data
+                self.set_fact("contribute", consent)
+        with self.reading() as db:
+            db.execute("VACUUM")
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")

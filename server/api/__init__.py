@@ -1,0 +1,1 @@
+"""The HTTP API, its dashboard and its metrics."""

@@ -1,0 +1,77 @@
+"""The HTTP API, put together. Nothing in it stores or logs who is asking."""
+
+import asyncio
+import threading
+from asyncio import to_thread
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+
+from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+
+from dares.server.api.metrics import Metrics
+from dares.server.api.model import CATALOG_HEADER, VERSION_HEADER, catalog_routes, model_routes
+from dares.server.api.operator import operator_routes
+from dares.server.api.published import Published
+from dares.server.api.status import status_of
+from dares.server.api.updates import update_routes
+from dares.server.api.waiters import Waiters
+from dares.server.hosting.guards import DEFAULT_RATE, RateLimit
+from dares.server.hosting.keys import Roles
+from dares.server.hosting.web import new_app, refusals
+from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.head import Publication
+from dares.server.storage.queue import Queue
+from dares.server.trainer import Trainer
+
+STOP_SECONDS = 5  # a learner that is stuck on the network is left behind, which is safe
+
+
+def server_app(
+    queue: Queue,
+    catalog: CatalogLog,
+    trainer: Trainer,
+    roles: Roles,
+    origins: Sequence[str] = (),
+    rate: float = DEFAULT_RATE,
+) -> FastAPI:
+    """`roles` holds the `admin` and `join` keys. `origins` are web pages that may call the API."""
+    published, metrics = Published(queue, catalog, trainer.doubt), Metrics()
+    waiters = Waiters(queue, published)
+
+    def notice(publication: Publication) -> None:
+        published.notice(publication)
+        waiters.notice(publication.commit)
+
+    @asynccontextmanager
+    async def learning(_: FastAPI) -> AsyncIterator[None]:
+        loop = asyncio.get_running_loop()
+        trainer.on_commit = lambda publication: loop.call_soon_threadsafe(notice, publication)
+        thread = threading.Thread(target=trainer.run, name="learner", daemon=True)
+        thread.start()
+        following = asyncio.create_task(waiters.follow())
+        yield
+        following.cancel()
+        trainer.stop()
+        await to_thread(thread.join, STOP_SECONDS)
+
+    app = new_app("dares", lifespan=learning, responses=refusals(429))
+    app.state.on_stop = waiters.close
+    app.include_router(update_routes(queue, published, waiters, trainer, roles))
+    app.include_router(model_routes(published, roles))
+    app.include_router(catalog_routes(published, roles))
+    status = partial(status_of, queue, published, trainer)
+    app.include_router(operator_routes(status, metrics, roles))
+    if rate:
+        app.add_middleware(RateLimit, rate=rate)
+    app.add_middleware(metrics.middleware)
+    if origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["Authorization", "Content-Type", "If-None-Match"],
+            expose_headers=["ETag", "Retry-After", VERSION_HEADER, CATALOG_HEADER],
+        )
+    return app

@@ -1,0 +1,109 @@
+"""The routes of what is public: the model and the catalogue."""
+
+import re
+from asyncio import to_thread
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from dares.server.api.published import Published
+from dares.server.hosting.guards import Bodies
+from dares.server.hosting.keys import RoleCheck, Roles
+from dares.server.hosting.web import BINARY, refusals, takes
+from dares.shared.catalog.features import Record
+from dares.shared.errors import DataError
+from dares.shared.io.compression import inflated
+from dares.shared.io.parsing import parse
+from dares.shared.protocol.catalog import MAX_CATALOG_BYTES, CatalogChange, CatalogEdit
+from dares.shared.protocol.model import Card
+
+VERSION_HEADER, CATALOG_HEADER = "X-Dares-Version", "X-Dares-Catalog"
+JSON = "application/json"
+VARY, GZIPPED = {"Vary": "Accept-Encoding"}, {"Content-Encoding": "gzip"}
+TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
+
+
+def model_routes(published: Published, roles: Roles) -> APIRouter:
+    members = [Depends(RoleCheck(roles, "join", "admin"))]
+    router = APIRouter(tags=["model"], dependencies=members, responses=refusals(401, 503))
+
+    @router.get(
+        "/v1/model",
+        response_class=Response,
+        responses={200: {"content": {BINARY: {}}}, 304: {"description": "The ETag is current."}},
+    )
+    async def model(request: Request) -> Response:
+        """The latest model, as safetensors. The ETag is its SHA-256, before any compression."""
+        file = await published.model()
+        headers = VARY | {
+            "ETag": f'"{file.digest}"',
+            "Cache-Control": "no-cache",
+            VERSION_HEADER: str(file.version),
+            CATALOG_HEADER: published.catalog.stamp,
+        }
+        if headers["ETag"] in request.headers.get("if-none-match", ""):
+            return Response(status_code=304, headers=headers)
+        if _takes_gzip(request):
+            return Response(await file.gzipped(), headers=headers | GZIPPED, media_type=BINARY)
+        return Response(file.body, headers=headers, media_type=BINARY)
+
+    @router.get("/v1/card")
+    async def card() -> Card:
+        """The model without its weights: agent, declared fields, and terms."""
+        return (await published.model()).card
+
+    return router
+
+
+def catalog_routes(published: Published, roles: Roles) -> APIRouter:
+    router = APIRouter(tags=["catalogue"], responses=refusals(401, 422, 503))
+    members = [Depends(RoleCheck(roles, "join", "admin"))]
+    catalog, bodies = published.catalog, Bodies()
+    writing: dict[str, Any] = {
+        "dependencies": [Depends(RoleCheck(roles, "admin"))],
+        "responses": refusals(400, 403, 408, 413),
+        "openapi_extra": takes(JSON, CatalogEdit.model_json_schema()),
+    }
+
+    @router.get("/v1/catalog", dependencies=members, response_model=CatalogChange)
+    async def read_catalog(
+        request: Request,
+        since: Annotated[int, Query(ge=0, description="The version that the device has.")] = 0,
+        origin: Annotated[str | None, Query(max_length=64, description="Of that version.")] = None,
+    ) -> Response:
+        """The whole catalogue, or the changes since a version. No request names an item."""
+        body = await published.catalog_body(since, origin)
+        if _takes_gzip(request):
+            return Response(body, headers=VARY | GZIPPED, media_type=JSON)
+        # In pieces, so that a slow reader does not hold a whole catalogue in memory.
+        return StreamingResponse(inflated([body], "the catalogue"), headers=VARY, media_type=JSON)
+
+    async def write(request: Request, *, whole: bool) -> dict[str, int]:
+        async with bodies.read(request, MAX_CATALOG_BYTES) as body:
+            edit = await to_thread(parse, CatalogEdit, body, "the catalogue")
+        fields = (await published.model()).card.encoder.fields
+        items: list[Record] = [*edit.items]
+        if not whole:
+            await to_thread(catalog.edit, items, edit.retired, fields)
+        elif edit.retired or not items:
+            raise DataError("PUT takes the whole catalogue as `items`; retire items with PATCH")
+        else:
+            await to_thread(catalog.replace, items, fields)
+        return {"version": catalog.version}
+
+    @router.put("/v1/catalog", **writing)
+    async def replace_catalog(request: Request) -> dict[str, int]:
+        """Make these items the whole catalogue. All others are retired."""
+        return await write(request, whole=True)
+
+    @router.patch("/v1/catalog", **writing)
+    async def edit_catalog(request: Request) -> dict[str, int]:
+        """Add items, set fields of existing ones (null removes a field), and retire others."""
+        return await write(request, whole=False)
+
+    return router
+
+
+def _takes_gzip(request: Request) -> bool:
+    return bool(TAKES_GZIP.search(request.headers.get("accept-encoding", "")))

@@ -1,0 +1,66 @@
+"""The federation's status, from the head and the queue's counts."""
+
+from asyncio import to_thread
+
+from dares.server.api.published import Published
+from dares.server.storage.queue import Queue
+from dares.server.trainer import Trainer
+from dares.shared.protocol.status import Privacy, Status
+
+DISCARD_ALERT = 0.2
+QUEUE_ALERT = 0.8  # of either limit
+
+
+async def status_of(queue: Queue, published: Published, trainer: Trainer, *, admin: bool) -> Status:
+    """Anyone can take the join key from a device, so it learns of no address and no path."""
+    counts, leased = await to_thread(lambda: (queue.counts(), queue.has_learner()))
+    head = await published.head()  # second, so that it includes every update counted as applied
+    situation, terms, queued = head.situation, head.terms, counts.get("queued", 0)
+    need = situation.need if queued >= terms.batch_size else terms.batch_size - queued
+    waiting = None
+    if trouble := trainer.trouble:
+        waiting = "the learner cannot work" + f": {trouble}" * admin
+    elif situation.keyholder_trouble:  # a learner that waits on it may let its lease lapse
+        waiting = situation.keyholder_trouble if admin else "the keyholder is not working"
+    elif not leased:
+        waiting = "no learner is running"
+    elif need:
+        waiting = f"needs {need} more device(s) to fill a batch of {terms.batch_size}"
+
+    reasons = {
+        name.removeprefix("discarded:"): count
+        for name, count in counts.items()
+        if name.startswith("discarded:")
+    }
+    fill = max(queued / queue.limits.updates, counts.get("bytes", 0) / queue.limits.bytes)
+    alerts = {}
+    if situation.discard_rate > DISCARD_ALERT:
+        alerts["discard_rate"] = f"{situation.discard_rate:.0%} of recent updates were discarded"
+    if fill > QUEUE_ALERT:
+        alerts["queue"] = f"the queue is {fill:.0%} full"
+    return Status(
+        version=head.version,
+        step=head.step,
+        catalog_version=published.catalog.version,
+        accepted=counts.get("accepted", 0),
+        applied=counts.get("applied", 0),
+        discarded=sum(reasons.values()),
+        queued=queued,
+        queued_bytes=counts.get("bytes", 0),
+        discard_reasons=reasons,
+        discard_rate=situation.discard_rate,
+        ready=leased and not trouble and not situation.keyholder_trouble,
+        waiting=waiting,
+        need=need,
+        staleness=head.staleness,
+        privacy=Privacy(
+            masked=terms.masked,
+            batch_size=terms.batch_size,
+            budget=terms.budget,
+            epsilon_spent=situation.epsilon_spent,
+            suspended=situation.suspended,
+        ),
+        alerts=alerts,
+        notices=situation.notices if admin else [],
+        arms=head.arms if admin else None,
+    )

@@ -1,0 +1,1 @@
+"""What the server and the keyholder share as web services."""

@@ -1,0 +1,162 @@
+"""What the server and the keyholder share as web services: errors, TLS, starting and stopping."""
+
+import logging
+import signal
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+
+from dares import __version__
+from dares.server.hosting.guards import LATER, WaryProtocol
+from dares.server.storage.queue import QueueFullError
+from dares.shared.errors import DaresError, PrivacyError, ServiceError, SettingsError
+
+BINARY = "application/octet-stream"
+GRACE_SECONDS = 3
+IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so that they close it first
+BACKLOG = 4096
+STATUS_OF: dict[type[DaresError], int] = {
+    QueueFullError: 429,
+    ServiceError: 503,
+    PrivacyError: 403,
+    DaresError: 422,
+}
+MEANINGS = {
+    400: "The body ended early.",
+    401: "The key is missing or wrong.",
+    403: "This needs the admin key.",
+    404: "Unknown, or settled long ago.",
+    408: "The body took too long.",
+    409: "The model is too old or unknown: fetch it, and compute again.",
+    413: "The body is too large.",
+    422: "A parameter or the body is malformed.",
+    429: "Too many requests, or the queue is full: see Retry-After.",
+    503: "A part of the service is not working: try again.",
+}
+log = logging.getLogger(__name__)
+
+
+class Address(NamedTuple):
+    host: str = "127.0.0.1"
+    port: int = 0  # any free one
+    certificate: Path | None = None  # with `private_key`, serve HTTPS
+    private_key: Path | None = None
+    proxies: Sequence[str] = ()  # those whose X-Forwarded-For is believed
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Refusal, "description": MEANINGS[status]} for status in statuses}
+
+
+def takes(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+    """Describe a body that the route reads itself, so that its size is checked first."""
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+
+
+def new_app(title: str, **options: Any) -> FastAPI:
+    """`state.on_stop` is called as soon as the service is asked to stop."""
+    app = FastAPI(title=title, version=__version__, docs_url=None, redoc_url=None, **options)
+    app.state.on_stop = lambda: None
+
+    @app.exception_handler(DaresError)
+    async def refuse(_: Request, error: DaresError) -> JSONResponse:
+        status = next(code for kind, code in STATUS_OF.items() if isinstance(error, kind))
+        detail = str(error)
+        if status == 503:  # the cause names hosts and paths, which are not for strangers
+            log.error("%s", error)
+            detail = "the storage is not working; the log says why"
+        return JSONResponse({"detail": detail}, status, LATER if status in (429, 503) else None)
+
+    @app.exception_handler(RequestValidationError)
+    async def explain(_: Request, error: RequestValidationError) -> JSONResponse:
+        first = error.errors()[0]
+        return JSONResponse({"detail": f"{first['loc'][-1]}: {first['msg']}"}, 422)
+
+    @app.get("/healthz", tags=["probes"])
+    async def alive() -> dict[str, bool]:
+        """The process answers."""
+        return {"ok": True}
+
+    return app
+
+
+def listen(address: Address) -> socket.socket:
+    """Take the port before anything else, so that a taken one fails at once."""
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        listener = socket.create_server(address[:2], family=family, backlog=BACKLOG)
+    except (OSError, OverflowError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise ServiceError(
+            f"cannot listen on {address.host}:{address.port}: {reason}; choose another --port"
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI, address: Address) -> None:
+        if address.private_key and not address.certificate:
+            raise SettingsError("--private-key needs --certificate")
+        config = uvicorn.Config(
+            app,
+            http=WaryProtocol,
+            ws="none",
+            backlog=BACKLOG,
+            access_log=False,  # it would hold devices' addresses
+            log_config=None,
+            log_level="warning",
+            proxy_headers=bool(address.proxies),
+            forwarded_allow_ips=list(address.proxies),
+            server_header=False,
+            timeout_keep_alive=IDLE_SECONDS,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+            ssl_certfile=address.certificate,
+            ssl_keyfile=address.private_key,
+        )
+        try:
+            config.load()
+        except OSError as error:
+            raise ServiceError(f"cannot load the TLS certificate and key: {error}") from error
+        super().__init__(config)
+        self._app = app
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._app.state.on_stop()
+        await super().shutdown(sockets)
+
+
+def run(
+    app: FastAPI, listener: socket.socket, address: Address, announce: Callable[[str], None]
+) -> None:
+    """Serve until SIGINT or SIGTERM."""
+    server = Server(app, address)
+    _allow_many_connections()
+    # uvicorn raises the signal again once it has stopped; a stop that was asked for is a clean one.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, server.handle_exit)
+    host = f"[{address.host}]" if ":" in address.host else address.host
+    announce(f"http{'s' if address.certificate else ''}://{host}:{listener.getsockname()[1]}")
+    server.run([listener])
+    log.info("stopped")
+
+
+def _allow_many_connections() -> None:
+    """A process often starts with leave to open only 1,024 files."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))

@@ -1,0 +1,1 @@
+"""From admitted updates to model versions. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""The queue, and the checkpoints and catalogue that are stored with it."""

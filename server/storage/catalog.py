@@ -1,0 +1,242 @@
+"""The server's catalogue: a log of changes in the queue's documents, and a copy in memory."""
+
+import logging
+import secrets
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from dares.server.storage.queue import Commit, Queue
+from dares.shared.catalog.features import Record
+from dares.shared.catalog.schema import Schema
+from dares.shared.errors import DataError, ProtocolError
+from dares.shared.io.compression import compressed, inflated
+from dares.shared.io.database import DamagedError
+from dares.shared.io.parsing import Parsed, parse
+from dares.shared.protocol.catalog import (
+    MAX_CATALOG_BYTES,
+    MAX_ITEMS,
+    CatalogChange,
+    checked_items,
+    item_id,
+)
+
+HEAD = "catalog"
+MAX_CHANGES = 1000  # in the log, before it starts again from a whole catalogue
+log = logging.getLogger(__name__)
+
+
+class Span(BaseModel):
+    """The document `catalog/<first>` is a whole catalogue; those up to `last` are changes."""
+
+    origin: str = ""
+    first: int = 1
+    last: int = 0
+    weight: int = 0  # items named by the changes
+
+
+class CatalogLog:
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._lock = threading.RLock()
+        self._span, self._revision = Span(), 0
+        self._items: dict[str, Record] = {}
+        self._sizes: dict[str, int] = {}
+        self._touched: dict[int, list[str]] = {}  # version -> the ids that it changed
+
+    @property
+    def stamp(self) -> str:
+        """Names this version of this catalogue."""
+        span = self._span
+        return f"{span.origin}.{span.last}"
+
+    @property
+    def version(self) -> int:
+        return self._span.last
+
+    def records(self) -> list[Record]:
+        with self._lock:
+            return list(self._items.values())
+
+    def refresh(self, *, patient: bool = True) -> None:
+        """Catch up with other processes. Unless `patient`, not while this one is writing."""
+        if not self._lock.acquire(blocking=patient):
+            return
+        try:
+            while not self._catch_up():
+                pass
+        finally:
+            self._lock.release()
+
+    def start_again(self, records: Iterable[Record]) -> None:
+        """Overwrite what is stored with these checked items. Every device fetches all of them."""
+        items = list(records)
+        with self._lock:
+            while True:
+                head, before = self._queue.read(HEAD), Span()
+                with suppress(DamagedError):
+                    before = _stored(Span, head.body or b"{}")
+                version = max(before.last, self.version) + 1
+                span = Span(origin=secrets.token_hex(8), first=version, last=version)
+                dropped = range(before.first, before.last + 1)
+                if self._commit(span, _change(span, items, [], full=True), dropped, head.revision):
+                    return
+
+    def base_for(self, version: int, origin: str | None) -> int:
+        """`version` if the changes since then are known; otherwise 0, which means everything."""
+        with self._lock:
+            related = origin in (None, self._span.origin) and 0 < version <= self.version
+            later = range(version + 1, self.version + 1)
+            return version if related and all(v in self._touched for v in later) else 0
+
+    def since(self, version: int) -> CatalogChange:
+        with self._lock:
+            span = self._span
+            if not self.base_for(version, None):
+                return _change(span, self._items.values(), [], full=True)
+            later = range(version + 1, span.last + 1)
+            ids = dict.fromkeys(item for v in later for item in self._touched[v])
+            present = [self._items[item] for item in ids if item in self._items]
+            return _change(span, present, [item for item in ids if item not in self._items])
+
+    def compressed(self, since: int = 0) -> bytes:
+        return compressed(_as_json(self.since(since)), text=True)
+
+    def replace(self, records: Iterable[Record], fields: Schema) -> None:
+        """Make these the whole catalogue. Only the difference is logged."""
+        wanted = checked_items(records, fields)
+        with self._lock:
+            self.refresh()
+            while not self._write(wanted, [item for item in self._items if item not in wanted]):
+                self.refresh()
+
+    def edit(self, records: list[Record], retired: Iterable[object], fields: Schema) -> None:
+        """Add items, or set fields of existing ones; a null removes a field."""
+        gone = [item_id(item) for item in retired]
+        with self._lock:
+            while True:
+                self.refresh()
+                merged = ({**self._items.get(item_id(r.get("item")), {}), **r} for r in records)
+                wanted = checked_items(merged, fields)
+                if both := wanted.keys() & gone:
+                    raise DataError(f"the item {min(both)!r:.60} is both listed and retired")
+                if self._write(wanted, gone):
+                    return
+
+    def _catch_up(self) -> bool:
+        """False if the log moved on meanwhile."""
+        head = self._queue.read(HEAD)
+        span = _stored(Span, head.body or b"{}")
+        same_origin = span.origin == self._span.origin
+        if span.last < self.version and (same_origin or not span.last):
+            log.warning("the queue has lost changes to the catalogue: writing it again")
+            self.start_again(self._items.values())
+            return True
+        if span != self._span:
+            related = same_origin and span.first <= self.version + 1
+            versions = range(self.version + 1 if related else span.first, span.last + 1)
+            again, *found = self._queue.read_all(HEAD, *(f"{HEAD}/{v}" for v in versions))
+            if again != head:
+                return False
+            for change in [_stored(CatalogChange, document.body) for document in found]:
+                self._apply(change, related)
+        self._span, self._revision = span, head.revision
+        return True
+
+    def _write(self, wanted: dict[str, Record], retired: list[str]) -> bool:
+        changed = {item: r for item, r in wanted.items() if self._items.get(item) != r}
+        retired = [item for item in dict.fromkeys(retired) if item in self._items]
+        before = self._span
+        if before.last and not changed and not retired:
+            return True
+        self._check_room(changed, retired)
+        span = before.model_copy(
+            update={
+                "origin": before.origin or secrets.token_hex(8),
+                "last": before.last + 1,
+                "weight": before.weight + len(changed) + len(retired),
+            }
+        )
+        change, dropped = _change(span, changed.values(), retired), range(0)
+        if (
+            not before.last
+            or span.weight > len(self._items)
+            or span.last >= span.first + MAX_CHANGES
+        ):
+            gone = set(retired)
+            whole = [r for item, r in (self._items | changed).items() if item not in gone]
+            span.first, span.weight, dropped = span.last, 0, range(before.first, span.last)
+            change = _change(span, whole, [], full=True)
+        return self._commit(span, change, dropped, self._revision)
+
+    def _commit(self, span: Span, change: CatalogChange, dropped: range, revision: int) -> bool:
+        write = {
+            HEAD: span.model_dump_json().encode(),
+            f"{HEAD}/{span.last}": _as_json(change),
+        }
+        delete = [f"{HEAD}/{version}" for version in dropped]
+        if not self._queue.commit(Commit(HEAD, revision, write, delete)):
+            return False
+        self._apply(change, related=span.origin == self._span.origin)
+        self._span, self._revision = span, revision + 1
+        return True
+
+    def _check_room(self, changed: dict[str, Record], retired: list[str]) -> None:
+        count = len(self._items) - len(retired) + sum(item not in self._items for item in changed)
+        freed = sum(self._sizes.get(item, 0) for item in (*changed, *retired))
+        size = sum(self._sizes.values()) - freed + sum(map(_size, changed.values()))
+        if count > MAX_ITEMS or size > MAX_CATALOG_BYTES:
+            raise DataError(
+                f"a catalogue holds up to {MAX_ITEMS:,} items and {MAX_CATALOG_BYTES:,} bytes: "
+                "retire some first"
+            )
+
+    def _apply(self, change: CatalogChange, related: bool) -> None:
+        listed: dict[str, Record] = {str(record["item"]): record for record in change.items}
+        gone = [i for i in self._items if i not in listed] if change.full else change.retired
+        changed = {item: r for item, r in listed.items() if self._items.get(item) != r}
+        for item in gone:
+            del self._items[item], self._sizes[item]
+        self._items |= changed
+        self._sizes |= {item: _size(record) for item, record in changed.items()}
+        if change.full and not related:
+            self._touched.clear()
+            return
+        # Remember changes for as long as sending them is cheaper than sending everything.
+        self._touched[change.version] = [*changed, *gone]
+        while len(self._touched) > MAX_CHANGES or (
+            sum(map(len, self._touched.values())) > 2 * len(self._items) + MAX_CHANGES
+        ):
+            del self._touched[next(iter(self._touched))]
+
+
+def decompressed(data: bytes) -> list[Record]:
+    """The items in what `CatalogLog.compressed` gave."""
+    try:
+        return [*_stored(CatalogChange, b"".join(inflated([data], "it"))).items]
+    except ProtocolError as error:
+        raise DamagedError(f"the stored catalogue is damaged: {error}") from error
+
+
+def _stored(kind: type[Parsed], body: bytes) -> Parsed:
+    return parse(kind, body, "the stored catalogue is damaged", DamagedError)
+
+
+def _size(record: Record) -> int:
+    return len(to_json(record))
+
+
+def _as_json(change: CatalogChange) -> bytes:
+    """The model's own serialiser would try each value against every type that it may have."""
+    return to_json(dict(change))
+
+
+def _change(
+    span: Span, items: Iterable[Record], retired: list[str], *, full: bool = False
+) -> CatalogChange:
+    return CatalogChange.model_construct(
+        origin=span.origin, version=span.last, full=full, items=list(items), retired=retired
+    )

@@ -1,0 +1,98 @@
+"""The three documents that the learner publishes, always in one commit."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from dares.server.learning.learner import Learner
+from dares.server.storage.checkpoint import Checkpoint
+from dares.server.storage.queue import Commit
+from dares.shared.io.database import DamagedError
+from dares.shared.io.parsing import parse
+from dares.shared.protocol.terms import Terms
+from dares.shared.protocol.update import Receipt
+
+HEAD, MODEL, CHECKPOINT = "head", "model", "checkpoint"
+KEPT_NOTICES = 5
+log = logging.getLogger(__name__)
+
+
+class Situation(BaseModel):
+    """What the learner knows besides its model."""
+
+    need: int = 0  # further devices, when a batch's worth of updates is queued and holds no batch
+    floor: int = 0  # earlier versions belong to a history that was abandoned
+    discard_rate: float = 0.0
+    keyholder_trouble: str | None = None
+    keyholder_mark: str = ""
+    epsilon_spent: float | None = None
+    suspended: int = 0
+    notices: list[str] = []
+
+    def note(self, notice: str) -> None:
+        log.warning(notice)
+        stamped = f"{time.strftime('%Y-%m-%d %H:%M', time.gmtime())} UTC: {notice}"
+        self.notices = [*self.notices, stamped][-KEPT_NOTICES:]
+
+
+class Head(BaseModel):
+    """The small document that every API process follows. Its revision fences the learner."""
+
+    version: int
+    step: int
+    model: str  # the SHA-256 of the model's file
+    terms: Terms
+    max_staleness: int
+    staleness: float
+    arms: dict[str, dict[str, int]]
+    situation: Situation
+
+    def names(self, model: bytes) -> bool:
+        return hashlib.sha256(model).hexdigest() == self.model
+
+
+class Publication(NamedTuple):
+    head: Head
+    commit: Commit
+
+
+class Draft(NamedTuple):
+    """A learner in memory, and what the queue held when it was last read or written."""
+
+    learner: Learner
+    situation: Situation
+    revision: int
+    stored: Head | None = None  # None if the queue's documents must all be written again
+
+    def differs(self) -> bool:
+        stored, version = self.stored, self.learner.version
+        return stored is None or (stored.version, stored.situation) != (version, self.situation)
+
+    def publication(self, settle: Mapping[str, Receipt]) -> Publication:
+        learner, write = self.learner, {}
+        if self.stored and self.stored.version == learner.version:
+            digest = self.stored.model
+        else:
+            write[MODEL] = learner.model().to_download(learner.agent.row_tensors)
+            write[CHECKPOINT] = Checkpoint.of(learner).to_bytes()
+            digest = hashlib.sha256(write[MODEL]).hexdigest()
+        head = Head(
+            version=learner.version,
+            step=learner.step,
+            model=digest,
+            terms=learner.terms,
+            max_staleness=learner.settings.batching.max_staleness,
+            staleness=learner.staleness,
+            arms=learner.totals(),
+            situation=self.situation.model_copy(),
+        )
+        write[HEAD] = head.model_dump_json().encode()
+        return Publication(head, Commit(HEAD, self.revision, write, settle=settle))
+
+
+def parse_head(body: bytes) -> Head:
+    return parse(Head, body, "the queue's head is missing or damaged", DamagedError)

@@ -1,0 +1,121 @@
+"""The queue of updates, and the documents that must change in the same transaction.
+
+A checkpoint is stored beside the updates that it includes, and both change in one commit. So an
+update takes effect exactly once, whenever a process dies.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from dares.shared.errors import ServiceError
+from dares.shared.protocol.terms import Terms
+from dares.shared.protocol.update import Label, Receipt, max_update_bytes
+
+QUEUED = Receipt(state="queued")
+
+
+class QueueFullError(ServiceError):
+    """There is no room until the learner has caught up."""
+
+
+class Limits(NamedTuple):
+    updates: int = 20_000
+    bytes: int = 2**30
+    receipts: int = 200_000  # settled updates that are remembered, so that a retry changes nothing
+
+    def widened_for(self, terms: Terms, max_staleness: int) -> "Limits":
+        """Room for two batches, and a receipt for every applied update that is not yet stale."""
+        return Limits(
+            max(self.updates, 2 * terms.batch_size),
+            max(self.bytes, 2 * terms.batch_size * max_update_bytes(terms)),
+            max(self.receipts, 2 * terms.batch_size * (max_staleness + 1)),
+        )
+
+
+class Ticket(BaseModel):
+    """A queued update without its numbers."""
+
+    model_config = ConfigDict(frozen=True)
+
+    label: Label
+    envelope: str  # hexadecimal
+    expires: int  # Unix seconds
+
+
+class Document(NamedTuple):
+    revision: int  # 0 if it has never been written
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Commit:
+    """All of this happens, or none: only if the document `guard` is still at `revision`."""
+
+    guard: str
+    revision: int
+    write: Mapping[str, bytes]  # includes `guard`; each revision rises by one
+    delete: Sequence[str] = ()
+    settle: Mapping[str, Receipt] = field(default_factory=dict)  # these leave the queue
+
+
+def discarded(reason: str) -> Receipt:
+    return Receipt(state="discarded", reason=reason)
+
+
+def counter_of(receipt: Receipt) -> str:
+    return "applied" if receipt.state == "applied" else f"discarded:{receipt.reason}"
+
+
+class Queue(ABC):
+    """Every method is thread-safe, and raises `ServiceError` if the storage fails."""
+
+    limits: Limits
+
+    @abstractmethod
+    def put(self, ticket: Ticket, body: bytes) -> Receipt | None:
+        """Add an update. If its id is known, give its receipt instead, even if full."""
+
+    @abstractmethod
+    def receipts(self, ids: Sequence[str]) -> list[Receipt | None]: ...
+
+    @abstractmethod
+    def window(self, limit: int) -> list[Ticket]:
+        """The oldest queued updates. They stay queued until a commit settles them."""
+
+    @abstractmethod
+    def bodies(self, ids: Sequence[str]) -> list[bytes | None]: ...
+
+    @abstractmethod
+    def commit(self, commit: Commit) -> bool:
+        """False, with nothing changed, if someone else wrote the guard first."""
+
+    @abstractmethod
+    def read_all(self, *names: str) -> list[Document]:
+        """As they were at one instant."""
+
+    def read(self, name: str) -> Document:
+        return self.read_all(name)[0]
+
+    @abstractmethod
+    def counts(self) -> dict[str, int]:
+        """`accepted`, `queued`, `bytes`, `applied` and `discarded:<reason>`, at one instant.
+
+        A count that has never moved may be absent.
+        """
+
+    @abstractmethod
+    def lease(self, owner: str, seconds: float, *, force: bool = False) -> bool:
+        """Take or extend the right to be the learner; 0 seconds gives it up.
+
+        The lease only avoids wasted work. Safety comes from `commit`.
+        """
+
+    @abstractmethod
+    def has_learner(self) -> bool: ...
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The agent of the DARES paper. See docs/paper.md."""

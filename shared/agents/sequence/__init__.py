@@ -1,0 +1,1 @@
+"""The default agent. See docs/sequence.md."""

@@ -1,0 +1,104 @@
+"""From a person's latest clicks to the vector that items are scored against.
+
+Each head averages the clicks' vectors with weights that it learns from two things: how many clicks
+ago each one was, and how long before the latest click. So a basket can be read as a set, and last
+year's clicks differently from this visit's.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dares.shared.agents.libraries import Library
+from dares.shared.agents.sequence.window import BANDS, Hindsight, Window, band, stack
+from dares.shared.arrays import Array, Floats, Ints
+
+DECAYS = (2.0, 0.35, 0.07, 0.005, 0.2)  # per click, before learning; the last head is for words
+POOLS = len(DECAYS) - 1
+HIDDEN = -1e4  # a logit that a softmax turns into exactly zero
+SLOW = 0.3  # scales weights that act on every item, and so their steps
+MIX = 0.5  # likewise for the dense layers, with their inputs at unit length
+BIAS = 3.5  # added to a state's first coordinate, so that an item's serves as its bias
+
+
+class States(NamedTuple):
+    """As tensors or as arrays, like the weights."""
+
+    vectors: Any  # [devices, states, width]
+    echoes: Any  # [devices, states, clicks] what sharing words with each click is worth
+    heads: Any  # [devices, states, 3] the policy's offset, and two terms of the value
+
+
+def initial_network(
+    width: int, units: int, inputs: int, rng: np.random.Generator
+) -> dict[str, Array]:
+    """It starts as a plain sum of the heads: "more like what you clicked"."""
+    return {
+        "recency": np.zeros((len(DECAYS), BANDS)),
+        "elapsed": np.zeros((len(DECAYS), BANDS)),
+        "gates": np.zeros((3 * BANDS, len(DECAYS))),
+        "gains": np.full((POOLS, width), 0.5 / SLOW),
+        "linear": np.zeros((POOLS * width + inputs + 1, width)),
+        "hidden": rng.normal(0, 1 / MIX, (POOLS * width + inputs + 1, units)),
+        "output": np.zeros((units, width)),
+        "heads": np.zeros((units + 1, 3)),
+    }
+
+
+def encode(
+    library: Library,
+    weights: Mapping[str, Any],
+    windows: Sequence[Window],
+    clicks: Any,
+    memory: int,
+    kept: Any = 1.0,
+) -> States:
+    """`clicks` [devices, clicks, width] are the windows' vectors; `kept` is a dropout mask."""
+    devices, _, width = clicks.shape
+    attention, gates = _attend(library, weights, Hindsight.of(windows, memory), memory)
+    states = attention.shape[2]
+    pools = attention[:, :POOLS].reshape(devices, POOLS * states, -1) @ clicks
+    pools = pools.reshape(devices, POOLS, states, width)
+    scales = ((pools * pools).sum(3) / width + 1e-3) ** -0.5 * gates[:, :POOLS]
+    pools = (pools * scales[..., None]).swapaxes(1, 2)  # [devices, states, pools, width]
+
+    inputs = library.constant(stack([window.inputs for window in windows]))
+    one, mix = library.constant(np.ones((devices, states, 1), "f")), MIX / math.sqrt(POOLS * width)
+    features = library.concatenate([pools.reshape(devices, states, -1), inputs, one], 2) * mix
+    hidden = library.relu(features @ weights["hidden"]) * kept
+    vectors = (
+        (pools * (SLOW * weights["gains"][:, None])).sum(2)
+        + features @ weights["linear"]
+        + (hidden * mix) @ weights["output"]
+        + library.constant(_bias(width))
+    )
+    summary = library.concatenate([library.detach(hidden) / hidden.shape[2], one], 2)
+    echoes = 3 * gates[:, POOLS, :, None] * attention[:, POOLS]
+    return States(vectors, echoes, summary @ weights["heads"])
+
+
+def _attend(
+    library: Library, weights: Mapping[str, Any], seen: Hindsight, memory: int
+) -> tuple[Any, Any]:
+    """Each head's weights [devices, heads, states, clicks] and gate [devices, heads, states]."""
+    look_up, constant, (bands, decays) = library.look_up, library.constant, _by_ago(memory)
+    by_ago = look_up(weights["recency"], bands) - constant(decays)
+    logits = look_up(by_ago, seen.ago) + look_up(weights["elapsed"], seen.elapsed)
+    attention = library.softmax(logits + constant(np.float32(HIDDEN) * ~seen.visible[:, None]))
+    gates = 1 + SLOW * look_up(weights["gates"].mT, seen.situation).sum(3)
+    return attention, gates * constant(seen.visible.max(2)[:, None])
+
+
+@cache
+def _by_ago(memory: int) -> tuple[Ints, Floats]:
+    """For each number of clicks ago: its band [1, memory], and each head's decay."""
+    ago = np.arange(memory)
+    return band(ago, 2)[None], np.outer(DECAYS, ago).astype(np.float32)
+
+
+@cache
+def _bias(width: int) -> Floats:
+    return np.float32(BIAS) * np.eye(1, width, dtype=np.float32)

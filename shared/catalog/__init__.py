@@ -1,0 +1,1 @@
+"""Items and their fields, from records to the arrays that agents read."""

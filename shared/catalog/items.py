@@ -1,0 +1,130 @@
+"""The catalogue as agents see it: one position per item, and an array per property."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from dares.shared.arrays import Array, Flags, Ints, Keys, Times
+from dares.shared.catalog.features import Encoder, Record
+from dares.shared.catalog.negatives import sample_negatives
+from dares.shared.catalog.sparse import SparseRows
+
+NEGATIVE_TRIES = 16
+
+
+def item_keys(ids: Sequence[str]) -> Keys:
+    """The first eight bytes of each id's SHA-256. A model names the owner of each slot by it."""
+    return digests(map(str.encode, ids))
+
+
+def digests(texts: Iterable[bytes]) -> Keys:
+    whole = b"".join([hashlib.sha256(text).digest() for text in texts])
+    return np.frombuffer(whole, "<u8")[::4].copy()
+
+
+def reserved_column(records: Sequence[Record], name: str, default: float) -> Times:
+    values = np.array([record.get(name) for record in records], np.float64)  # None becomes NaN
+    return np.where(np.isnan(values), default, values)
+
+
+def find(keys: Keys, wanted: Keys) -> Ints:
+    """Where each of `wanted` stands in `keys`, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1)
+    order = np.argsort(keys)
+    places = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
+    return np.where(keys[places] == wanted, places, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class ItemTable:
+    """Immutable, and hashed by identity, so that an agent may cache what it derives from one."""
+
+    ids: list[str]
+    keys: Keys
+    content: SparseRows  # [items, encoder.item_width]
+    words: SparseRows  # [items, WORD_COLUMNS]
+    published: Times  # -inf where the catalogue gives no time
+    expires: Times  # +inf where the catalogue gives no time; -inf for a retired item
+    slots: Ints  # the item's row in the model, or -1 if it is ranked from its content alone
+
+    @classmethod
+    def build(cls, records: Sequence[Record], encoder: Encoder) -> Self:
+        ids = [record["item"] for record in records]
+        content, words = encoder.items_and_words(records)
+        return cls(
+            ids=ids,
+            keys=item_keys(ids),
+            content=content,
+            words=words,
+            published=reserved_column(records, "published", -np.inf),
+            expires=reserved_column(records, "expires", np.inf),
+            slots=np.full(len(ids), -1),
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return dict(zip(self.ids, range(len(self)), strict=True))
+
+    @cached_property
+    def timed(self) -> bool:
+        """Whether any item is ever unavailable."""
+        return bool((self.published > -np.inf).any() or (self.expires < np.inf).any())
+
+    def with_slots(self, owners: Keys) -> Self:
+        return replace(self, slots=find(owners, self.keys))
+
+    def take(self, positions: Ints) -> Self:
+        return type(self)(
+            [self.ids[position] for position in positions.tolist()],
+            self.keys[positions],
+            self.content.take(positions),
+            self.words.take(positions),
+            self.published[positions],
+            self.expires[positions],
+            self.slots[positions],
+        )
+
+    def append(self, other: Self) -> Self:
+        return type(self)(
+            self.ids + other.ids,
+            np.r_[self.keys, other.keys],
+            self.content.append(other.content),
+            self.words.append(other.words),
+            np.r_[self.published, other.published],
+            np.r_[self.expires, other.expires],
+            np.r_[self.slots, other.slots],
+        )
+
+    def available(self, time: float | Array, positions: Array | slice = slice(None)) -> Flags:
+        """Which items could be shown at `time`."""
+        return (self.published[positions] <= time) & (time < self.expires[positions])
+
+    def negatives(self, touched: Ints, times: Times, rng: np.random.Generator) -> Ints:
+        """One untouched item for each time, available then if a few tries find one.
+
+        It is -1 for a person who has touched every item.
+        """
+        tries = self.negative_tries
+        drawn = sample_negatives(len(self), touched, len(times) * tries, rng)
+        if not len(drawn):
+            return np.full(len(times), -1)
+        return self.first_available(drawn.reshape(len(times), tries), times)
+
+    @property
+    def negative_tries(self) -> int:
+        return NEGATIVE_TRIES if self.timed else 1
+
+    def first_available(self, tries: Ints, times: Times) -> Ints:
+        """Of each row of `tries`, the first item that is available at its time, or the first."""
+        if not self.timed:
+            return tries[:, 0]
+        first = self.available(times[:, None], tries).argmax(axis=1)
+        return np.take_along_axis(tries, first[:, None], axis=1)[:, 0]

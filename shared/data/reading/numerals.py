@@ -1,0 +1,109 @@
+"""SQL that reads a column as numbers or as yes and no, after checking that every value fits."""
+
+from dares.shared.data.reading.raw import Column
+
+ROUNDED = r"-?\d[.,]\d{1,5}E\+(0[89]|[1-9]\d)"  # how a spreadsheet shows a long number
+_MISSING = r"('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', '\n')"
+_YES = "('1', '1.0', '1,0', 'true', 't', 'yes', 'y')"
+_NO = "('0', '0.0', '0,0', 'false', 'f', 'no', 'n')"
+_SET_DECIMAL = "set the option decimal to ',' or '.'"
+_CURRENCY = "[$€£¥]"
+
+_TYPESET = "".join(map(chr, (*range(0xFF10, 0xFF1A), 0xFF0E, 0xFF0C, 0xFF0D, 0x2212)))
+
+
+def is_placeholder(column: Column) -> str:
+    """Missing, or what people and spreadsheets put in a feature's cell for "not known"."""
+    marks = "('-', '--', '?', 'unknown', '#div/0!', '#value!', '#ref!', '#num!', '#name?')"
+    return f"({is_missing(column)} OR lower({column.text}) IN {marks})"
+
+
+def is_missing(column: Column) -> str:
+    return f"lower({column.text}) IN {_MISSING}"
+
+
+def _pattern(decimal: str) -> str:
+    group = "[.]" if decimal == "," else ","
+    whole = rf"\d+|[1-9]\d{{0,2}}(({group}|[ \x{{a0}}\x{{202f}}''’])\d{{3}})+"  # noqa: RUF001
+    return rf"[-+]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?"
+
+
+def _bare(column: Column) -> str:
+    """The text without a currency sign, in ASCII digits, and with its minus sign in front."""
+    text = f"translate({column.text}, '{_TYPESET}', '0123456789.,--')"
+    text = rf"regexp_replace({text}, '^\((.+)\)$|^([\d.,]+)-$', '-\1\2')"
+    signs = rf"^(-?){_CURRENCY}[ \x{{a0}}]?|[ \x{{a0}}]?{_CURRENCY}$"
+    return rf"regexp_replace({text}, '{signs}', '\1')"
+
+
+def _fits(column: Column, decimal: str) -> str:
+    return f"regexp_full_match({_bare(column)}, '{_pattern(decimal)}')"
+
+
+def looks_numeric(column: Column) -> str:
+    return f"({_fits(column, '.')} OR {_fits(column, ',')})"
+
+
+def plain_number(column: Column) -> str:
+    """NULL unless the value is a finite number as programs write it."""
+    value = f"try_cast({column.sql if column.is_numeric else column.text} AS DOUBLE)"
+    return f"CASE WHEN isfinite({value}) THEN {value} END"
+
+
+def number(column: Column, decimal: str | None, *, feature: bool = False) -> str:
+    """A DOUBLE, NULL where the value is missing. One decimal mark holds for the whole column.
+
+    In a `feature`, placeholders such as `-` also mean that the value is missing.
+    """
+    plain = plain_number(column)
+    if column.is_numeric or column.type == "BOOLEAN":
+        column.refuse(f"isinf({column.sql}::DOUBLE)", "is not a finite number")
+        return f"nullif({column.sql}::DOUBLE, 'NaN')"
+    if decimal != "," and column.ask(f"count({plain}) = count({column.sql})")[0]:
+        if decimal is None and column.raw.semicolons:
+            _refuse_if_only_thousands(column)
+        return f"try_cast({column.text} AS DOUBLE)"
+    column = column.distinct()
+    present = f"NOT {is_placeholder(column) if feature else is_missing(column)}"
+    column.refuse(f"{present} AND NOT {looks_numeric(column)}", "is not a number")
+    decimal = decimal or _decimal_mark(column)
+    column.refuse(
+        f"{present} AND NOT {_fits(column, decimal)}",
+        f"is not a number with the decimal mark {decimal!r}, which the column is read with",
+    )
+    digits = f"regexp_replace({_bare(column)}, '[^-+0-9eE{decimal}]', '', 'g')"
+    value = f"CASE WHEN {present} THEN replace({digits}, ',', '.')::DOUBLE END"
+    column.refuse(f"isinf({value})", "is not a finite number")
+    return value
+
+
+def _decimal_mark(column: Column) -> str:
+    point, comma = _fits(column, "."), _fits(column, ",")
+    only_point, only_comma = column.ask(
+        f"sum(n * ({point} AND NOT {comma})::INT), sum(n * ({comma} AND NOT {point})::INT)"
+    )
+    if only_point or only_comma:
+        return "." if only_point >= only_comma else ","
+    column.refuse(
+        f"{comma} AND contains({column.text}, ',')",
+        f"has either a decimal comma or a thousands separator; {_SET_DECIMAL}",
+    )
+    if column.raw.semicolons:
+        _refuse_if_only_thousands(column)
+    return "."
+
+
+def _refuse_if_only_thousands(column: Column) -> None:
+    dotted = f"contains({column.text}, '.')"
+    if column.ask(f"bool_and(CASE WHEN {dotted} THEN {_fits(column, ',')} END)")[0]:
+        column.refuse(
+            dotted, f"has either a decimal point or a thousands separator; {_SET_DECIMAL}"
+        )
+
+
+def boolean(column: Column) -> str:
+    text = f"lower({column.text})"
+    column.refuse(
+        f"{text} NOT IN {_YES} AND {text} NOT IN {_NO}", "is not 1 or 0, true or false, yes or no"
+    )
+    return f"{text} IN {_YES}"

@@ -1,0 +1,1 @@
+"""A data set's rows in DuckDB, and the SQL on them."""

@@ -1,0 +1,243 @@
+"""The SQL behind `Dataset`'s methods."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dares.shared.catalog.schema import RESERVED_ITEM_COLUMNS, Kind, Schema
+from dares.shared.data.reading import engine
+from dares.shared.data.reading.assembly import Contents, check_kinds_used
+from dares.shared.data.reading.engine import Table
+from dares.shared.data.reading.fields import frame_of, read_features
+from dares.shared.data.reading.headers import INTERACTION_ROLES, column_name, listing
+from dares.shared.data.reading.numerals import boolean, number
+from dares.shared.data.reading.options import ColumnKind, ReadOptions, read_options
+from dares.shared.data.reading.raw import Raw, cell_text, from_frame
+from dares.shared.data.reading.times import seconds
+from dares.shared.data.rows.conditions import Comparison, parse
+from dares.shared.errors import DataError, SettingsError
+
+IDS = ("user", "item")
+
+
+def sql_name(contents: Contents, column: str) -> str:
+    if column_name(column) not in contents.columns:
+        raise DataError(f"the data has no column {column!r}; it has {listing(contents.columns)}")
+    return f"c{contents.columns.index(column_name(column))}"
+
+
+def id_index(contents: Contents, role: str) -> "pd.Index[str]":
+    return contents.user_ids if role == "user" else contents.item_ids
+
+
+def frame(contents: Contents, names: Sequence[str], arrays: Sequence[NDArray[Any]]) -> pd.DataFrame:
+    """Columns as they are stored, with positions turned back into ids."""
+    return frame_of(
+        {
+            name: id_index(contents, name).to_numpy()[values] if name in IDS else values
+            for name, values in zip(names, arrays, strict=True)
+        }
+    )
+
+
+def decoded(contents: Contents, names: Sequence[str], sql: str) -> pd.DataFrame:
+    return frame(contents, names, engine.arrays(sql))
+
+
+def select(contents: Contents, condition: str, equal: Mapping[str, object]) -> Table:
+    comparisons = parse(condition)
+    for column, value in equal.items():
+        values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        comparisons.append(Comparison(column, "in", tuple(map(cell_text, values))))
+    clauses, parameters = ["true"], []
+    for comparison in comparisons:
+        column, operator = sql_name(contents, comparison.column), comparison.operator
+        bound = _operands(contents, comparison, contents.table.types[column])
+        if operator.endswith("in"):
+            member = (
+                f"coalesce({column} IN (SELECT unnest(?::{contents.table.types[column]}[])), false)"
+            )
+            clauses.append(member if operator == "in" else f"NOT {member}")
+            parameters.append(bound)
+        else:
+            clauses.append(f"{column} {operator} ?")
+            parameters.append(bound[0])
+    return Table(f"FROM {contents.table} WHERE {' AND '.join(clauses)} ORDER BY rowid", parameters)
+
+
+def _operands(contents: Contents, comparison: Comparison, stored: str) -> list[Any]:
+    """A comparison's values, read by the same rules as the column's own."""
+    name, values = column_name(comparison.column), list(comparison.values)
+    if name in IDS:
+        if not comparison.operator.endswith("in"):
+            raise DataError(f"{name} ids have no order; compare them with ==, != or in")
+        found = id_index(contents, name).get_indexer(pd.Index(values, dtype=str))
+        return list(found[found >= 0].tolist())
+    if stored == "VARCHAR" or not values:
+        return values
+    raw = from_frame(pd.DataFrame({name: values}, dtype=str), "the condition")
+    raw = replace(raw, locate=lambda index: f"value {index + 1}")
+    value = _typed(name, raw)
+    return [operand for (operand,) in engine.rows(f"SELECT {value} FROM {raw.table}")]
+
+
+def _typed(name: str, raw: Raw) -> str:
+    if name == "timestamp":
+        return seconds(raw.column(0), ReadOptions(), required=True)
+    return boolean(raw.column(0)) if name == "clicked" else number(raw.column(0), None)
+
+
+def moment(value: object) -> float:
+    """Unix seconds, from anything that a timestamp column may hold."""
+    raw = from_frame(pd.DataFrame({"timestamp": [cell_text(value)]}), "the moment")
+    return float(engine.row(f"SELECT {_typed('timestamp', raw)} FROM {raw.table}")[0])
+
+
+def counts(contents: Contents, columns: Sequence[str]) -> pd.DataFrame:
+    names = list(dict.fromkeys(map(column_name, columns)))
+    keys = ", ".join(sql_name(contents, name) for name in names)
+    return decoded(
+        contents,
+        [*names, "count_" if "count" in names else "count"],
+        f"SELECT {keys}, count(*) FROM {contents.table} GROUP BY {keys} ORDER BY min(rowid)",
+    )
+
+
+def extreme(contents: Contents, column: str, function: str) -> Any:
+    """None if there is no value."""
+    if column_name(column) in IDS:
+        ids = counts(contents, [column]).iloc[:, 0]
+        return getattr(ids, function)() if len(ids) else None
+    return engine.row(f"SELECT {function}({sql_name(contents, column)}) FROM {contents.table}")[0]
+
+
+def drop(contents: Contents, columns: Sequence[str]) -> Contents:
+    dropped = {sql_name(contents, column) for column in columns}
+    if dropped & {"c0", "c1"}:
+        raise DataError("the user and item columns cannot be dropped")
+    kept = {name: f"c{at}" for at, name in enumerate(contents.columns) if f"c{at}" not in dropped}
+    selection = ", ".join(f"{old} AS c{at}" for at, old in enumerate(kept.values()))
+    context = {name: kind for name, kind in contents.schema.context.items() if name in kept}
+    return replace(
+        contents,
+        table=Table(f"SELECT {selection} FROM {contents.table}"),
+        columns=tuple(kept),
+        schema=contents.schema.model_copy(update={"context": context}),
+    )
+
+
+def apply(contents: Contents, column: str, function: Callable[[Any], object]) -> Contents:
+    name, stored, table = column_name(column), sql_name(contents, column), contents.table
+    if name in IDS:
+        raise DataError(f"{name} ids cannot be changed; change them in to_pandas() and load that")
+    if table.size == 0:
+        return contents
+    distinct = Table(f"SELECT DISTINCT {stored} AS old FROM {table} ORDER BY old")
+    (olds,) = engine.arrays(f"FROM {distinct}")
+    results = pd.DataFrame({name: [function(value) for value in olds.tolist()]})
+    raw = from_frame(results, "the function's results")
+    schema = contents.schema
+    if name in INTERACTION_ROLES:
+        value = _typed(name, raw)
+    else:
+        column_read, old = raw.column(0), schema.context.get(name)
+        is_number = column_read.is_numeric
+        value = number(column_read, None) if is_number else column_read.text
+        if old is not None and is_number != (old == "number"):
+            changes = {name: "number" if is_number else "category"}
+            schema = schema.model_copy(update={"context": schema.context | changes})
+    order = "new, " if name == "timestamp" else ""
+    changed = Table(
+        f"""SELECT {table}.* REPLACE (new AS {stored}) FROM {table} JOIN (
+            SELECT old, {value} AS new FROM {distinct} POSITIONAL JOIN {raw.table}
+        ) ON old IS NOT DISTINCT FROM {stored} ORDER BY {order}{table}.rowid"""
+    )
+    return replace(contents, table=changed, schema=schema)
+
+
+def with_kinds(contents: Contents, kinds: Mapping[str, ColumnKind]) -> Contents:
+    options = read_options({"kinds": kinds})
+    context = [name for name in contents.columns if name not in INTERACTION_ROLES]
+    item_fields = [name for name in contents.items if name not in RESERVED_ITEM_COLUMNS]
+    user_fields = list(contents.users.columns[1:])
+    check_kinds_used(options, [*context, *map(str, item_fields), *user_fields])
+    wanted = set(map(column_name, kinds))
+
+    def convert(raw: Raw, old: Mapping[str, Kind]) -> tuple[dict[str, str], dict[str, Kind]]:
+        changed = {name: at for at, name in enumerate(raw.headers) if name in wanted}
+        values, new = read_features(raw, changed, options)
+        merged = {name: kind for name, kind in old.items() if name not in wanted} | new
+        return values, {name: merged[name] for name in raw.headers if name in merged}
+
+    def entities(table: pd.DataFrame, old: Mapping[str, Kind]) -> tuple[pd.DataFrame, Any]:
+        raw = from_frame(table, f"the {table.columns[0]}s table")
+        values, new = convert(raw, old)
+        arrays = {n: engine.arrays(f"SELECT {v} FROM {raw.table}")[0] for n, v in values.items()}
+        return frame_of({name: table[name].to_numpy() for name in table.columns} | arrays), new
+
+    users, user_kinds = entities(contents.users, contents.schema.user)
+    items, item_kinds = entities(contents.items, contents.schema.item)
+    table = contents.table
+    values, context_kinds = convert(
+        Raw(table, contents.columns, "the data"), contents.schema.context
+    )
+    if values:
+        changes = ", ".join(f"{value} AS {sql_name(contents, n)}" for n, value in values.items())
+        table = Table(f"SELECT * REPLACE ({changes}) FROM {table}")
+    schema = Schema(item=item_kinds, user=user_kinds, context=context_kinds)
+    return replace(contents, table=table, users=users, items=items, schema=schema)
+
+
+def k_core(table: Table, per_user: int, per_item: int) -> Table:
+    while per_user > 1 or per_item > 1:
+        smaller = Table(
+            f"""FROM {table}
+            WHERE c0 IN (SELECT c0 FROM {table} GROUP BY c0 HAVING count(*) >= ?)
+            AND c1 IN (SELECT c1 FROM {table} GROUP BY c1 HAVING count(*) >= ?) ORDER BY rowid""",
+            [per_user, per_item],
+        )
+        if smaller.size == table.size:
+            break
+        table = smaller
+    return table
+
+
+def is_positive(contents: Contents, threshold: float | None) -> str:
+    """SQL for "not a non-click, and not rated below the threshold"."""
+    tests = [sql_name(contents, "clicked")] if "clicked" in contents.columns else []
+    if threshold is not None:
+        if not isinstance(threshold, Real) or not math.isfinite(threshold):
+            raise SettingsError(f"a rating threshold must be a number, not {threshold!r}")
+        rating = sql_name(contents, "rating")
+        tests.append(f"coalesce({rating} >= '{float(threshold)}'::DOUBLE, true)")
+    return " AND ".join(tests) or "true"
+
+
+def value_of(contents: Contents) -> str:
+    """SQL for what an interaction is worth: 0 if not clicked, else its rating, else 1."""
+    value = "1"
+    if "rating" in contents.columns:
+        value = f"coalesce({sql_name(contents, 'rating')}, 1)"
+    if "clicked" in contents.columns:
+        value = f"CASE WHEN {sql_name(contents, 'clicked')} THEN {value} ELSE 0 END"
+    return f"({value})::DOUBLE"
+
+
+def cells(contents: Contents, where: str = "true") -> str:
+    return f"""SELECT c0, c1, arg_max({value_of(contents)}, rowid)
+        FROM {contents.table} WHERE {where} GROUP BY c0, c1"""
+
+
+def vector(contents: Contents, role: str, position: int) -> "pd.Series[float]":
+    own = IDS.index(role)
+    *codes, values = engine.arrays(cells(contents, f"c{own} = {position}"))
+    index = id_index(contents, IDS[1 - own])
+    dense = np.zeros(len(index))
+    dense[codes[1 - own]] = values
+    return pd.Series(dense, index=index)

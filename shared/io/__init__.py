@@ -1,0 +1,1 @@
+"""HTTP, SQLite, files, and checked reading of what comes from them."""

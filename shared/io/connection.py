@@ -1,0 +1,152 @@
+"""Requests to a dares service: keyed, bounded in size, and retried with jittered back-off."""
+
+import ipaddress
+import json
+import random
+import time
+from collections.abc import Container, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import httpx
+
+from dares.shared.errors import ServiceError, SettingsError
+from dares.shared.io.compression import inflated
+from dares.shared.io.parsing import Parsed, parse
+
+ATTEMPTS = 3
+FIRST_PAUSE = 0.1  # seconds; it doubles
+LONGEST_PAUSE = 2.0  # a server that asks for longer is left alone until then
+LONGEST_RETRY_AFTER = 3600.0
+TIMEOUT = 15.0
+RETRIED = (408, 429, 502, 503, 504)
+
+
+class BusyError(ServiceError):
+    """The service asked to be tried again later."""
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: httpx.Headers
+    body: bytes
+
+    @property
+    def detail(self) -> str:
+        """Why the request was refused, as one line."""
+        try:
+            detail = str(json.loads(self.body)["detail"])
+        except (ValueError, KeyError, TypeError, RecursionError):
+            detail = "not an answer of dares"
+        return " ".join(detail.split())[:300]
+
+
+class Connection:
+    def __init__(
+        self,
+        url: str,
+        key: str | None,
+        what: str = "the server",
+        *,
+        allow_http: bool = False,
+        http: httpx.Client | None = None,
+    ) -> None:
+        """`http` replaces the default client, for a private CA, a proxy or a shared pool."""
+        try:
+            address = httpx.URL(url)
+        except (httpx.InvalidURL, TypeError):
+            address = httpx.URL()
+        if address.scheme not in ("http", "https") or not address.host:
+            raise SettingsError(f"the address of {what} looks like https://host:port, not {url!r}")
+        secure, local = address.scheme == "https", is_loopback(address.host)
+        if not (secure or local or allow_http):
+            raise SettingsError(
+                f"{url} is plain HTTP to another host: use https, or allow_http (--allow-http) "
+                "on a network that you trust"
+            )
+        if key and not (key.isascii() and key.isprintable()):
+            raise SettingsError(f"the key for {what} has characters that a header cannot carry")
+        self._url, self._what = url.rstrip("/"), f"{what} at {address.copy_with(userinfo=b'')}"
+        self._headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
+        self._owns_http = http is None
+        # Loading certificates is slow, and plain HTTP has no use for them.
+        self._http = http or httpx.Client(verify=secure, trust_env=not local)
+        # Only gzip, which is read here within a limit: httpx would inflate anything to any size.
+        takes_gzip = "gzip" in self._http.headers.get("Accept-Encoding", "")
+        self._headers["Accept-Encoding"] = "gzip" if takes_gzip else "identity"
+        self._not_before = 0.0
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        accept: Container[int] = (200,),
+        limit: int = 2**20,
+        wait: float = 0.0,
+        headers: Mapping[str, str] | None = None,
+        **content: Any,
+    ) -> Reply:
+        """Every request of the protocol is idempotent, so any may be repeated.
+
+        `limit` bounds the reply's body, once it is decompressed.
+        """
+        options = content | {"headers": {**self._headers, **(headers or {})}}
+        failure: ServiceError = BusyError(f"{self._what} asked for a pause")
+        for attempt in range(ATTEMPTS):
+            pause = self._not_before - time.monotonic()
+            if pause > LONGEST_PAUSE:
+                break
+            backoff = FIRST_PAUSE * 2**attempt * random.random() if attempt else 0.0
+            if max(pause, 0.0) + backoff:
+                time.sleep(max(pause, 0.0) + backoff)
+            try:
+                reply = self._once(method, path, limit, timeout=TIMEOUT + wait, **options)
+            except httpx.HTTPError as error:
+                failure = ServiceError(
+                    f"cannot reach {self._what}: {error or type(error).__name__}"
+                )
+                if isinstance(error, httpx.TimeoutException):
+                    break
+                continue
+            if reply.status in accept:
+                return reply
+            kind = BusyError if reply.status == 429 else ServiceError
+            failure = kind(f"{self._what} answered {reply.status}: {reply.detail}")
+            if reply.status not in RETRIED:
+                break
+            if (after := reply.headers.get("Retry-After", "")).isdecimal():
+                self._not_before = time.monotonic() + min(float(after), LONGEST_RETRY_AFTER)
+        raise failure
+
+    def fetch(self, kind: type[Parsed], path: str, what: str, **options: Any) -> Parsed:
+        return parse(kind, self.request("GET", path, **options).body, what)
+
+    def close(self) -> None:
+        if self._owns_http:
+            self._http.close()
+
+    def _once(self, method: str, path: str, limit: int, **options: Any) -> Reply:
+        with self._http.stream(method, self._url + path, **options) as response:
+            if response.is_stream_consumed:  # by the application's own transport or hook
+                chunks = response.iter_bytes()
+            elif response.headers.get("Content-Encoding") == "gzip" and response.status_code != 304:
+                sent = self._within(limit, response.iter_raw())
+                chunks = inflated(sent, f"the answer of {self._what}")
+            else:
+                chunks = response.iter_raw()
+            body = b"".join(self._within(limit, chunks))
+            return Reply(response.status_code, response.headers, body)
+
+    def _within(self, limit: int, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        size = 0
+        for chunk in chunks:
+            if (size := size + len(chunk)) > limit:
+                raise ServiceError(f"{self._what} sent more than the {limit:,} bytes allowed")
+            yield chunk
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

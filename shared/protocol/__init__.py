@@ -1,0 +1,1 @@
+"""What devices, the server and the keyholder send each other. See docs/protocol.md."""

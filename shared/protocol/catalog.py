@@ -1,0 +1,97 @@
+"""The public catalogue on the wire, and the checks that each item passes at both ends."""
+
+import math
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
+
+from dares.shared.catalog.features import Record, as_number, as_text, is_missing
+from dares.shared.catalog.schema import Schema
+from dares.shared.errors import DataError
+
+MAX_ITEMS = 1_000_000
+MAX_CATALOG_BYTES = 256 * 2**20
+MAX_ID_LENGTH = 1000
+MAX_FIELDS = 1000
+
+# Taking the first type that fits reads a catalogue in half the time of finding the best one.
+Value = StrictStr | StrictInt | StrictFloat | StrictBool | list[str]
+Item = dict[str, Annotated[Value, Field(union_mode="left_to_right")] | None]
+
+
+class CatalogEdit(BaseModel):
+    """What an operator sends. Each item is an object with its id under `item`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    items: Annotated[list[Item], Field(max_length=MAX_ITEMS)] = []
+    retired: Annotated[list[str | int], Field(max_length=MAX_ITEMS)] = []
+
+
+class CatalogChange(BaseModel):
+    """What a device receives: the whole catalogue, or all that differs from its own version."""
+
+    origin: str = Field(max_length=64)  # versions from different origins are unrelated
+    version: int = Field(ge=1, lt=2**63)
+    full: bool
+    items: Annotated[list[Item], Field(max_length=MAX_ITEMS)]
+    retired: Annotated[list[str], Field(max_length=MAX_ITEMS)] = []
+
+
+def item_id(value: object) -> str:
+    """196 and "196" are the same item."""
+    if type(value) is str and value.isascii() and 0 < len(value) <= MAX_ID_LENGTH:
+        return value
+    if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):  # a NumPy scalar
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or is_missing(value):
+        raise DataError(f"an item's id is text or a number, not {value!r:.60}")
+    text = as_text(value)
+    if len(text) > MAX_ID_LENGTH or text.encode(errors="ignore").decode() != text:
+        raise DataError(f"an item's id is valid text of up to {MAX_ID_LENGTH} characters")
+    return text
+
+
+def as_time(name: str, value: object) -> float:
+    """Unix seconds, from those, a datetime or ISO 8601 text. A time without a zone is in UTC."""
+    if isinstance(value, str) and "-" in value[1:]:
+        try:
+            value = datetime.fromisoformat(value)
+        except ValueError:
+            raise DataError(f"{name} takes Unix seconds or ISO 8601, not {value!r:.60}") from None
+    if isinstance(value, datetime):
+        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    seconds = as_number(name, value)
+    if abs(seconds) > 1e11:
+        raise DataError(f"{name} takes seconds, and {value!r:.60} looks like milliseconds")
+    return seconds
+
+
+def checked_items(records: Iterable[Record], fields: Schema) -> dict[str, Record]:
+    """Items by id, in one canonical form. Fields outside the schema are kept for display."""
+    numbers = [name for name, kind in fields.item.items() if kind == "number"]
+    readers = dict.fromkeys([*numbers, "priority"], as_number)
+    readers |= {"published": as_time, "expires": as_time}
+    items: dict[str, Record] = {}
+    for record in records:
+        item = item_id(record.get("item"))
+        if item in items or len(record) > MAX_FIELDS:
+            fault = "is listed twice" if item in items else f"has over {MAX_FIELDS} fields"
+            raise DataError(f"the item {item!r:.60} {fault}")
+        clean: dict[str, Any] = {}
+        try:
+            for name, value in record.items():
+                read = readers.get(name)
+                if read is None and type(value) is str and value:  # most values are
+                    clean[name] = value
+                elif not is_missing(value):
+                    if isinstance(value, float) and not math.isfinite(value):
+                        read = as_number
+                    clean[name] = read(name, value) if read else value
+        except DataError as error:
+            raise DataError(f"the item {item!r:.60}: {error}") from None
+        clean["item"] = item
+        items[item] = clean
+    return items

@@ -1,0 +1,43 @@
+"""What `GET /v1/status` answers."""
+
+from pydantic import BaseModel, Field
+
+from dares.shared.io.connection import Connection
+from dares.shared.protocol.terms import Budget
+
+
+class Privacy(BaseModel):
+    masked: bool
+    batch_size: int
+    budget: Budget | None = None
+    epsilon_spent: float | None = Field(None, description="By the device that has spent most.")
+    suspended: int = Field(0, description="Devices that are shut out for spoiling batches.")
+
+
+class Status(BaseModel):
+    """`accepted` always equals `applied + discarded + queued`."""
+
+    version: int
+    step: int
+    catalog_version: int
+    accepted: int
+    applied: int
+    discarded: int
+    queued: int
+    queued_bytes: int = 0
+    discard_reasons: dict[str, int]
+    discard_rate: float = Field(0.0, description="The share of recent updates that was discarded.")
+    ready: bool = Field(True, description="The queue, a learner and the keyholder all work.")
+    waiting: str | None = Field(description="Why training waits, if it does.")
+    need: int = Field(description="How many more devices the next batch needs, at least.")
+    staleness: float = Field(description="Mean age of recently applied updates, in steps.")
+    privacy: Privacy
+    alerts: dict[str, str] = Field({}, description="What needs attention now, by kind.")
+    notices: list[str] = Field([], description="Recent recoveries. Only for the admin key.")
+    arms: dict[str, dict[str, int]] | None = Field(
+        None, description="Summed counters of each experiment arm. Only for the admin key."
+    )
+
+
+def fetch_status(server: Connection) -> Status:
+    return server.fetch(Status, "/v1/status", "the status")

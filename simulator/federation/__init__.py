@@ -1,0 +1,1 @@
+"""Drivers of a whole federation: in virtual time, or as real processes."""

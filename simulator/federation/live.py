@@ -1,0 +1,155 @@
+"""The live driver: a keyholder, a server and a fleet, as real processes on this machine."""
+
+import secrets
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from dares.client.public.mirror import MAX_MODEL_BYTES
+from dares.server.learning.learner import Learner
+from dares.server.service import Storage
+from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.queue_redis import RedisQueue
+from dares.server.storage.recovery import Seed, establish
+from dares.shared.agents.registry import BUILT_IN
+from dares.shared.catalog.features import Record
+from dares.shared.errors import SettingsError
+from dares.shared.io.connection import Connection
+from dares.shared.io.files import split_keys
+from dares.shared.protocol.model import Model
+from dares.shared.settings import Settings
+from dares.simulator.federation.fleet import Fleet
+from dares.simulator.federation.processes import Child
+from dares.simulator.federation.turns import check_enough_devices, cuts_for
+from dares.simulator.training import Driver, Job, Progress
+
+
+@dataclass(frozen=True)
+class LocalFederation:
+    url: str
+    join_key: str = field(repr=False)
+    admin_key: str = field(repr=False)
+    keyholder_key: str | None
+    settings: Settings
+    services: list[Child]
+
+    def fleet(self) -> Fleet:
+        """Devices that agree to exactly the terms of this federation."""
+        settings, simulation = self.settings, self.settings.simulation
+        client = {
+            "keyholder": self.keyholder_key,
+            "plain": settings.batching.plain,
+            "min_batch_size": max(2, settings.batching.batch_size),
+            "max_passes": settings.episodes.passes,
+            "weak_episodes": True,
+        }
+        return Fleet(
+            self.url,
+            self.join_key,
+            client,
+            workers=simulation.workers,
+            concurrency=settings.concurrency,
+            seed=simulation.seed,
+            by_time=simulation.order == "time",
+            agent=_import_path(settings),
+        )
+
+    def check_running(self) -> None:
+        for service in self.services:
+            service.has_finished()
+
+
+@contextmanager
+def local_federation(
+    learner: Learner,
+    catalog: list[Record],
+    *,
+    redis: str | None = None,
+    port: int = 0,
+    join_key: str | None = None,
+    admin_key: str | None = None,
+) -> Iterator[LocalFederation]:
+    """Serve this learner on loopback. All of its state is temporary, in Redis too."""
+    settings, terms = learner.settings, learner.terms
+    join_key, admin_key = join_key or secrets.token_hex(24), admin_key or secrets.token_hex(24)
+    token = {"DARES_KEYHOLDER_TOKEN": secrets.token_hex(24)}
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dares-")))
+        storage = Storage(folder / "server", redis, f"dares-{secrets.token_hex(8)}", volatile=True)
+        queue = stack.enter_context(closing(storage.open()))
+        if isinstance(queue, RedisQueue):
+            stack.callback(queue.destroy)
+        seed = Seed(lambda: catalog, lambda _: learner)
+        establish(queue, storage.checkpoints, CatalogLog(queue), seed, {})
+
+        def start(what: str, *arguments: object, **env: str) -> Child:
+            return stack.enter_context(Child(what, "dares", [*arguments, "--json"], token | env))
+
+        services, mode, keyholder_key = [], ["--plain"], None
+        if terms.masked:
+            budget = terms.budget.model_dump() if terms.budget else {}
+            options = {"state": folder / "keyholder", "port": 0, "min-batch-size": terms.batch_size}
+            flags = [f"--{name}={value}" for name, value in (options | budget).items()]
+            services.append(start("the keyholder", "keyholder", *flags))
+            started = services[0].first_report()
+            mode, keyholder_key = ["--keyholder", started["url"]], started["public_key"]
+        if path := _import_path(settings):
+            mode += ["--agent", path]
+        server = start(
+            "the server",
+            *("serve", "--state", storage.state, "--port", port, *mode),
+            *("--namespace", storage.namespace, "--volatile"),
+            *("--rate-limit", 0),  # the whole fleet shares one address
+            DARES_JOIN_KEY=join_key,
+            DARES_ADMIN_KEY=admin_key,
+            **({"DARES_REDIS": redis} if redis else {}),
+        )
+        url = server.first_report()["url"]
+        keys = split_keys(join_key)[0], split_keys(admin_key)[0]
+        yield LocalFederation(url, *keys, keyholder_key, settings, [*services, server])
+
+
+def live_driver(redis: str | None = None) -> Driver:
+    return partial(_run_live, redis=redis)
+
+
+def _run_live(job: Job, redis: str | None) -> Generator[Progress, None, None]:
+    learner = job.learner
+    cuts = cuts_for(job.population, learner.card.episodes, np.random.default_rng(0))
+    check_enough_devices(sum(map(bool, cuts)), learner.terms.batch_size)
+    with (
+        local_federation(learner, job.catalog, redis=redis) as federation,
+        closing(Connection(federation.url, federation.admin_key)) as admin,
+        closing(federation.fleet().run(job.data, admin, lambda: job.stop)) as fleet,
+    ):
+
+        def download() -> Model:
+            """In the precision of a file, so that a saved run scores as this one does."""
+            served = admin.request("GET", "/v1/model", limit=MAX_MODEL_BYTES).body
+            return Model.from_bytes(Model.from_bytes(served).to_bytes())
+
+        for planned, _, status in fleet:
+            federation.check_running()
+            if status:
+                counts = status.applied, status.discarded
+                updates = {"sent": status.accepted, "applied": counts[0], "discarded": counts[1]}
+                progress = Progress(planned, updates, status.arms or {}, download)
+                yield progress
+        # Updates that still wait for a batch are discarded with the federation.
+        updates, final = updates | {"discarded": updates["sent"] - updates["applied"]}, download()
+    yield progress._replace(updates=updates, model=lambda: final)
+
+
+def _import_path(settings: Settings) -> str | None:
+    """How other processes find an agent of the user's own."""
+    agent = settings.agent
+    if agent in BUILT_IN.values():
+        return None
+    if agent.__module__ == "__main__" or "." in agent.__qualname__:
+        raise SettingsError("for a live run, define the agent at the top of an importable module")
+    return f"{agent.__module__}:{agent.__qualname__}"

@@ -1,0 +1,92 @@
+"""Whose turn it is. Both drivers follow it, so each device's episodes come in time order."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from dares.shared.episodes import Cut, EpisodeRules, cut_episodes, events_of, split_visits
+from dares.shared.errors import SettingsError
+from dares.shared.protocol.model import Card
+from dares.simulator.population import Population
+
+
+def cuts_for(
+    population: Population, rules: EpisodeRules, rng: np.random.Generator
+) -> list[list[Cut]]:
+    """Each device's episodes. Without a `visit_gap`, its whole log is one visit."""
+
+    def cut(events: slice) -> list[Cut]:
+        clicked = population.clicked[events]
+        visits = split_visits(np.arange(len(clicked)), population.times[events], rules)
+        return [part for visit in visits for part in cut_episodes(clicked, visit, rules, rng)]
+
+    return [cut(population.events(device)) for device in range(len(population))]
+
+
+def turns_for(
+    cuts: Sequence[Sequence[Cut]],
+    population: Population,
+    card: Card,
+    rng: np.random.Generator,
+    *,
+    by_time: bool,
+) -> list[int]:
+    """The device of each turn: one turn for each episode and pass, as far as a budget allows.
+
+    `by_time` follows the log's clock. Otherwise each device's turns are spread at random over the
+    run, as in a service whose users all come and go during the same period.
+    """
+    left = np.array([len(own) * card.episodes.passes for own in cuts], np.int64)
+    if card.terms.budget:
+        left = left.clip(max=card.terms.budget.contributions)
+    turns: list[int] = []
+    while left.any():
+        sizes = np.minimum(left, [len(own) for own in cuts])
+        owners = np.repeat(np.arange(len(cuts)), sizes)
+        if by_time:
+            ends = [cut.steps[-1] for own, n in zip(cuts, sizes, strict=True) for cut in own[:n]]
+            times = population.times[population.starts[owners] + events_of(np.array(ends))]
+            turns += owners[np.argsort(times, kind="stable")].tolist()
+        else:
+            turns += rng.permutation(owners).tolist()
+        left -= sizes
+    return turns
+
+
+def check_enough_devices(devices: int, batch_size: int) -> None:
+    if devices < batch_size:
+        fewer = f"batch_size={devices}" if devices > 1 else "plain=true and batch_size=1"
+        advice = f"add users, or accept less privacy with {fewer}" if devices else "add data"
+        raise SettingsError(
+            f"only {devices} device(s) have an episode to send, and batch_size={batch_size} needs "
+            f"{batch_size - devices} more: {advice}"
+        )
+
+
+class Rota:
+    """A device has one update outstanding. A turn that finds it busy waits until it is free."""
+
+    def __init__(self, turns: Iterable[int]) -> None:
+        self._turns = iter(turns)
+        self._owed: dict[int, int] = {}  # busy device -> turns that it has missed
+        self._due: deque[int] = deque()
+
+    def take(self) -> int | None:
+        """The next device to start an episode; None if all that have any left are busy."""
+        if self._due:
+            return self._due.popleft()
+        for device in self._turns:
+            if device not in self._owed:
+                self._owed[device] = 0
+                return device
+            self._owed[device] += 1
+        return None
+
+    def release(self, device: int) -> None:
+        """The device's update has been applied or discarded."""
+        if self._owed[device]:
+            self._owed[device] -= 1
+            self._due.append(device)
+        else:
+            del self._owed[device]

@@ -1,0 +1,100 @@
+"""A server cannot talk a client into less privacy."""
+
+import numpy as np
+import pytest
+from harness import JOIN
+
+import dares
+from dares.shared.errors import PrivacyError, SettingsError
+from dares.shared.protocol.update import Update
+from dares.shared.settings import Settings
+
+USUAL, STRICT = Settings.of().flat(), {"weak_episodes": False}
+WEAK = {"row_noise": 0, "episode_length": 4}
+
+
+@pytest.mark.parametrize(
+    ("server", "client", "words"),
+    [
+        ({"plain": True}, {"plain": False}, "plain=True"),
+        ({}, {"min_batch_size": 5}, "min_batch_size=5"),
+        ({}, {"max_epsilon": 3}, "budget is none"),
+        ({"epsilon": 4}, {"max_epsilon": 3}, "max_epsilon=3"),
+        ({"epsilon": 1, "delta": 0.01}, {"max_epsilon": 3}, "delta"),
+        ({}, {"keyholder": None}, "public key"),
+        ({"row_noise": 0.99 * USUAL["row_noise"]}, STRICT, "row_noise to"),
+        ({"episode_length": USUAL["episode_length"] - 1}, STRICT, "episode_length to"),
+        ({"negatives": USUAL["negatives"] + 1}, STRICT, "clicks per episode to"),
+        ({"visit_gap": 1}, STRICT, "visit_gap to 1,"),
+        (WEAK | {"epsilon": 1000}, STRICT, "episode_length to"),
+        ({"agent": "paper", "episode_length": 2}, STRICT, "of the paper agent"),
+    ],
+)
+def test_a_client_sends_nothing_on_weaker_terms(federation, server, client, words):
+    running = federation(**server)
+    reader = running.reader(**client)
+    with pytest.raises(PrivacyError, match=words):
+        reader.sync()
+    assert running.status()["accepted"] == 0
+    assert len(reader.recommend(3)) == 3
+
+
+def test_a_batch_size_that_is_lowered_later_is_refused(federation):
+    running = federation(batch_size=4, policy={"min_batch_size": 2})
+    reader = running.reader()
+    reader.sync(limit=0)
+    running.host.stop()
+    running.start_server(batch_size=2)
+    with pytest.raises(PrivacyError, match="batches of 2"):
+        reader.sync()
+    assert running.status()["accepted"] == 0
+
+
+@pytest.mark.parametrize(
+    ("server", "client"),
+    [
+        ({}, STRICT),
+        ({"order": "time", "episode_length": 2 * USUAL["episode_length"]}, STRICT),
+        (WEAK, {"weak_episodes": True}),
+        (WEAK | {"epsilon": 4}, STRICT | {"max_epsilon": 4}),
+        (WEAK | {"plain": True}, STRICT),
+    ],
+)
+def test_episodes_may_be_weak_only_with_noise_or_agreement(federation, server, client):
+    assert federation(**server).reader(**client).sync(limit=1).sent == 1
+
+
+def test_episodes_are_strict_by_default(federation):
+    running = federation(**WEAK)
+    options = {"key": JOIN, "keyholder": running.public_key, "min_batch_size": 4}
+    with (
+        dares.Client(running.url, running.folder / "own.db", **options) as client,
+        pytest.raises(PrivacyError, match="weak_episodes=True"),
+    ):
+        client.sync()
+
+
+def test_short_episodes_cut_under_noise_are_not_sent_without_it(federation):
+    noised, usual = federation(epsilon=4, **WEAK), federation()
+    store = noised.folder / "kept.db"
+    assert noised.reader(store=store, max_epsilon=4, **STRICT).sync(limit=0).waiting == 3
+    assert usual.client(store=store, **STRICT).sync()[1:3] == (0, 0)
+
+
+def test_a_seeded_client_still_masks_afresh(federation):
+    running, bodies = federation(), []
+    running.http.event_hooks["request"].append(lambda request: bodies.append(request.content))
+    for _ in range(2):
+        twin = running.client(seed=0, http=running.http)
+        twin.import_history(["item-1", "item-2", "item-3"])
+        twin.sync()
+    first, second = (Update.from_bytes(body).payload.gradient for body in bodies if body)
+    spread = np.iinfo(first.dtype).max / 3**0.5  # of a uniform number
+    assert first.std() == pytest.approx(spread, rel=0.02)
+    assert (first - second).std() == pytest.approx(spread, rel=0.02)
+
+
+@pytest.mark.parametrize("key", ["not a key", "ab" * 31, "00" * 32])
+def test_a_bad_public_key_is_refused_at_once(tmp_path, key):
+    with pytest.raises(SettingsError, match="64 hexadecimal digits"):
+        dares.Client("http://127.0.0.1", tmp_path / "history.db", keyholder=key)

@@ -1,3 +1,0 @@
-from rig.fixtures import bench, cluster
-
-__all__ = ["bench", "cluster"]

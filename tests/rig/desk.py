@@ -1,0 +1,56 @@
+"""A keyholder on its own, without a server."""
+
+import numpy as np
+
+from dares.server.keyholder.keyholder import Keyholder
+from dares.shared.privacy.accountant import noise_for
+from dares.shared.privacy.rounding import add, subtract
+from dares.shared.protocol.keyholder import Offer, Policy
+from dares.shared.protocol.terms import Terms
+from rig.devices import Forger
+
+
+def make_terms(budget=None, **changes):
+    usual = {"masked": True, "batch_size": 4, "size": 300, "clip": 1.0, "arms": ("agent",)}
+    noise = noise_for(budget) if budget else 0.0
+    usual |= {"counter_norm": 80, "lifetime": 86_400, "budget": budget, "noise": noise}
+    return Terms(**usual | changes)
+
+
+class Desk:
+    """A keyholder with a clock that the test moves, and devices that write to it."""
+
+    def __init__(self, state, terms, **policy):
+        self.state, self.terms, self.now = state, terms, 1_800_000_000.0
+        self.policy = Policy(min_batch_size=terms.batch_size, budget=terms.budget, **policy)
+        self.keyholder = Keyholder(state, self.policy, lambda: self.now)
+        self.payloads = {}
+
+    def restart(self):
+        self.keyholder.ledger.close()
+        self.keyholder = Keyholder(self.state, self.policy, lambda: self.now)
+
+    def updates(self, count=1, terms=None, key=None, **claimed):
+        key = key or self.keyholder.keyring.public_key()
+        forger = Forger(terms or self.terms, key, len(self.payloads), lambda: self.now)
+        payloads = [forger.honest() for _ in range(count)]
+        updates = [forger.update(payload=payload, **claimed) for payload in payloads]
+        self.payloads |= {u.label.id: p for u, p in zip(updates, payloads, strict=True)}
+        return updates
+
+    def offer(self, updates, terms=None):
+        envelopes = {update.label.id: update.envelope.hex() for update in updates}
+        return self.keyholder.answer(Offer(terms=terms or self.terms, envelopes=envelopes))
+
+    def error(self, updates, answer):
+        """What the server is left with, less the true sum of the batch."""
+        members = [update for update in updates if update.label.id in answer.verdict.members]
+        assert len(members) == self.terms.batch_size
+        seen = subtract(add((update.payload for update in members), self.terms), answer.masks)
+        truth = add((self.payloads[update.label.id] for update in members), self.terms)
+        return subtract(seen, truth)
+
+    def unmasks(self, updates):
+        """Whether an offer gives the exact sum of a batch."""
+        answer = self.offer(updates)
+        return bool(answer.masks) and not np.concatenate(self.error(updates, answer)).any()

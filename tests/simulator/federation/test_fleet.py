@@ -1,0 +1,31 @@
+import pandas as pd
+from harness import JOIN, small_catalog
+from rig.dask_cluster import dask_cluster
+
+import dares
+from dares.shared.io.connection import Connection
+from dares.simulator.federation.fleet import Fleet
+
+DEVICES, EPISODES = 24, 8
+
+
+def test_a_fleet_on_a_cluster_survives_a_killed_worker_and_no_click_counts_twice(
+    federation, tmp_path
+):
+    running = federation(episode_length=4, negatives=1)
+    ids = [record["item"] for record in small_catalog()]
+    rows = [(user, ids[user + n]) for user in range(DEVICES) for n in range(2 * EPISODES)]
+    data = dares.load_dataset(pd.DataFrame(rows, columns=["user", "item"]))
+    client = {"keyholder": running.public_key, "min_batch_size": 4, "weak_episodes": True}
+    with dask_cluster(tmp_path) as (address, workers):
+        fleet = Fleet(running.url, JOIN, client, concurrency=8, scheduler=address)
+        killed = False
+        for progress in fleet.run(data, Connection(running.url, JOIN)):
+            if not killed and progress.status.applied >= 24:
+                stores = [len(list(tmp_path.glob(f"worker-{n}/dares-*/*.db"))) for n in (1, 2)]
+                workers[stores.index(max(stores))].kill()
+                killed = True
+    status = running.status()
+    assert set(status["discard_reasons"]) == {"replayed"}
+    # Only the last few episodes can be left without a batch.
+    assert DEVICES * EPISODES - 3 * EPISODES <= status["applied"] <= DEVICES * EPISODES
