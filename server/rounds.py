@@ -6,7 +6,7 @@ from itertools import islice
 from dares.server.keyholder.remote import AnyKeyholder
 from dares.server.learning.learner import IMPOSSIBLE, Learner
 from dares.server.payloads import Payloads
-from dares.server.storage.head import Situation
+from dares.server.storage.head import LearnerStatus
 from dares.server.storage.queue import Queue, Ticket, discarded
 from dares.shared.errors import DaresError, ProtocolError, ServiceError
 from dares.shared.privacy.rounding import add, subtract
@@ -18,13 +18,13 @@ RATE_BATCHES, RATE_UPDATES = 20, 200  # the discard rate looks back over the lar
 
 
 class Batches:
-    """It changes the learner and the situation in memory. Nothing is durable until a commit."""
+    """It changes the learner and its status in memory. Nothing is durable until a commit."""
 
     def __init__(
-        self, queue: Queue, keyholder: AnyKeyholder | None, learner: Learner, situation: Situation
+        self, queue: Queue, keyholder: AnyKeyholder | None, learner: Learner, status: LearnerStatus
     ) -> None:
         self._queue, self._keyholder = queue, keyholder
-        self._learner, self._terms, self._situation = learner, learner.terms, situation
+        self._learner, self._terms, self._status = learner, learner.terms, status
         self._spoiled: dict[str, bool] = {}  # news for the keyholder, by batch
         self._fruitless: int | None = None  # `accepted`, when the queue last held no batch
         self.payloads = Payloads(queue, learner.terms)
@@ -32,17 +32,16 @@ class Batches:
 
     def review(self) -> None:
         """Ask after the keyholder, and have the next round look for updates that have expired."""
-        situation, self._fruitless = self._situation, None
+        status, self._fruitless = self._status, None
         self.payloads.forget_old()
-        situation.keyholder_trouble = None
+        status.keyholder_trouble = None
         if self._terms.masked:
             try:
-                status = self._reach_keyholder().status()
-                situation.epsilon_spent = status.epsilon_spent
-                situation.suspended = status.suspended
-                status.policy.check(self._terms)
+                told = self._reach_keyholder().status()
+                status.epsilon_spent, status.suspended = told.epsilon_spent, told.suspended
+                told.policy.check(self._terms)
             except DaresError as error:
-                situation.keyholder_trouble = str(error)
+                status.keyholder_trouble = str(error)
 
     def learn(self) -> dict[str, Receipt]:
         """Step on every batch in the oldest updates, and give the receipts of all it settled."""
@@ -53,17 +52,17 @@ class Batches:
             return settled
         limit = max(GROUP, 2 * size)
         left = self._drain(self._queue.window(limit), settled)
-        if not settled and self._situation.need and queued > limit:
+        if not settled and self._status.need and queued > limit:
             # Deferred updates fill the window. They must not block those behind them.
             left = self._drain(self._queue.window(MAX_OFFERED), settled)
-        if not settled and self._situation.need and self._is_full(counts):
+        if not settled and self._status.need and self._is_full(counts):
             settled = dict.fromkeys(left[: -(-len(left) // 2)], discarded("crowded_out"))
         self._fruitless = None if settled and queued > len(settled) else accepted
         kept = 1 - 1 / max(RATE_BATCHES * size, RATE_UPDATES)
-        rate = self._situation.discard_rate
+        rate = self._status.discard_rate
         for receipt in settled.values():
             rate = kept * rate + (1 - kept) * (receipt.state == "discarded")
-        self._situation.discard_rate = rate
+        self._status.discard_rate = rate
         return settled
 
     def _is_full(self, counts: dict[str, int]) -> bool:
@@ -83,7 +82,7 @@ class Batches:
                 settled[ticket.label.id] = discarded("other_terms")
             else:
                 waiting[ticket.label.id] = ticket
-        self._situation.need, size = 0, self._terms.batch_size
+        self._status.need, size = 0, self._terms.batch_size
         offered = size  # the oldest usually make a batch, and a longer offer costs more
         while len(waiting) >= size and len(settled) < max(GROUP, 2 * size):
             if (answer := self._ask(dict(islice(waiting.items(), offered)))) is None:
@@ -96,31 +95,31 @@ class Batches:
                 receipt = self._step(answer, [waiting.pop(name) for name in verdict.members])
                 settled |= dict.fromkeys(verdict.members, receipt)
             elif everything:
-                self._situation.need = verdict.need
+                self._status.need = verdict.need
                 break
             else:
                 offered = len(waiting)
         return list(waiting)
 
     def _ask(self, tickets: dict[str, Ticket]) -> Answer | None:
-        situation = self._situation
+        status = self._status
         if not self._terms.masked:
             return Answer(Verdict(members=list(tickets), unusable={}, need=0), None)
-        if situation.keyholder_trouble:
+        if status.keyholder_trouble:
             return None
         offer = Offer(
             terms=self._terms,
             envelopes={name: ticket.envelope for name, ticket in tickets.items()},
-            mark=situation.keyholder_mark,
+            mark=status.keyholder_mark,
             spoiled=self._spoiled,
         )
         try:
             answer = self._reach_keyholder().answer(offer)
         except DaresError as error:  # it gives the same answer again, so nothing is lost
-            situation.keyholder_trouble = str(error)
+            status.keyholder_trouble = str(error)
             return None
         self._spoiled.clear()
-        situation.keyholder_mark = answer.verdict.mark
+        status.keyholder_mark = answer.verdict.mark
         return answer
 
     def _step(self, answer: Answer, members: list[Ticket]) -> Receipt:

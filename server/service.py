@@ -17,7 +17,7 @@ from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.queue import Limits, Queue
 from dares.server.storage.queue_sqlite import SqliteQueue
-from dares.server.storage.recovery import Seed, establish
+from dares.server.storage.recovery import FirstStart, establish
 from dares.server.trainer import Trainer
 from dares.shared.errors import SettingsError
 from dares.shared.io.connection import Connection
@@ -76,7 +76,7 @@ def serve(
     address: web.Address,
     access: Access,
     keyholder: Connection | None,
-    seed: Seed,
+    seed: FirstStart,
     changes: Mapping[str, Any],
     announce: Callable[[str], None],
 ) -> None:

@@ -13,7 +13,7 @@ from dares.server.rounds import Batches
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
-from dares.server.storage.head import CHECKPOINT, Draft, Publication
+from dares.server.storage.head import CHECKPOINT, Publication, WorkingCopy
 from dares.server.storage.queue import Queue, Ticket
 from dares.server.storage.recovery import publish, resume
 from dares.shared.errors import DaresError, ServiceError
@@ -28,10 +28,10 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Term:
+class _Leadership:
     """A spell as the learner. It ends, and all of this is read again, if anything fails."""
 
-    draft: Draft
+    working: WorkingCopy
     batches: Batches
     catalog: str = ""  # the stamp of the catalogue that the slots follow
 
@@ -54,23 +54,23 @@ class Trainer:
         self._name = name or secrets.token_hex(8)
         self.on_commit: Callable[[Publication], object] = lambda _: None
         self.trouble: str | None = None  # why the last round failed
-        self._term: _Term | None = None
+        self._leading: _Leadership | None = None
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._next_chores, self._arrivals = 0.0, 0
-        self._committed = self._doubted = -1  # versions known to have been published
+        self._committed = self._repair_from = -1  # versions known to have been published
         self._next_file, self._filed_catalog = 0.0, ""
 
     def notice_update(self, ticket: Ticket, payload: Payload) -> None:
         """This process has just queued it."""
-        if term := self._term:
-            term.batches.payloads.hold(ticket, payload)
+        if leading := self._leading:
+            leading.batches.payloads.hold(ticket, payload)
             self._arrivals += 1
-            if self._arrivals >= term.batches.missing:
+            if self._arrivals >= leading.batches.missing:
                 self._wake.set()
 
-    def doubt(self, seen: int) -> None:
+    def request_repair(self, seen: int) -> None:
         """What is stored is damaged, or older than the version `seen`: have it repaired."""
-        self._doubted = seen
+        self._repair_from = seen
 
     def stop(self) -> None:
         self._stopping.set()
@@ -98,65 +98,65 @@ class Trainer:
         """One round, and at most one commit. True if it settled any update."""
         if time.monotonic() >= self._next_chores:
             self._chores()
-        busy = self._term is not None and self._round(self._term)
+        busy = self._leading is not None and self._round(self._leading)
         if time.monotonic() >= self._next_file:
             self._keep_files()
         return busy
 
-    def _round(self, term: _Term) -> bool:
-        settled = term.batches.learn()
-        if settled or term.draft.differs():
-            publication = term.draft.publication(settled)
+    def _round(self, leading: _Leadership) -> bool:
+        settled = leading.batches.learn()
+        if settled or leading.working.differs():
+            publication = leading.working.publication(settled)
             if not self._queue.commit(publication.commit):
                 log.info("the stored model has changed meanwhile: reading it again")
-                self._term, self._next_chores = None, 0.0
+                self._leading, self._next_chores = None, 0.0
                 return False
-            self._adopt(term, publication)
+            self._adopt(leading, publication)
         return bool(settled)
 
-    def _adopt(self, term: _Term, publication: Publication) -> None:
-        head, draft = publication.head, term.draft
-        trouble = head.situation.keyholder_trouble
-        before = draft.stored.situation.keyholder_trouble if draft.stored else None
+    def _adopt(self, leading: _Leadership, publication: Publication) -> None:
+        head, working = publication.head, leading.working
+        trouble = head.status.keyholder_trouble
+        before = working.stored.status.keyholder_trouble if working.stored else None
         if trouble and trouble != before:
             log.warning("training waits: %s", trouble)
         elif before and not trouble:
             log.info("the keyholder works again")
-        term.draft = draft._replace(revision=draft.revision + 1, stored=head)
+        leading.working = working._replace(revision=working.revision + 1, stored=head)
         self._committed = head.version
         self.on_commit(publication)
 
     def _chores(self) -> None:
         self._next_chores = time.monotonic() + CHORE_SECONDS
-        if self._doubted >= 0:
+        if self._repair_from >= 0:
             publish(self._queue, self._resume)
-            self._term, self._doubted = None, -1
+            self._leading, self._repair_from = None, -1
         if not self._queue.lease(self._name, LEASE_SECONDS):
-            if self._term:
+            if self._leading:
                 log.info("another process is the learner now: standing by")
-            self._term = None
+            self._leading = None
             return
-        if self._term is None:
-            draft = self._resume()
-            batches = Batches(self._queue, self._keyholder, draft.learner, draft.situation)
-            self._term, self._next_file = _Term(draft, batches), 0.0
+        if self._leading is None:
+            working = self._resume()
+            batches = Batches(self._queue, self._keyholder, working.learner, working.status)
+            self._leading, self._next_file = _Leadership(working, batches), 0.0
             if not self.trouble:
-                log.info("this process is the learner, from version %d", draft.learner.version)
-        term = self._term
+                log.info("this process is the learner, from version %d", working.learner.version)
+        leading = self._leading
         self._catalog.refresh()
-        if term.catalog != self._catalog.stamp:
-            term.catalog = self._catalog.stamp
-            term.draft.learner.follow(self._catalog.records())
-        term.batches.review()
+        if leading.catalog != self._catalog.stamp:
+            leading.catalog = self._catalog.stamp
+            leading.working.learner.follow(self._catalog.records())
+        leading.batches.review()
 
-    def _resume(self) -> Draft:
-        seen = max(0, self._committed, self._doubted)
-        if (draft := resume(self._queue, self._archive, self._own_agent, seen)) is None:
+    def _resume(self) -> WorkingCopy:
+        seen = max(0, self._committed, self._repair_from)
+        if (working := resume(self._queue, self._archive, self._own_agent, seen)) is None:
             raise DamagedError("the queue has lost the model: restart the server")
-        return draft
+        return working
 
     def _resign(self) -> None:
-        self._term, self._next_chores = None, 0.0
+        self._leading, self._next_chores = None, 0.0
         with suppress(ServiceError):  # then the lease runs out by itself
             self._queue.lease(self._name, 0)
 

@@ -25,7 +25,7 @@ from dares.shared.settings import Settings
 from dares.simulator.population import Population, catalog_of
 from dares.simulator.toolkit import model_files
 from dares.simulator.toolkit.recommender import Recommender
-from dares.simulator.training import Driver, History, Job, Progress, train, virtual_driver
+from dares.simulator.training import Driver, Job, Progress, TrainingHistory, train, virtual_driver
 
 VALIDATION_USERS = 500
 
@@ -40,7 +40,7 @@ class Dares(Recommender):
     def __init__(self, **settings: Any) -> None:
         self.config = Settings.of(**settings)
         self.now: float | None = None
-        self.history = History()
+        self.history = TrainingHistory()
         self.catalog: list[Record] = []
         self._driver: Driver = virtual_driver
         self._watch: Callable[[Progress], None] | None = None
@@ -134,7 +134,7 @@ class Dares(Recommender):
         agent, encoder = model.card.build_agent(self.config.agent), model.card.encoder
         model.check_fits(agent)
         self.catalog, self.now = json.loads(state["catalog"]), state["now"]
-        self.history = History(**state["history"])
+        self.history = TrainingHistory(**state["history"])
         items = ItemTable.build(self.catalog, encoder)
         self._serve(agent, model, items, Population.from_arrays(state, encoder))
 

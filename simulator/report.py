@@ -37,7 +37,7 @@ MAX_MARKERS = 10  # on one line
 MAX_TICKS = 8
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]  # the first cell names the row
 
@@ -52,15 +52,17 @@ class Plot(NamedTuple):
 class Section:
     title: str
     note: str = ""
-    table: Table | None = None
+    table: ReportTable | None = None
     plots: Sequence[Plot] = ()
     facts: Mapping[str, str] = field(default_factory=dict)
 
 
-def figure_table(rows: Mapping[str, Mapping[str, float]], columns: Mapping[str, str]) -> Table:
+def figure_table(
+    rows: Mapping[str, Mapping[str, float]], columns: Mapping[str, str]
+) -> ReportTable:
     """`columns` maps each figure's key to its heading."""
     cells = [[name, *(f"{row[key]:.3f}" for key in columns)] for name, row in rows.items()]
-    return Table(["Model", *columns.values()], cells)
+    return ReportTable(["Model", *columns.values()], cells)
 
 
 def line_plot(

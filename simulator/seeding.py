@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dares.server.learning.learner import Learner
-from dares.server.storage.recovery import Seed
+from dares.server.storage.recovery import FirstStart
 from dares.shared.agents.floors import FLOORED, weakness
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import Schema
@@ -24,7 +24,7 @@ def seed_from(
     changes: Mapping[str, Any],
     declared: Mapping[str, Any],
     reading: Mapping[str, Any],
-) -> Seed:
+) -> FirstStart:
     """Nothing is read, or imported for reading, unless the server has no state yet."""
     if run and declared:
         raise SettingsError("--field cannot change the fields that a run was trained with")
@@ -65,7 +65,7 @@ def seed_from(
         started.follow(records)
         return started
 
-    return Seed(lambda: listed()[0], learner)
+    return FirstStart(lambda: listed()[0], learner)
 
 
 def _with_declared(fields: Schema, declared: Mapping[str, Any]) -> Schema:

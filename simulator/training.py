@@ -43,7 +43,7 @@ Driver = Callable[[Job], Generator[Progress, None, None]]
 
 
 @dataclass
-class History:
+class TrainingHistory:
     """`curve` has, at each number of applied `updates`, the figures since the point before."""
 
     updates: dict[str, int] = field(default_factory=dict)
@@ -68,9 +68,9 @@ def train(
     driver: Driver,
     validate: Callable[[Model], float] | None,
     watch: Callable[[Progress], None] | None = None,
-) -> tuple[Model, History]:
+) -> tuple[Model, TrainingHistory]:
     """Run the driver. With `validate`, keep the best model, and stop when none has come lately."""
-    history, patience = History(), job.learner.settings.simulation.patience
+    history, patience = TrainingHistory(), job.learner.settings.simulation.patience
     before: Mapping[str, int] = {}
     best: tuple[float, Model] | None = None
     drawn = validated = misses = 0

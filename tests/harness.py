@@ -21,11 +21,11 @@ from dares.server.keyholder.remote import RemoteKeyholder
 from dares.server.learning.learner import Learner
 from dares.server.service import Storage
 from dares.server.storage.catalog import CatalogLog
-from dares.server.storage.recovery import Seed, establish
+from dares.server.storage.recovery import FirstStart, establish
 from dares.server.trainer import Trainer
 from dares.shared.catalog.schema import Schema
 from dares.shared.io.connection import Connection
-from dares.shared.protocol.keyholder import Policy
+from dares.shared.protocol.keyholder import KeyholderPolicy
 from dares.shared.settings import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -135,7 +135,9 @@ class Federation:
         try:
             if not self.settings.batching.plain:
                 size, budget = self.settings.batching.batch_size, self.settings.budget
-                self.policy = Policy(**{"min_batch_size": size, "budget": budget} | (policy or {}))
+                self.policy = KeyholderPolicy(
+                    **{"min_batch_size": size, "budget": budget} | (policy or {})
+                )
                 self.start_keyholder()
             self.start_server()
         except BaseException:
@@ -152,7 +154,9 @@ class Federation:
     def start_server(self, **changes):
         self.queue = self._stack.enter_context(closing(self.storage.open()))
         catalog, files = CatalogLog(self.queue), self.storage.checkpoints
-        seed = Seed(lambda: self.catalog, lambda items: Learner.start(self.settings, FIELDS, items))
+        seed = FirstStart(
+            lambda: self.catalog, lambda items: Learner.start(self.settings, FIELDS, items)
+        )
         establish(self.queue, files, catalog, seed, changes)
         remote = None
         if self.keyholder_host:

@@ -28,8 +28,8 @@ def measure(train, test, settings, *, horizon=False):
         planned, updates = len(federation.turns), federation.updates
         applied, staleness = np.zeros(len(job.population)), []
         for batch in federation.run():
-            applied[[flight.device for flight in batch.members]] += 1
-            staleness += [batch.model.step - flight.label.step for flight in batch.members]
+            applied[[member.device for member in batch.members]] += 1
+            staleness += [batch.model.step - member.label.step for member in batch.members]
             if horizon:
                 rate = rules.learning_rate * min(1, 2 * (1 - updates["applied"] / planned))
                 learner.optimizer.settings = rules.model_copy(update={"learning_rate": rate})

@@ -44,8 +44,8 @@ def driver_with(attack, share, seed):
         rng = np.random.default_rng([seed, 7])
         hostile = rng.permutation(len(job.population)) < round(share * len(job.population))
 
-        def intercept(flight, payload):
-            if attack and hostile[flight.device]:
+        def intercept(member, payload):
+            if attack and hostile[member.device]:
                 return payload._replace(gradient=attack(payload.gradient, rng))
             return payload
 

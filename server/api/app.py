@@ -37,7 +37,7 @@ def server_app(
     rate: float = DEFAULT_RATE,
 ) -> FastAPI:
     """`roles` holds the `admin` and `join` keys. `origins` are web pages that may call the API."""
-    published, metrics = Published(queue, catalog, trainer.doubt), Metrics()
+    published, metrics = Published(queue, catalog, trainer.request_repair), Metrics()
     waiters = Waiters(queue, published)
 
     def notice(publication: Publication) -> None:

@@ -17,7 +17,7 @@ from dares.shared.io.database import DamagedError
 from dares.shared.protocol.model import Card, read_header
 
 FRESH_SECONDS = 0.05  # how long a commit by another process may go unnoticed, where that is safe
-Doubt = Callable[[int], None]
+RequestRepair = Callable[[int], None]
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class ModelFile:
 class Published:
     """No answer is older than its request, so versions never go back between processes."""
 
-    def __init__(self, queue: Queue, catalog: CatalogLog, doubt: Doubt) -> None:
-        """`doubt` hears the highest version seen, if what is stored is damaged or has gone back."""
-        self._queue, self.catalog, self._doubt = queue, catalog, doubt
+    def __init__(self, queue: Queue, catalog: CatalogLog, request_repair: RequestRepair) -> None:
+        """`request_repair` hears the highest version seen, if the store is damaged or went back."""
+        self._queue, self.catalog, self._request_repair = queue, catalog, request_repair
         self._head: Head | None = None
         self._model = ModelFile(-1, "", b"")
         self.revision = 0  # of the head
@@ -114,7 +114,7 @@ class Published:
         try:
             head, revision, bodies = await to_thread(read)
         except DamagedError:
-            self._doubt(seen)
+            self._request_repair(seen)
             raise
         self._adopt(head, revision)
         return head, bodies

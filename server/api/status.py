@@ -15,13 +15,13 @@ async def status_of(queue: Queue, published: Published, trainer: Trainer, *, adm
     """Anyone can take the join key from a device, so it learns of no address and no path."""
     counts, leased = await to_thread(lambda: (queue.counts(), queue.has_learner()))
     head = await published.head()  # second, so that it includes every update counted as applied
-    situation, terms, queued = head.situation, head.terms, counts.get("queued", 0)
-    need = situation.need if queued >= terms.batch_size else terms.batch_size - queued
+    status, terms, queued = head.status, head.terms, counts.get("queued", 0)
+    need = status.need if queued >= terms.batch_size else terms.batch_size - queued
     waiting = None
     if trouble := trainer.trouble:
         waiting = "the learner cannot work" + f": {trouble}" * admin
-    elif situation.keyholder_trouble:  # a learner that waits on it may let its lease lapse
-        waiting = situation.keyholder_trouble if admin else "the keyholder is not working"
+    elif status.keyholder_trouble:  # a learner that waits on it may let its lease lapse
+        waiting = status.keyholder_trouble if admin else "the keyholder is not working"
     elif not leased:
         waiting = "no learner is running"
     elif need:
@@ -34,8 +34,8 @@ async def status_of(queue: Queue, published: Published, trainer: Trainer, *, adm
     }
     fill = max(queued / queue.limits.updates, counts.get("bytes", 0) / queue.limits.bytes)
     alerts = {}
-    if situation.discard_rate > DISCARD_ALERT:
-        alerts["discard_rate"] = f"{situation.discard_rate:.0%} of recent updates were discarded"
+    if status.discard_rate > DISCARD_ALERT:
+        alerts["discard_rate"] = f"{status.discard_rate:.0%} of recent updates were discarded"
     if fill > QUEUE_ALERT:
         alerts["queue"] = f"the queue is {fill:.0%} full"
     return Status(
@@ -48,8 +48,8 @@ async def status_of(queue: Queue, published: Published, trainer: Trainer, *, adm
         queued=queued,
         queued_bytes=counts.get("bytes", 0),
         discard_reasons=reasons,
-        discard_rate=situation.discard_rate,
-        ready=leased and not trouble and not situation.keyholder_trouble,
+        discard_rate=status.discard_rate,
+        ready=leased and not trouble and not status.keyholder_trouble,
         waiting=waiting,
         need=need,
         staleness=head.staleness,
@@ -57,10 +57,10 @@ async def status_of(queue: Queue, published: Published, trainer: Trainer, *, adm
             masked=terms.masked,
             batch_size=terms.batch_size,
             budget=terms.budget,
-            epsilon_spent=situation.epsilon_spent,
-            suspended=situation.suspended,
+            epsilon_spent=status.epsilon_spent,
+            suspended=status.suspended,
         ),
         alerts=alerts,
-        notices=situation.notices if admin else [],
+        notices=status.notices if admin else [],
         arms=head.arms if admin else None,
     )

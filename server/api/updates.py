@@ -103,7 +103,7 @@ def _fault(label: Label, head: Head) -> str | None:
         return "is under other terms"
     # Age counts in versions, which are at least as many as steps: a batch leaves alone every row
     # that changed hands since its oldest version, so a fresh step must not excuse an ancient one.
-    if label.version < head.situation.floor or versions > head.max_staleness:
+    if label.version < head.status.floor or versions > head.max_staleness:
         return "is too old"
     return None
 

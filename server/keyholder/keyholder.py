@@ -22,9 +22,9 @@ from dares.shared.privacy.rounding import add
 from dares.shared.protocol.keyholder import (
     MAX_OFFERED,
     Answer,
+    KeyholderPolicy,
     KeyholderStatus,
     Offer,
-    Policy,
     Verdict,
 )
 
@@ -50,7 +50,9 @@ def open_ledger(state: Path, now: float) -> Ledger:
 
 
 class Keyholder:
-    def __init__(self, state: Path, policy: Policy, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, state: Path, policy: KeyholderPolicy, clock: Callable[[], float] = time.time
+    ) -> None:
         self.policy, self._clock = policy, clock
         self.keyring = Keyring(state)
         self.ledger = open_ledger(state, clock())

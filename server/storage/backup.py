@@ -8,7 +8,7 @@ import numpy as np
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog, decompressed
 from dares.server.storage.checkpoint import Checkpoint
-from dares.server.storage.head import CHECKPOINT, HEAD, Draft, Situation, parse_head
+from dares.server.storage.head import CHECKPOINT, HEAD, LearnerStatus, WorkingCopy, parse_head
 from dares.server.storage.queue import Queue, discarded
 from dares.server.storage.recovery import publish, succeed
 from dares.shared.agents.registry import named_agent
@@ -59,7 +59,7 @@ def roll_back(queue: Queue, archive: Archive, version: int, agent: str | None = 
 
 
 def _go_back(queue: Queue, archive: Archive, old: Checkpoint, agent: str | None, verb: str) -> int:
-    def draw_up() -> Draft:
+    def prepare() -> WorkingCopy:
         seen = max([old.facts.version, *(kept.version for kept in archive.checkpoints())])
         stored_head, current = queue.read_all(HEAD, CHECKPOINT)
         head, settings = None, {}
@@ -69,16 +69,16 @@ def _go_back(queue: Queue, archive: Archive, old: Checkpoint, agent: str | None,
             facts = Checkpoint.from_bytes(current.body).facts
             settings = facts.settings | {"agent": named_agent(facts.card.agent, agent)}
         learner = old.learner(agent, settings)
-        situation = head.situation if head else Situation()
-        situation.note(f"{verb} the weights of version {learner.version}")
-        succeed(learner, situation, head, seen)
-        return Draft(learner, situation, stored_head.revision)
+        status = head.status if head else LearnerStatus()
+        status.note(f"{verb} the weights of version {learner.version}")
+        succeed(learner, status, head, seen)
+        return WorkingCopy(learner, status, stored_head.revision)
 
     def abandon() -> dict[str, Receipt]:
         """Queued gradients are for the weights that are being given up."""
         queued = queue.window(max(1, queue.counts().get("queued", 0)))
         return dict.fromkeys((ticket.label.id for ticket in queued), discarded("rolled_back"))
 
-    learner = publish(queue, draw_up, abandon)
+    learner = publish(queue, prepare, abandon)
     archive.keep(learner.version, Checkpoint.of(learner).to_bytes())
     return learner.version

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from dares.server.learning.learner import Learner
 from dares.server.storage.checkpoint import Checkpoint
@@ -21,7 +21,7 @@ KEPT_NOTICES = 5
 log = logging.getLogger(__name__)
 
 
-class Situation(BaseModel):
+class LearnerStatus(BaseModel):
     """What the learner knows besides its model."""
 
     need: int = 0  # further devices, when a batch's worth of updates is queued and holds no batch
@@ -42,6 +42,8 @@ class Situation(BaseModel):
 class Head(BaseModel):
     """The small document that every API process follows. Its revision fences the learner."""
 
+    model_config = ConfigDict(serialize_by_alias=True)
+
     version: int
     step: int
     model: str  # the SHA-256 of the model's file
@@ -49,7 +51,7 @@ class Head(BaseModel):
     max_staleness: int
     staleness: float
     arms: dict[str, dict[str, int]]
-    situation: Situation
+    status: LearnerStatus = Field(alias="situation")  # its name in stored queues
 
     def names(self, model: bytes) -> bool:
         return hashlib.sha256(model).hexdigest() == self.model
@@ -60,17 +62,17 @@ class Publication(NamedTuple):
     commit: Commit
 
 
-class Draft(NamedTuple):
+class WorkingCopy(NamedTuple):
     """A learner in memory, and what the queue held when it was last read or written."""
 
     learner: Learner
-    situation: Situation
+    status: LearnerStatus
     revision: int
     stored: Head | None = None  # None if the queue's documents must all be written again
 
     def differs(self) -> bool:
         stored, version = self.stored, self.learner.version
-        return stored is None or (stored.version, stored.situation) != (version, self.situation)
+        return stored is None or (stored.version, stored.status) != (version, self.status)
 
     def publication(self, settle: Mapping[str, Receipt]) -> Publication:
         learner, write = self.learner, {}
@@ -88,7 +90,7 @@ class Draft(NamedTuple):
             max_staleness=learner.settings.batching.max_staleness,
             staleness=learner.staleness,
             arms=learner.totals(),
-            situation=self.situation.model_copy(),
+            situation=self.status.model_copy(),
         )
         write[HEAD] = head.model_dump_json().encode()
         return Publication(head, Commit(HEAD, self.revision, write, settle=settle))

@@ -10,7 +10,15 @@ from dares.server.learning.learner import Learner
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
-from dares.server.storage.head import CHECKPOINT, HEAD, MODEL, Draft, Head, Situation, parse_head
+from dares.server.storage.head import (
+    CHECKPOINT,
+    HEAD,
+    MODEL,
+    Head,
+    LearnerStatus,
+    WorkingCopy,
+    parse_head,
+)
 from dares.server.storage.queue import Queue
 from dares.shared.catalog.features import Record
 from dares.shared.errors import ProtocolError
@@ -20,7 +28,7 @@ from dares.shared.protocol.update import Receipt
 SEIZE_SECONDS = 5.0
 
 
-class Seed(NamedTuple):
+class FirstStart(NamedTuple):
     """How a federation begins. Neither is called once it has begun."""
 
     catalog: Callable[[], list[Record]]
@@ -29,7 +37,7 @@ class Seed(NamedTuple):
 
 def resume(
     queue: Queue, archive: Archive, changes: Mapping[str, Any], seen: int = 0
-) -> Draft | None:
+) -> WorkingCopy | None:
     """None if nothing was ever stored. `seen` is a version known to have been published.
 
     `changes` are settings to adopt; their `agent` is the only one that may be imported.
@@ -39,7 +47,7 @@ def resume(
     head, own = None, changes.get("agent")
     with suppress(DamagedError):
         head = parse_head(stored_head.body)
-    situation = head.situation.model_copy() if head else Situation()
+    status = head.status.model_copy() if head else LearnerStatus()
     try:
         checkpoint = Checkpoint.from_bytes(stored.body)
     except ProtocolError as error:
@@ -53,29 +61,29 @@ def resume(
             ) from error
         learner = fallback.learner(own, changes)
         skipped = f", past the damaged {', '.join(damaged)}" if damaged else ""
-        situation.note(f"{fault}: went back to the weights of version {learner.version}{skipped}")
-        succeed(learner, situation, head, seen)
-        return Draft(learner, situation, stored_head.revision)
+        status.note(f"{fault}: went back to the weights of version {learner.version}{skipped}")
+        succeed(learner, status, head, seen)
+        return WorkingCopy(learner, status, stored_head.revision)
 
     learner = checkpoint.learner(own, changes)
     if learner.version < seen:
-        situation.note(f"the queue lost its latest writes: went back to version {learner.version}")
-        succeed(learner, situation, head, seen)
+        status.note(f"the queue lost its latest writes: went back to version {learner.version}")
+        succeed(learner, status, head, seen)
     elif head is None or not head.names(model.body):
-        situation.note("the published model was damaged, and was rebuilt from the checkpoint")
+        status.note("the published model was damaged, and was rebuilt from the checkpoint")
         learner.version += 1
     elif learner.settings.flat() != checkpoint.facts.settings:
         learner.version += 1
-    return Draft(learner, situation, stored_head.revision, head)
+    return WorkingCopy(learner, status, stored_head.revision, head)
 
 
-def succeed(learner: Learner, situation: Situation, head: Head | None, seen: int) -> None:
+def succeed(learner: Learner, status: LearnerStatus, head: Head | None, seen: int) -> None:
     """Give earlier weights a version that no other model has ever had."""
     if head and head.version >= seen:
         learner.rename(head.version + 1)
     else:  # the last version is unknown, but nobody publishes one every microsecond
         learner.rename(max(seen + 1, learner.version + 1, time.time_ns() // 1000))
-    situation.floor = learner.version
+    status.floor = learner.version
     if head:
         learner.step = max(learner.step, head.step)
         learner.set_totals(head.arms)
@@ -83,40 +91,47 @@ def succeed(learner: Learner, situation: Situation, head: Head | None, seen: int
 
 def publish(
     queue: Queue,
-    draw_up: Callable[[], Draft],
+    prepare: Callable[[], WorkingCopy],
     settle: Callable[[], Mapping[str, Receipt]] = dict,
 ) -> Learner:
-    """Commit a draft from outside the training loop, which may be running in another process."""
+    """Commit a working copy from outside the training loop, which may be running in another process."""
     name, seized = secrets.token_hex(8), False
-    while (draft := draw_up()).differs() and not queue.commit(draft.publication(settle()).commit):
+    while (working := prepare()).differs() and not queue.commit(
+        working.publication(settle()).commit
+    ):
         # A busy learner would win every race. Without its lease, it stands by.
         seized = queue.lease(name, SEIZE_SECONDS, force=True)
     if seized:
         queue.lease(name, 0)
-    return draft.learner
+    return working.learner
 
 
 def establish(
-    queue: Queue, archive: Archive, catalog: CatalogLog, seed: Seed, changes: Mapping[str, Any]
+    queue: Queue,
+    archive: Archive,
+    catalog: CatalogLog,
+    seed: FirstStart,
+    changes: Mapping[str, Any],
 ) -> Learner:
     """Make sure that the queue holds a catalogue and a model with these settings."""
 
-    def draw_up() -> Draft:
-        draft, broken = resume(queue, archive, changes), False
+    def prepare() -> WorkingCopy:
+        working, broken = resume(queue, archive, changes), False
         try:
             catalog.refresh()
         except DamagedError:
             broken = True
-        kept = catalog.records() if catalog.version else archive.catalog() if draft else None
+        kept = catalog.records() if catalog.version else archive.catalog() if working else None
         records = seed.catalog() if kept is None else kept
-        draft = draft or Draft(seed.learner(records), Situation(), 0)
-        if not draft.differs() and (damaged := archive.set_aside_damaged()):
-            draft.situation.note(f"set aside the damaged checkpoint {damaged}; the queue's is good")
+        working = working or WorkingCopy(seed.learner(records), LearnerStatus(), 0)
+        if not working.differs() and (damaged := archive.set_aside_damaged()):
+            notice = f"set aside the damaged checkpoint {damaged}; the queue's is good"
+            working.status.note(notice)
         if broken:
-            draft.situation.note("the stored catalogue was damaged: push the current one again")
+            working.status.note("the stored catalogue was damaged: push the current one again")
             catalog.start_again([])
         if broken or not catalog.version:
-            catalog.replace(records, draft.learner.card.encoder.fields)
-        return draft
+            catalog.replace(records, working.learner.card.encoder.fields)
+        return working
 
-    return publish(queue, draw_up)
+    return publish(queue, prepare)

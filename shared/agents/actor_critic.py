@@ -33,7 +33,7 @@ class Feedback(NamedTuple, Generic[Numbers]):
     bootstrap: Numbers  # [devices] the value of the state after the last step; 0 if terminal
 
 
-class Verdict(NamedTuple):
+class Losses(NamedTuple):
     losses: Floats  # [devices] summed over the steps
     d_logits: Floats  # [devices, steps]
     d_values: Floats  # [devices, steps]
@@ -57,7 +57,7 @@ def m_step_returns(rewards: Floats, valid: Flags, bootstrap: Floats, discount: f
 
 def judge(
     logits: Floats, values: Floats, feedback: Feedback[Array], options: ActorCriticOptions
-) -> Verdict:
+) -> Losses:
     """Take each step's action, and work out the loss and its gradient.
 
     Actions are drawn from the policy even where the device logged its own. A click or a skip tells
@@ -81,7 +81,7 @@ def judge(
 
     counted = np.array([valid, rewards, recommended, recommended & clicked]).sum(2)
     counters = np.rint(counted.T).astype(np.int64)
-    return Verdict((value_loss + policy_loss).sum(1), d_logits, d_values, counters)
+    return Losses((value_loss + policy_loss).sum(1), d_logits, d_values, counters)
 
 
 def actor_critic(
@@ -90,20 +90,20 @@ def actor_critic(
     """`judge` for a network under autograd: each device's loss, and its counters."""
     values = values.expand_as(logits)
     arrays = [part.numpy(force=True) for part in (logits, values, *feedback)]
-    verdict = judge(arrays[0], arrays[1], Feedback(*arrays[2:]), options)
-    return _Judged.apply(logits, values, verdict), verdict.counters  # type: ignore[no-untyped-call]
+    judged = judge(arrays[0], arrays[1], Feedback(*arrays[2:]), options)
+    return _Judged.apply(logits, values, judged), judged.counters  # type: ignore[no-untyped-call]
 
 
 class _Judged(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, logits: Tensor, values: Tensor, verdict: Verdict) -> Tensor:
-        context.verdict = verdict
-        return torch.tensor(verdict.losses)
+    def forward(context: Any, logits: Tensor, values: Tensor, judged: Losses) -> Tensor:
+        context.judged = judged
+        return torch.tensor(judged.losses)
 
     @staticmethod
     def backward(context: Any, *upstream: Tensor) -> tuple[Tensor, Tensor, None]:
-        verdict, each = context.verdict, upstream[0].numpy()[:, None]
-        d_logits, d_values = each * verdict.d_logits, each * verdict.d_values
+        judged, each = context.judged, upstream[0].numpy()[:, None]
+        d_logits, d_values = each * judged.d_logits, each * judged.d_values
         return torch.from_numpy(d_logits), torch.from_numpy(d_values), None
 
 

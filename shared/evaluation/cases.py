@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 TABLE_CELLS = 2**22  # scores asked of a model at once
 
 
-class Model(Protocol):
+class Predictor(Protocol):
     """All that a protocol needs of a model."""
 
     def predict(self, user: str, items: list[str], /) -> ArrayLike:
@@ -27,7 +27,7 @@ class Model(Protocol):
 
 
 @runtime_checkable
-class BatchModel(Protocol):
+class BatchPredictor(Protocol):
     """A model that can also score many users against its whole catalogue in one call."""
 
     @property
@@ -82,10 +82,10 @@ class Cases:
         return np.sort(np.concatenate([self.train[user], self.test[user]]))
 
     def scores(
-        self, model: Model, users: Positions, candidates: Callable[[int], Positions]
+        self, model: Predictor, users: Positions, candidates: Callable[[int], Positions]
     ) -> Iterator[tuple[int, Positions, Reals]]:
         """Yield each user with their candidates and the model's scores for them."""
-        if isinstance(model, BatchModel) and model.scores_in_batches:
+        if isinstance(model, BatchPredictor) and model.scores_in_batches:
             scored = self._scores_in_batches(model, users, candidates)
         else:
             scored = self._scores_one_by_one(model, users, candidates)
@@ -99,7 +99,7 @@ class Cases:
             raise UnknownIdError(message) from error
 
     def _scores_in_batches(
-        self, model: BatchModel, users: Positions, candidates: Callable[[int], Positions]
+        self, model: BatchPredictor, users: Positions, candidates: Callable[[int], Positions]
     ) -> Iterator[tuple[int, Positions, Reals]]:
         rows = _translate(users, self.users, model.users)
         columns = _translate(np.arange(len(self.items)), self.items, model.items)
@@ -111,7 +111,7 @@ class Cases:
                 yield user, items, row[columns[items]]
 
     def _scores_one_by_one(
-        self, model: Model, users: Positions, candidates: Callable[[int], Positions]
+        self, model: Predictor, users: Positions, candidates: Callable[[int], Positions]
     ) -> Iterator[tuple[int, Positions, Reals]]:
         for user in users.tolist():
             items = candidates(user)

@@ -9,7 +9,7 @@ import numpy as np
 from dares.shared.catalog.negatives import sample_negatives
 from dares.shared.checks import at_least
 from dares.shared.errors import SettingsError
-from dares.shared.evaluation.cases import Cases, Model, choose_users
+from dares.shared.evaluation.cases import Cases, Predictor, choose_users
 from dares.shared.evaluation.histories import Positions, Reals
 from dares.shared.evaluation.metrics import auc, share
 from dares.shared.evaluation.results import PerUser, Result
@@ -22,7 +22,7 @@ KEPT_SCORES = 2**23
 
 
 def one_plus_k(
-    model: Model,
+    model: Predictor,
     train: "Dataset",
     test: "Dataset",
     ks: Sequence[int] = KS,
@@ -34,7 +34,7 @@ def one_plus_k(
 
 
 def evaluate_one_plus_k(
-    model: Model,
+    model: Predictor,
     train: "Dataset",
     test: "Dataset",
     *,

@@ -10,7 +10,7 @@ from dares.shared.best import top
 from dares.shared.checks import at_least
 from dares.shared.errors import DataError, SettingsError
 from dares.shared.evaluation import beyond_accuracy, metrics
-from dares.shared.evaluation.cases import Cases, Model, choose_users
+from dares.shared.evaluation.cases import Cases, Predictor, choose_users
 from dares.shared.evaluation.histories import Positions, Reals
 from dares.shared.evaluation.metrics import PredictionMetric, Predictions, RankingMetric, Rankings
 from dares.shared.evaluation.rating_scale import RatingScale
@@ -45,7 +45,7 @@ Metric = TypeVar("Metric", bound=Callable[..., object])
 
 
 def evaluate_ranking(
-    model: Model,
+    model: Predictor,
     train: "Dataset",
     test: "Dataset",
     *,
@@ -93,7 +93,7 @@ def evaluate_ranking(
 
 
 def next_item(
-    model: Model, train: "Dataset", test: "Dataset", seed: int = 0, max_users: int | None = None
+    model: Predictor, train: "Dataset", test: "Dataset", seed: int = 0, max_users: int | None = None
 ) -> dict[str, float]:
     """`hr10_sampled` and `ndcg10_sampled` against 99 negatives; `hr10_full` and `ndcg10_full`."""
     figures: dict[str, float] = {}
@@ -106,7 +106,7 @@ def next_item(
 
 
 def evaluate_predictions(
-    model: Model,
+    model: Predictor,
     train: "Dataset",
     test: "Dataset",
     *,

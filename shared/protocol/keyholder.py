@@ -72,7 +72,7 @@ class Answer:
         return cls(verdict, Payload(**tensors) if members else None)
 
 
-class Policy(BaseModel):
+class KeyholderPolicy(BaseModel):
     """The keyholder's own rules, which no server can change."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -95,7 +95,7 @@ class Policy(BaseModel):
 class KeyholderStatus(BaseModel):
     """What `GET /v1/status` answers at the keyholder."""
 
-    policy: Policy
+    policy: KeyholderPolicy
     key_ids: list[str]
     epsilon_spent: float | None
     suspended: int = 0  # devices that are shut out for spoiling batches

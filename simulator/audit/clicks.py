@@ -9,13 +9,13 @@ from scipy.special import expit
 from dares.shared.arrays import Floats, Ints
 from dares.simulator.audit.clues import OBVIOUS
 from dares.simulator.audit.geometry import columns, log
-from dares.simulator.audit.grouping import Groups, group_all
+from dares.simulator.audit.grouping import Clusters, group_all
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.linking import Linker
 from dares.simulator.audit.scoring import PRIOR, Guess
-from dares.simulator.audit.watching import Sighting, Trails, Visit
+from dares.simulator.audit.watching import Participation, Sighting, Trails
 
-Trail = Sequence[Visit]
+Trail = Sequence[Participation]
 
 
 class ClickAttack:
@@ -30,7 +30,7 @@ class ClickAttack:
         sightings = dict.fromkeys(v.sighting for trail in (known | others).values() for v in trail)
         guesser = Guesser.fit(self._visits, lambda v: (self._reading(v.sighting), v.clicks), rng)
         self._odds = {sighting: guesser(self._reading(sighting)) for sighting in sightings}
-        self._groups: dict[Sighting, Groups] = {}
+        self._groups: dict[Sighting, Clusters] = {}
         if all(sighting.devices > 1 and len(sighting.clues.top) for sighting in sightings):
             self._groups = group_all(self._odds, self._visits, rng)
 
@@ -64,7 +64,7 @@ class ClickAttack:
         """The rest of an episode, from the one gradient that holds it and one of its clicks."""
         rng = self._rng
 
-        def pose(visit: Visit) -> tuple[Question, Ints]:
+        def pose(visit: Participation) -> tuple[Question, Ints]:
             click = int(rng.choice(visit.clicks))
             return self._beside(visit.sighting, click), visit.clicks[visit.clicks != click]
 

@@ -10,7 +10,7 @@ from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import EpisodeRules, Log
 from dares.simulator.audit.geometry import TINY, columns, lengths, log, unit, whitener
-from dares.simulator.audit.wiring import Block, trace
+from dares.simulator.audit.wiring import WeightBlock, trace
 
 PROBE_HISTORIES = (0, 10, 10, 30)  # clicks of the made-up people whose scores are watched
 NUDGE = 0.01  # the largest change of a weight in a trial step
@@ -118,7 +118,7 @@ class Reader:
             clues += [log(length), log(length / (length.max() + TINY))]
         return columns(*clues, np.full(self._agent.encoder.user_width, at.progress))
 
-    def _block(self, block: Block, gradient: Floats, at: Viewpoint) -> Floats:
+    def _block(self, block: WeightBlock, gradient: Floats, at: Viewpoint) -> Floats:
         """A block's gradient, less any L1 penalty, which the server can work out."""
         split = self._agent.layout.split
         part, signs = block.of(split(gradient)), np.sign(block.of(split(at.weights)))

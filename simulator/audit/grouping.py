@@ -15,7 +15,7 @@ from scipy.special import expit
 from dares.shared.arrays import Array, Floats, Ints
 from dares.simulator.audit.geometry import centred, columns, lengths, log, shares, unit, whitener
 from dares.simulator.audit.guesser import Guesser, Question
-from dares.simulator.audit.watching import Sighting, Visit
+from dares.simulator.audit.watching import Participation, Sighting
 
 SPARE_GROUPS = 1.25  # for each device, since an episode may fall into two
 MAX_GROUPS = 160
@@ -39,7 +39,7 @@ class Frame(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Groups:
+class Clusters:
     items: Ints  # [rows] ascending
     frame: Frame
     rows: Array  # [rows, width] how each moved, at unit length
@@ -65,8 +65,8 @@ class Groups:
 
 
 def group_all(
-    odds: Mapping[Sighting, Floats], known: Sequence[Visit], rng: np.random.Generator
-) -> dict[Sighting, Groups]:
+    odds: Mapping[Sighting, Floats], known: Sequence[Participation], rng: np.random.Generator
+) -> dict[Sighting, Clusters]:
     """Cluster each sum, then learn from the `known` devices who really belongs in a group.
 
     `odds` are each item's log odds of being a click of any one device in the sum.
@@ -100,7 +100,7 @@ def _frame(odds: Mapping[Sighting, Floats], ordered: Sequence[Sighting], place: 
     return Frame(directions.mean(0), whitener(centred(directions)))
 
 
-def _clustered(sighting: Sighting, odds: Floats, frame: Frame) -> Groups:
+def _clustered(sighting: Sighting, odds: Floats, frame: Frame) -> Clusters:
     items, rows, clicks = _candidates(sighting, odds)
     count = min(MAX_GROUPS, round(SPARE_GROUPS * sighting.devices), len(items))
     points = frame.points(unit(rows))
@@ -121,17 +121,17 @@ def _clustered(sighting: Sighting, odds: Floats, frame: Frame) -> Groups:
         centres = unit(members.T @ weighted)
     members = np.minimum(1, members * clicks[:, None])
     directions, sizes = unit(rows).astype(np.float16), log(lengths(rows))
-    return Groups(items, frame, directions, sizes, clicks, members.astype(np.float16))
+    return Clusters(items, frame, directions, sizes, clicks, members.astype(np.float16))
 
 
 def _refined(
-    groups: Mapping[Sighting, Groups], known: Sequence[Visit], rng: np.random.Generator
-) -> dict[Sighting, Groups]:
+    groups: Mapping[Sighting, Clusters], known: Sequence[Participation], rng: np.random.Generator
+) -> dict[Sighting, Clusters]:
     @lru_cache(maxsize=1)
     def questions(sighting: Sighting) -> Question:
         return _membership(groups[sighting], sighting)
 
-    def column(visit: Visit) -> tuple[Question, Ints]:
+    def column(visit: Participation) -> tuple[Question, Ints]:
         own, (prior, clues) = groups[visit.sighting], questions(visit.sighting)
         cells = slice(own.holding(visit.clicks), None, own.members.shape[1])
         return Question(prior[cells].copy(), clues[cells].copy()), own.found(visit.clicks)
@@ -145,7 +145,7 @@ def _refined(
     return refined
 
 
-def _membership(groups: Groups, sighting: Sighting) -> Question:
+def _membership(groups: Clusters, sighting: Sighting) -> Question:
     """For each row and group: is this item in that episode?"""
     rows, members = groups.rows.astype(np.float32), groups.members.astype(np.float32)
     points, clicks = groups.frame.points(rows), groups.clicks[:, None]

@@ -12,9 +12,9 @@ import numpy as np
 
 from dares.shared.arrays import Floats, Ints
 from dares.simulator.audit.geometry import centred, columns, log, shares, unit, whitener
-from dares.simulator.audit.grouping import Groups
+from dares.simulator.audit.grouping import Clusters
 from dares.simulator.audit.guesser import Guesser, Question
-from dares.simulator.audit.watching import Sighting, Visit
+from dares.simulator.audit.watching import Participation, Sighting
 
 WANDER = 0.02  # the chance that a chain is lost at a step, as when an episode has no group
 
@@ -31,8 +31,8 @@ class Signature(NamedTuple):
 class Linker:
     def __init__(
         self,
-        groups: Mapping[Sighting, Groups],
-        known: Sequence[Sequence[Visit]],
+        groups: Mapping[Sighting, Clusters],
+        known: Sequence[Sequence[Participation]],
         final_rows: Floats,
         rng: np.random.Generator,
     ) -> None:
@@ -47,7 +47,7 @@ class Linker:
         links = [link for trail in known for link in pairwise(trail)]
         self._guesser = Guesser.fit(links, self._lesson, rng)
 
-    def beliefs(self, trail: Sequence[Visit]) -> list[Floats]:
+    def beliefs(self, trail: Sequence[Participation]) -> list[Floats]:
         """For each visit, each group's chance of being the device's. It reads no true clicks."""
         steps = []
         for before, after in pairwise(trail):
@@ -61,14 +61,14 @@ class Linker:
             backward.append(_normalized(behind @ backward[-1]))
         return [_normalized(a * b) for a, b in zip(forward, reversed(backward), strict=True)]
 
-    def _count(self, visit: Visit) -> int:
+    def _count(self, visit: Participation) -> int:
         return int(self._groups[visit.sighting].members.shape[1])
 
-    def _lesson(self, link: tuple[Visit, Visit]) -> tuple[Question, Ints]:
+    def _lesson(self, link: tuple[Participation, Participation]) -> tuple[Question, Ints]:
         first, second = (self._groups[visit.sighting].holding(visit.clicks) for visit in link)
         return self._question(*link), np.array([first * self._count(link[1]) + second])
 
-    def _question(self, before: Visit, after: Visit) -> Question:
+    def _question(self, before: Participation, after: Participation) -> Question:
         """For each group of one sum and each of the next: are they the same device?"""
         old, new = self._groups[before.sighting], self._groups[after.sighting]
         first, second = self._signatures[before.sighting], self._signatures[after.sighting]
@@ -97,7 +97,7 @@ class Linker:
         return Question(np.zeros(shared.size, np.float32), clues.reshape(shared.size, -1))
 
 
-def _signature(groups: Groups, sighting: Sighting, tastes: Floats) -> Signature:
+def _signature(groups: Clusters, sighting: Sighting, tastes: Floats) -> Signature:
     members = groups.members.astype(np.float32)
     lone = members**2 / np.maximum(groups.clicks, 1)[:, None]
     states = unit(lone.T @ groups.frame.points(groups.rows))
@@ -106,7 +106,7 @@ def _signature(groups: Groups, sighting: Sighting, tastes: Floats) -> Signature:
     return Signature(states, unit(members.T @ tastes[groups.items]), news, members.sum(0))
 
 
-def _pooled(groups: Groups, at: Sighting, whitening: Floats) -> Floats:
+def _pooled(groups: Clusters, at: Sighting, whitening: Floats) -> Floats:
     """Roughly the state that each group's clicks would lead to, in the model of `at`."""
     vectors = centred(at.vectors[groups.items].astype(np.float32))
     return unit(groups.members.astype(np.float32).T @ vectors @ whitening)

@@ -9,13 +9,13 @@ from dares.shared.catalog.features import PERSONAL_WIDTHS
 from dares.simulator.audit.geometry import columns, log
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.scoring import PRIOR, Figures, Guess, judge
-from dares.simulator.audit.watching import Run, Trails, Visit
+from dares.simulator.audit.watching import Participation, Recording, Trails
 
-Case = tuple[int, Sequence[Visit]]
+Case = tuple[int, Sequence[Participation]]
 
 
 def attack_profiles(
-    run: Run, known: Trails, others: Trails, rng: np.random.Generator, *, linked: bool
+    run: Recording, known: Trails, others: Trails, rng: np.random.Generator, *, linked: bool
 ) -> dict[str, Figures | None]:
     """Figures by field: from all of a device's gradients if `linked`, else from each alone."""
     profiles, fields = run.population.profiles, _fields(run)
@@ -32,7 +32,7 @@ def attack_profiles(
     def truth(device: int) -> Flags:
         return profiles.row(device).astype(np.bool_)
 
-    def question(trail: Sequence[Visit]) -> Question:
+    def question(trail: Sequence[Participation]) -> Question:
         seen = np.array([visit.sighting.clues.profile for visit in trail], np.float32)
         count = columns(np.full(len(prior), np.log(len(trail))))
         clues = np.hstack([seen.mean(0), seen.min(0), seen.max(0), count])
@@ -51,7 +51,7 @@ def attack_profiles(
     return {name: judge(guesses(field)) for name, field in fields.items()}
 
 
-def _fields(run: Run) -> dict[str, Flags]:
+def _fields(run: Recording) -> dict[str, Flags]:
     """The columns that tell each field's value. A number's first column is always set."""
     encoder, fields, start = run.learner.card.encoder, {}, 0
     for name, kind in sorted(encoder.fields.user.items()):

@@ -13,7 +13,7 @@ from dares.shared.settings import Settings, with_preset
 from dares.simulator.audit.clicks import ClickAttack
 from dares.simulator.audit.profiles import attack_profiles
 from dares.simulator.audit.scoring import PRIOR, Figures, judge
-from dares.simulator.audit.watching import Run, Trails, watch
+from dares.simulator.audit.watching import Recording, Trails, watch
 
 SCENARIOS = ("plain", "masked", "repeated", "noised")
 PASSES = 3
@@ -56,7 +56,7 @@ def settings_of(scenario: str, given: Mapping[str, Any]) -> Settings:
     return Settings.of(**variants[scenario])
 
 
-def attack(run: Run) -> Figures:
+def attack(run: Recording) -> Figures:
     """Every attack on one run. The headline is the view in which popularity is beaten by most."""
     learner, terms = run.learner, run.learner.terms
     rng = np.random.default_rng([learner.settings.simulation.seed, 3])

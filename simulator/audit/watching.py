@@ -15,7 +15,7 @@ from dares.shared.privacy.masks import SEED_BYTES, expand_mask
 from dares.shared.privacy.rounding import Payload, add
 from dares.shared.settings import Settings
 from dares.simulator.audit.clues import Clues, Reader, Viewpoint
-from dares.simulator.federation.uploads import Flight
+from dares.simulator.federation.uploads import PendingUpdate
 from dares.simulator.federation.virtual import Batch, VirtualFederation
 from dares.simulator.population import Population, catalog_of
 
@@ -38,7 +38,7 @@ class Sighting:
     vectors: Array  # [items, width] the items' rows in the model of about that time
 
 
-class Visit(NamedTuple):
+class Participation(NamedTuple):
     """A device's part in a sighting."""
 
     sighting: Sighting
@@ -46,11 +46,13 @@ class Visit(NamedTuple):
     clicks: Ints  # the truth, which no attack may read for a device that it is scored on
 
 
-Trails = dict[int, list[Visit]]  # by device, in the order of its episodes and then their passes
+Trails = dict[
+    int, list[Participation]
+]  # by device, in the order of its episodes and then their passes
 
 
 @dataclass
-class Run:
+class Recording:
     learner: Learner
     population: Population
     popularity: Ints  # [items] how many devices clicked each
@@ -59,14 +61,14 @@ class Run:
     final_rows: Floats = field(init=False)  # [items, width] of the trained model
 
 
-def watch(data: Dataset, settings: Settings, tell: Callable[[int, int], None]) -> Run:
+def watch(data: Dataset, settings: Settings, tell: Callable[[int, int], None]) -> Recording:
     """`tell` hears how many updates are settled, and of how many."""
     catalog, fields = catalog_of(data, click_counts=settings.simulation.click_counts)
     learner = Learner.start(settings, fields, catalog)
     items = ItemTable.build(catalog, learner.card.encoder)
     population = Population.of(data, learner.card.encoder)
     federation = VirtualFederation(learner, items, population, lambda _, payload: payload)
-    run = Run(learner, population, _popularity(population, len(items)))
+    run = Recording(learner, population, _popularity(population, len(items)))
     watcher = _Watcher(run, federation, items.with_slots(learner.slots))
     for batch in federation.run():
         watcher.see(batch)
@@ -78,7 +80,7 @@ def watch(data: Dataset, settings: Settings, tell: Callable[[int, int], None]) -
 
 
 class _Watcher:
-    def __init__(self, run: Run, federation: VirtualFederation, items: ItemTable) -> None:
+    def __init__(self, run: Recording, federation: VirtualFederation, items: ItemTable) -> None:
         learner = run.learner
         self._run, self._cuts, self._terms = run, federation.cuts, learner.terms
         self.reader = Reader(learner.agent, items, learner.card.episodes, run.popularity)
@@ -109,28 +111,28 @@ class _Watcher:
         if len(self._recent) > RECENT_MODELS:
             self._recent.popitem(last=False)
 
-        if watched := [flight for flight in batch.members if flight.device in self._in_sums]:
+        if watched := [member for member in batch.members if member.device in self._in_sums]:
             total = self._sighting(batch.total, batch.members)
-        for flight in watched:
-            self._note(self._run.sums, flight, total)
-            if flight.device in self._in_updates and (upload := flight.payload):
+        for member in watched:
+            self._note(self._run.sums, member, total)
+            if member.device in self._in_updates and (upload := member.payload):
                 if terms.masked:
                     upload = add([upload, expand_mask(self._rng.bytes(SEED_BYTES), terms)], terms)
-                self._note(self._run.updates, flight, self._sighting(upload, [flight]))
+                self._note(self._run.updates, member, self._sighting(upload, [member]))
 
-    def _sighting(self, payload: Payload, flights: list[Flight]) -> Sighting:
-        terms, step = self._terms, round(np.median([flight.label.step for flight in flights]))
+    def _sighting(self, payload: Payload, members: list[PendingUpdate]) -> Sighting:
+        terms, step = self._terms, round(np.median([member.label.step for member in members]))
         at = self._recent.get(step) or next(iter(self._recent.values()))
         clip = np.float32(terms.limit if terms.masked else terms.clip or 1)
-        clues = self.reader.read(payload.gradient.astype(np.float32) / clip, at, len(flights))
-        return Sighting(clues, len(flights), step, self._vectors)
+        clues = self.reader.read(payload.gradient.astype(np.float32) / clip, at, len(members))
+        return Sighting(clues, len(members), step, self._vectors)
 
-    def _note(self, trails: Trails, flight: Flight, sighting: Sighting) -> None:
-        log, steps = flight.episode.log, flight.episode.cut.steps
+    def _note(self, trails: Trails, member: PendingUpdate, sighting: Sighting) -> None:
+        log, steps = member.episode.log, member.episode.cut.steps
         events = steps[steps >= 0]
         clicks = np.unique(log.items[events[log.clicked[events]]])
-        episode = flight.turn % len(self._cuts[flight.device])
-        trails.setdefault(flight.device, []).append(Visit(sighting, episode, clicks))
+        episode = member.turn % len(self._cuts[member.device])
+        trails.setdefault(member.device, []).append(Participation(sighting, episode, clicks))
 
 
 def _popularity(population: Population, n_items: int) -> Ints:

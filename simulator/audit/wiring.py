@@ -16,7 +16,7 @@ PROBES = 3
 PROBE_ITEMS = 64
 
 
-class Block(NamedTuple):
+class WeightBlock(NamedTuple):
     """Part of a matrix, with one line for each column of an input."""
 
     tensor: str
@@ -29,8 +29,8 @@ class Block(NamedTuple):
 
 
 class Wiring(NamedTuple):
-    profile: list[Block]
-    content: list[Block]
+    profile: list[WeightBlock]
+    content: list[WeightBlock]
 
 
 def trace(agent: Agent, items: ItemTable, rules: EpisodeRules) -> Wiring:
@@ -71,7 +71,9 @@ def _varying(
     return agent.layout.split(np.ptp(gradients, axis=0) > 0)
 
 
-def _blocks(present: Mapping[str, Flags], absent: Mapping[str, Flags], width: int) -> list[Block]:
+def _blocks(
+    present: Mapping[str, Flags], absent: Mapping[str, Flags], width: int
+) -> list[WeightBlock]:
     blocks = []
     for name, flags in present.items():
         if flags.ndim != 2 or not width:
@@ -80,7 +82,7 @@ def _blocks(present: Mapping[str, Flags], absent: Mapping[str, Flags], width: in
             lines = np.flatnonzero(flags.any(axis) & ~absent[name].any(axis)).tolist()
             while len(lines) >= width:
                 if lines[width - 1] - lines[0] == width - 1:
-                    blocks.append(Block(name, axis == 0, slice(lines[0], lines[0] + width)))
+                    blocks.append(WeightBlock(name, axis == 0, slice(lines[0], lines[0] + width)))
                     del lines[:width]
                 else:
                     del lines[0]

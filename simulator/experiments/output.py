@@ -52,7 +52,7 @@ def write(findings: Findings, study: Study) -> Json:
     for title, note, sheet, charts in findings.parts:
         table, plots = None, []
         if sheet:
-            table = report.Table(sheet.headings, sheet.cells())
+            table = report.ReportTable(sheet.headings, sheet.cells())
             _write_sheet(folder / "tables" / slug(title), sheet)
         for x, y, lines, log_x, log_y in charts:
             if drawn := {name: points for name, points in lines.items() if points}:

@@ -15,7 +15,7 @@ from dares.server.learning.learner import Learner
 from dares.server.service import Storage
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.queue_redis import RedisQueue
-from dares.server.storage.recovery import Seed, establish
+from dares.server.storage.recovery import FirstStart, establish
 from dares.shared.agents.registry import BUILT_IN
 from dares.shared.catalog.features import Record
 from dares.shared.errors import SettingsError
@@ -84,7 +84,7 @@ def local_federation(
         queue = stack.enter_context(closing(storage.open()))
         if isinstance(queue, RedisQueue):
             stack.callback(queue.destroy)
-        seed = Seed(lambda: catalog, lambda _: learner)
+        seed = FirstStart(lambda: catalog, lambda _: learner)
         establish(queue, storage.checkpoints, CatalogLog(queue), seed, {})
 
         def start(what: str, *arguments: object, **env: str) -> Child:

@@ -64,7 +64,7 @@ def check_enough_devices(devices: int, batch_size: int) -> None:
         )
 
 
-class Rota:
+class TurnQueue:
     """A device has one update outstanding. A turn that finds it busy waits until it is free."""
 
     def __init__(self, turns: Iterable[int]) -> None:

@@ -21,7 +21,7 @@ STACK_NUMBERS = 4_000_000  # gradient entries computed at once; more would fall 
 
 
 @dataclass(eq=False)
-class Flight:
+class PendingUpdate:
     """An update, from the moment that its device fetches the model."""
 
     device: int
@@ -32,7 +32,7 @@ class Flight:
     deferred: Deferred | None = None
 
 
-Intercept = Callable[[Flight, Payload], Payload]
+Intercept = Callable[[PendingUpdate, Payload], Payload]
 
 
 class Uploads(ABC):
@@ -45,56 +45,58 @@ class Uploads(ABC):
     ) -> None:
         self._agent, self._terms, self._items = learner.agent, learner.terms, items
         self._rng, self._intercept = rng, intercept
-        self._fetched: dict[Flight, Model] = {}  # until the flight's gradient is computed
+        self._fetched: dict[PendingUpdate, Model] = {}  # until the flight's gradient is computed
 
-    def begin(self, flight: Flight, model: Model) -> None:
-        self._fetched[flight] = model
+    def begin(self, pending: PendingUpdate, model: Model) -> None:
+        self._fetched[pending] = model
 
-    def abandon(self, flight: Flight) -> None:
-        self._fetched.pop(flight, None)
+    def abandon(self, pending: PendingUpdate) -> None:
+        self._fetched.pop(pending, None)
 
     @abstractmethod
-    def total(self, members: Sequence[Flight]) -> Payload:
+    def total(self, members: Sequence[PendingUpdate]) -> Payload:
         """The sum of a batch's payloads."""
 
-    def _stacks(self, flights: Sequence[Flight]) -> Iterator[Sequence[Flight]]:
+    def _stacks(self, stacked: Sequence[PendingUpdate]) -> Iterator[Sequence[PendingUpdate]]:
         """Of equal lengths, as near as can be."""
-        stacks = -(-len(flights) // max(1, STACK_NUMBERS // self._terms.size))
+        stacks = -(-len(stacked) // max(1, STACK_NUMBERS // self._terms.size))
         for stack in range(stacks):
-            yield flights[stack * len(flights) // stacks : (stack + 1) * len(flights) // stacks]
+            yield stacked[stack * len(stacked) // stacks : (stack + 1) * len(stacked) // stacks]
 
-    def _load(self, flights: Sequence[Flight], gradients: Floats, counts: Ints) -> list[Payload]:
-        terms, rngs = self._terms, [self._rng] * len(flights)
+    def _load(
+        self, stacked: Sequence[PendingUpdate], gradients: Floats, counts: Ints
+    ) -> list[Payload]:
+        terms, rngs = self._terms, [self._rng] * len(stacked)
         payloads = to_payloads(gradients, in_arm(counts, terms), terms, rngs)
         if self._intercept:
-            payloads = [*map(self._intercept, flights, payloads)]
-        for flight, payload in zip(flights, payloads, strict=True):
-            flight.payload = payload
+            payloads = [*map(self._intercept, stacked, payloads)]
+        for pending, payload in zip(stacked, payloads, strict=True):
+            pending.payload = payload
         return payloads
 
 
 class SeparateUploads(Uploads):
     """Each device's own payload. All that fetched a version are stacked, before the next comes."""
 
-    def total(self, members: Sequence[Flight]) -> Payload:
-        for flights in self._stacks([*self._fetched]):
-            weights, episodes = self._fetched[flights[0]].training, [f.episode for f in flights]
-            self._load(flights, *self._agent.gradients(weights, self._items, episodes))
+    def total(self, members: Sequence[PendingUpdate]) -> Payload:
+        for stacked in self._stacks([*self._fetched]):
+            weights, episodes = self._fetched[stacked[0]].training, [f.episode for f in stacked]
+            self._load(stacked, *self._agent.gradients(weights, self._items, episodes))
         self._fetched.clear()
-        return add((flight.payload for flight in members if flight.payload), self._terms)
+        return add((pending.payload for pending in members if pending.payload), self._terms)
 
 
 class SummedUploads(Uploads):
     """Plain, unclipped updates act only through their sum, so no device's own is ever formed."""
 
-    def total(self, members: Sequence[Flight]) -> Payload:
-        by_version = sorted(members, key=lambda flight: flight.label.version)
+    def total(self, members: Sequence[PendingUpdate]) -> Payload:
+        by_version = sorted(members, key=lambda pending: pending.label.version)
         return add(map(self._sum, self._stacks(by_version)), self._terms)
 
-    def _sum(self, flights: Sequence[Flight]) -> Payload:
+    def _sum(self, stacked: Sequence[PendingUpdate]) -> Payload:
         episodes: dict[Model, list[Episode]] = {}
-        for flight in flights:
-            episodes.setdefault(self._fetched.pop(flight), []).append(flight.episode)
+        for pending in stacked:
+            episodes.setdefault(self._fetched.pop(pending), []).append(pending.episode)
         cohorts = [(model.training, own) for model, own in episodes.items()]
         gradient, counts = self._agent.gradient_sum(cohorts, self._items)
         return Payload(gradient, in_arm(counts, self._terms).sum(0, np.int32).ravel())
@@ -103,13 +105,13 @@ class SummedUploads(Uploads):
 class SingleUploads(Uploads):
     """A step for each update: no two share a version, but those in flight are prepared together."""
 
-    def total(self, members: Sequence[Flight]) -> Payload:
+    def total(self, members: Sequence[PendingUpdate]) -> Payload:
         (member,) = members
         if not member.deferred:
-            for flights in self._stacks([f for f in self._fetched if not f.deferred]):
-                deferred = self._agent.deferred_gradients(self._items, [f.episode for f in flights])
-                for flight, own in zip(flights, deferred, strict=True):
-                    flight.deferred = own
+            for stacked in self._stacks([f for f in self._fetched if not f.deferred]):
+                deferred = self._agent.deferred_gradients(self._items, [f.episode for f in stacked])
+                for pending, own in zip(stacked, deferred, strict=True):
+                    pending.deferred = own
         gradients = cast(Deferred, member.deferred)
         return self._load(members, *gradients(self._fetched.pop(member).training))[0]
 

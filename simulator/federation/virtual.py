@@ -23,8 +23,8 @@ from dares.shared.privacy.masks import expand_noise
 from dares.shared.privacy.rounding import Payload, subtract
 from dares.shared.protocol.model import Model
 from dares.shared.protocol.update import Label, Receipt
-from dares.simulator.federation.turns import Rota, check_enough_devices, cuts_for, turns_for
-from dares.simulator.federation.uploads import Flight, Intercept, uploads_for
+from dares.simulator.federation.turns import TurnQueue, check_enough_devices, cuts_for, turns_for
+from dares.simulator.federation.uploads import Intercept, PendingUpdate, uploads_for
 from dares.simulator.population import Population
 
 
@@ -32,7 +32,7 @@ from dares.simulator.population import Population
 class Batch:
     """One step of the learner."""
 
-    members: list[Flight]
+    members: list[PendingUpdate]
     total: Payload  # all that a server learns from masked updates
     model: Model  # before the step
     receipt: Receipt
@@ -63,12 +63,12 @@ class VirtualFederation:
         self._ledger = Ledger(MEMORY)
         self._numbers = count()
         self._now = 0.0
-        self._travelling: list[tuple[float, str, Flight]] = []  # a heap, by time of arrival
+        self._travelling: list[tuple[float, str, PendingUpdate]] = []  # a heap, by time of arrival
         self._model = learner.model(ranking=False)
         self._uploads = uploads_for(
             learner, items.with_slots(learner.slots), self._seeds, intercept
         )
-        self._queue: dict[str, Flight] = {}
+        self._queue: dict[str, PendingUpdate] = {}
 
     @property
     def now(self) -> float:
@@ -80,10 +80,10 @@ class VirtualFederation:
 
         Once `until` is true, updates in flight finish and no more start.
         """
-        rota, size = Rota(self.turns), self.learner.terms.batch_size
+        turns, size = TurnQueue(self.turns), self.learner.terms.batch_size
         while True:
             while len(self._travelling) + len(self._queue) < self._settings.concurrency:
-                if until() or (device := rota.take()) is None:
+                if until() or (device := turns.take()) is None:
                     break
                 self._start(device)
             if not self._travelling:
@@ -91,8 +91,8 @@ class VirtualFederation:
             self._arrive()
             if len(self._queue) >= size:
                 batch = self._step()
-                for flight in batch.members:
-                    rota.release(flight.device)
+                for member in batch.members:
+                    turns.release(member.device)
                 yield batch
         self.updates["discarded"] += len(self._queue)  # they would expire, waiting for a batch
         self._ledger.close()
@@ -104,29 +104,29 @@ class VirtualFederation:
         episode = Episode(self.population.log(device), cuts[turn % len(cuts)], seed)
         name = f"{next(self._numbers):032x}"
         label = Label(id=name, version=self.learner.version, step=self.learner.step)
-        flight = Flight(device, turn, episode, label)
+        member = PendingUpdate(device, turn, episode, label)
         spread = self._settings.simulation.delay_spread / 2
         arrival = self._now + self.slowness[device] * self._delays.lognormal(0, spread)
-        heapq.heappush(self._travelling, (arrival, name, flight))
-        self._uploads.begin(flight, self._model)
+        heapq.heappush(self._travelling, (arrival, name, member))
+        self._uploads.begin(member, self._model)
 
     def _arrive(self) -> None:
-        self._now, name, flight = heapq.heappop(self._travelling)
-        if is_stale(flight.label, self.learner.step, self._settings.batching.max_staleness):
+        self._now, name, member = heapq.heappop(self._travelling)
+        if is_stale(member.label, self.learner.step, self._settings.batching.max_staleness):
             self.updates["recomputed"] += 1
-            self._uploads.abandon(flight)
-            self._start(flight.device)
+            self._uploads.abandon(member)
+            self._start(member.device)
         else:
             self.updates["sent"] += 1
-            self._sent[flight.device] += 1
-            self._queue[name] = flight
+            self._sent[member.device] += 1
+            self._queue[name] = member
 
     def _step(self) -> Batch:
         terms, model = self.learner.terms, self._model
         names, batch = list(islice(self._queue, terms.batch_size)), b""
         if terms.masked:
             agreed = terms.digest()
-            claims = {name: _claim(flight, agreed) for name, flight in self._queue.items()}
+            claims = {name: _claim(member, agreed) for name, member in self._queue.items()}
             decision = self._ledger.decide(claims, terms, now=0)
             if not decision.members:
                 raise RuntimeError(f"the keyholder refused honest devices: {decision}")
@@ -136,12 +136,12 @@ class VirtualFederation:
         if terms.noise:
             secret = str(self._settings.simulation.seed).encode()
             total = subtract(total, expand_noise(hashlib.sha256(secret + batch).digest(), terms))
-        receipt = self.learner.apply(total, [flight.label for flight in members])
+        receipt = self.learner.apply(total, [member.label for member in members])
         self.updates[receipt.state] += len(members)
         self._model = self.learner.model(ranking=False)
         return Batch(members, total, model, receipt)
 
 
-def _claim(flight: Flight, agreed: bytes) -> Claim:
-    device, turn = flight.device.to_bytes(8), flight.turn.to_bytes(8)
-    return Claim(b"", device, device + turn, 1, flight.label.version, b"", agreed)
+def _claim(member: PendingUpdate, agreed: bytes) -> Claim:
+    device, turn = member.device.to_bytes(8), member.turn.to_bytes(8)
+    return Claim(b"", device, device + turn, 1, member.label.version, b"", agreed)

@@ -30,7 +30,7 @@ from dares.shared.errors import DaresError, ServiceError
 from dares.shared.io.connection import Connection, is_loopback
 from dares.shared.io.database import MEMORY
 from dares.shared.protocol.status import fetch_status
-from dares.simulator.federation.turns import Rota, cuts_for, turns_for
+from dares.simulator.federation.turns import TurnQueue, cuts_for, turns_for
 from dares.simulator.population import Population, rows_by_user
 
 PATIENCE = 0.25  # seconds to wait for an update before asking why it waits
@@ -83,7 +83,7 @@ class Worker:
         cuts = cuts_for(population, card.episodes, rng)
         turns = turns_for(cuts, population, card, rng, by_time=orders.by_time)
         self._turns = [device for device in turns if device % orders.shards == orders.shard]
-        self._rota = Rota(self._turns)
+        self._turn_queue = TurnQueue(self._turns)
         self._flying: dict[int, Client] = {}
         self._idle: OrderedDict[int, Client] = OrderedDict()
         self._interrupted: int | None = None  # a turn that an outage cut short is taken again
@@ -123,7 +123,7 @@ class Worker:
     def _launch(self) -> bool:
         """The next device fetches the model and sends one episode."""
         if self._interrupted is None and not self.stopping:
-            self._interrupted = self._rota.take()
+            self._interrupted = self._turn_queue.take()
         if (device := self._interrupted) is None:
             return False
         client = self._idle[device] = self._idle.get(device) or self._open(device)
@@ -148,7 +148,7 @@ class Worker:
 
     def _release(self, device: int) -> None:
         self._idle[device] = self._flying.pop(device)
-        self._rota.release(device)
+        self._turn_queue.release(device)
         if len(self._idle) > OPEN_CLIENTS:
             self._idle.popitem(last=False)[1].close()
 

@@ -14,7 +14,7 @@ from dares.simulator.toolkit import checks
 from dares.simulator.toolkit.training import Batch, NeuralRecommender
 
 
-class Block(nn.Module):
+class AttentionBlock(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
@@ -44,7 +44,7 @@ class Transformer(nn.Module):
         nn.init.normal_(self.item.weight, std=0.02)
         self.place = nn.Parameter(0.02 * torch.randn(model.window, width))
         self.embed = nn.Sequential(nn.LayerNorm(width), nn.Dropout(model.dropout))
-        blocks = (Block(width, model.heads, model.dropout) for _ in range(model.blocks))
+        blocks = (AttentionBlock(width, model.heads, model.dropout) for _ in range(model.blocks))
         self.blocks = nn.ModuleList(blocks)
         self.norm = nn.LayerNorm(width)
 

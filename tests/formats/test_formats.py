@@ -21,7 +21,7 @@ from dares.server.storage.head import parse_head
 from dares.server.storage.recovery import establish
 from dares.server.trainer import Trainer
 from dares.shared.errors import ServiceError
-from dares.shared.protocol.keyholder import Offer, Policy
+from dares.shared.protocol.keyholder import KeyholderPolicy, Offer
 from dares.shared.protocol.model import Model
 
 RELEASES = sorted(Path(__file__).parent.glob("*.zip"))
@@ -47,14 +47,16 @@ def test_there_is_an_example():
 
 def test_a_queue_and_its_keyholder_carry_on(facts, tmp_path):
     storage = Storage(tmp_path / "server")
-    keyholder = Keyholder(tmp_path / "keyholder", Policy(min_batch_size=4), lambda: facts["time"])
+    keyholder = Keyholder(
+        tmp_path / "keyholder", KeyholderPolicy(min_batch_size=4), lambda: facts["time"]
+    )
     with closing(storage.open()) as queue, closing(keyholder.ledger):
         assert Model.from_bytes(queue.read("model").body).version == 1
         learner = started(storage, queue)
         assert digest(learner) == facts["weights"]
         assert Trainer(queue, storage.checkpoints, CatalogLog(queue), keyholder).work()
         assert queue.counts()["applied"] == 8
-        assert parse_head(queue.read("head").body).situation.notices == []
+        assert parse_head(queue.read("head").body).status.notices == []
         keyholder.answer(Offer(terms=learner.terms, envelopes=facts["unmasked"]))
         assert keyholder.ledger.batches() == 2, "it forgot what it had unmasked"
         assert keyholder.ledger.revoked() == [bytes(16)]
@@ -73,7 +75,9 @@ def test_backups(facts, tmp_path):
         restore(queue, storage.checkpoints, tmp_path / "server.backup")
         assert digest(started(storage, queue)) == facts["weights"]
     keyholder_backup.restore(tmp_path / "new", tmp_path / "keyholder.backup", facts["time"])
-    assert Keyholder(tmp_path / "new", Policy()).keyring.public_key() == facts["public_key"]
+    assert (
+        Keyholder(tmp_path / "new", KeyholderPolicy()).keyring.public_key() == facts["public_key"]
+    )
 
 
 def test_a_clients_store(facts, tmp_path):

@@ -10,7 +10,7 @@ from dares.server.storage.checkpoint import Checkpoint
 from dares.server.storage.head import CHECKPOINT, HEAD, parse_head
 from dares.server.storage.recovery import establish
 from dares.server.trainer import Trainer
-from dares.shared.protocol.keyholder import Policy
+from dares.shared.protocol.keyholder import KeyholderPolicy
 from rig.devices import Forger, ticket_of, tiny_seed
 
 
@@ -24,7 +24,7 @@ class Bench:
         self.keyholder = key = None
         if terms.masked:
             rules = {"min_batch_size": terms.batch_size, "budget": terms.budget}
-            self.policy = Policy(**rules | (policy or {}))
+            self.policy = KeyholderPolicy(**rules | (policy or {}))
             self.keyholder = Keyholder(folder / "keyholder", self.policy, self.now)
             key = self.keyholder.keyring.public_key()
         self.forger = Forger(terms, key, clock=self.now)

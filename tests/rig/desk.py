@@ -5,7 +5,7 @@ import numpy as np
 from dares.server.keyholder.keyholder import Keyholder
 from dares.shared.privacy.accountant import noise_for
 from dares.shared.privacy.rounding import add, subtract
-from dares.shared.protocol.keyholder import Offer, Policy
+from dares.shared.protocol.keyholder import KeyholderPolicy, Offer
 from dares.shared.protocol.terms import Terms
 from rig.devices import Forger
 
@@ -22,7 +22,9 @@ class Desk:
 
     def __init__(self, state, terms, **policy):
         self.state, self.terms, self.now = state, terms, 1_800_000_000.0
-        self.policy = Policy(min_batch_size=terms.batch_size, budget=terms.budget, **policy)
+        self.policy = KeyholderPolicy(
+            min_batch_size=terms.batch_size, budget=terms.budget, **policy
+        )
         self.keyholder = Keyholder(state, self.policy, lambda: self.now)
         self.payloads = {}
 

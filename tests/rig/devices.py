@@ -8,7 +8,7 @@ import numpy as np
 from dares.client.consent import expiry
 from dares.server.learning.learner import Learner
 from dares.server.storage.queue import Ticket
-from dares.server.storage.recovery import Seed
+from dares.server.storage.recovery import FirstStart
 from dares.shared.catalog.schema import Schema
 from dares.shared.privacy.envelope import UNSIGNED, Claim, parse_public_key, seal
 from dares.shared.privacy.masks import expand_mask
@@ -23,7 +23,7 @@ ITEMS = [{"item": f"item-{number}"} for number in range(30)]
 
 def tiny_seed(**settings):
     chosen = Settings.of(**TINY | settings)
-    return Seed(lambda: ITEMS, lambda items: Learner.start(chosen, Schema(), items))
+    return FirstStart(lambda: ITEMS, lambda items: Learner.start(chosen, Schema(), items))
 
 
 def ticket_of(update, lifetime=3600):

@@ -123,7 +123,7 @@ def test_deferred_updates_do_not_block_those_behind_them(bench, monkeypatch):
     running = bench()
     running.send(20, device=b"the same device!")
     running.drain()
-    assert running.head().situation.need == 3
+    assert running.head().status.need == 3
     running.send(3)
     running.drain()
     assert running.counts() == {"applied": 4, "queued": 19}
@@ -154,7 +154,7 @@ def test_a_full_queue_is_left_alone_while_the_keyholder_is_away(bench):
 def test_a_keyholder_with_other_rules_is_reported_before_any_update_waits(bench):
     running = bench(policy={"min_batch_size": 8})
     running.drain()
-    assert "batches of 8 or more" in running.head().situation.keyholder_trouble
+    assert "batches of 8 or more" in running.head().status.keyholder_trouble
 
 
 def test_an_update_that_cannot_be_read_back_costs_only_its_batch(bench, backend):

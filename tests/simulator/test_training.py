@@ -7,7 +7,7 @@ from dares.shared.data.splits import temporal
 from dares.shared.errors import ProtocolError, SettingsError
 from dares.shared.evaluation.one_plus_k import one_plus_k
 from dares.simulator import runs
-from dares.simulator.federation.turns import Rota
+from dares.simulator.federation.turns import TurnQueue
 from dares.simulator.federation.virtual import VirtualFederation
 from dares.simulator.seeding import seed_from
 from dares.simulator.training import Progress, virtual_driver
@@ -120,19 +120,19 @@ def test_bad_settings_name_the_cause(settings, words):
         dares.Dares(**settings)
 
 
-def test_the_rota_gives_every_turn_and_never_to_a_busy_device():
+def test_the_turn_queue_gives_every_turn_and_never_to_a_busy_device():
     rng = np.random.default_rng(0)
     for _ in range(50):
         turns = rng.integers(6, size=40).tolist()
-        rota, busy, given = Rota(turns), [], []
+        queue, busy, given = TurnQueue(turns), [], []
         while True:
             if rng.random() < 0.7 or not busy:
-                if (device := rota.take()) is not None:
+                if (device := queue.take()) is not None:
                     assert device not in busy
                     busy.append(device)
                     given.append(device)
                     continue
                 if not busy:
                     break
-            rota.release(busy.pop(rng.integers(len(busy))))
+            queue.release(busy.pop(rng.integers(len(busy))))
         assert sorted(given) == sorted(turns)

@@ -11,7 +11,7 @@ from torch import Tensor
 from dares.shared.agents.actor_critic import Feedback, actor_critic
 from dares.shared.agents.agent import Agent, Cohort, Deferred, Query, Scorer, Weights
 from dares.shared.agents.paper.draws import as_uniform, random_bits
-from dares.shared.agents.paper.network import PaperOptions, Prepared, backpropagate, heads
+from dares.shared.agents.paper.network import PaperInputs, PaperOptions, backpropagate, heads
 from dares.shared.agents.paper.steps import StackedSteps
 from dares.shared.agents.paper_state import StateBuilder, history_mean
 from dares.shared.arrays import Floats, Ints
@@ -79,7 +79,7 @@ class PaperAgent(Agent):
         sums, counters = backpropagate(prepared, versions, self.layout, self.options, sums=1)
         return sums[0], counters
 
-    def prepare(self, items: ItemTable, episodes: Sequence[Episode]) -> Prepared:
+    def prepare(self, items: ItemTable, episodes: Sequence[Episode]) -> PaperInputs:
         units, dropout = self.options.units, self.options.dropout
         steps = StackedSteps.of(episodes, items)
         # The first 64 bits of a step pick its action, and each further 16 whether to drop a unit.
@@ -88,7 +88,7 @@ class PaperAgent(Agent):
         kept = np.multiply(survives, np.float32(1 / (1 - dropout)))
         kept[~steps.taken] = 1
         exists = steps.offered >= 0
-        return Prepared(
+        return PaperInputs(
             states=self.states.of_steps(steps, items),
             kept=kept,
             clicked=steps.clicked,
@@ -120,6 +120,6 @@ class PaperAgent(Agent):
 
         return score
 
-    def _gradients(self, prepared: Prepared, flat: Floats) -> tuple[Floats, Ints]:
+    def _gradients(self, prepared: PaperInputs, flat: Floats) -> tuple[Floats, Ints]:
         devices = len(prepared.states)
         return backpropagate(prepared, [(flat, devices)], self.layout, self.options, sums=devices)

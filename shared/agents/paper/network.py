@@ -20,7 +20,7 @@ class PaperOptions(ActorCriticOptions):
     dropout: float = Field(0.3, ge=0, lt=1)
 
 
-class Prepared(NamedTuple):
+class PaperInputs(NamedTuple):
     """All of some episodes that does not depend on the weights."""
 
     states: Floats  # [devices, steps, width]
@@ -30,8 +30,8 @@ class Prepared(NamedTuple):
     draws: Array  # [devices, steps]
     following: Flags  # [devices, steps] True for the step to bootstrap from
 
-    def only(self, device: int) -> "Prepared":
-        return Prepared._make(part[device : device + 1] for part in self)
+    def only(self, device: int) -> "PaperInputs":
+        return PaperInputs._make(part[device : device + 1] for part in self)
 
     def feedback(self, values: Floats) -> Feedback[Array]:
         return Feedback(self.clicked, self.valid, self.draws, (values * self.following).sum(1))
@@ -46,7 +46,7 @@ def heads(weights: Weights, states: Floats, kept: Floats | None = None) -> Tenso
 
 
 def backpropagate(
-    prepared: Prepared,
+    prepared: PaperInputs,
     versions: Sequence[tuple[Floats, int]],
     layout: Layout,
     options: PaperOptions,
@@ -71,8 +71,8 @@ def backpropagate(
         outputs[rows] = own @ weights["heads.weight"] + weights["heads.bias"]
 
     logits, values = outputs.T.reshape(2, devices, steps)
-    verdict = judge(logits, values, prepared.feedback(values), options)
-    d_outputs = np.array([verdict.d_logits, verdict.d_values]).reshape(2, -1).T
+    judged = judge(logits, values, prepared.feedback(values), options)
+    d_outputs = np.array([judged.d_logits, judged.d_values]).reshape(2, -1).T
     for weights, rows, _ in networks:
         slopes[rows] *= d_outputs[rows] @ weights["heads.weight"].T
 
@@ -86,4 +86,4 @@ def backpropagate(
     for weights, _, users in networks:
         signs = torch.from_numpy(weights["hidden.weight"]).sign()
         penalized.add_(signs, alpha=options.l1 * users / sums)
-    return result, verdict.counters
+    return result, judged.counters

@@ -19,7 +19,7 @@ from dares.shared.agents.libraries import TORCH
 from dares.shared.agents.sequence.items import AGE_BANDS, Selection, trainable_vectors
 from dares.shared.agents.sequence.noise import blur_clicked_rows
 from dares.shared.agents.sequence.scorer import SequenceScorer
-from dares.shared.agents.sequence.softmax import Contest, log_probabilities
+from dares.shared.agents.sequence.softmax import Candidates, log_probabilities
 from dares.shared.agents.sequence.state import HIDDEN, encode, initial_network
 from dares.shared.agents.sequence.window import Window, stack
 from dares.shared.arrays import Flags, Floats, Ints
@@ -55,11 +55,11 @@ class SequenceOptions(ActorCriticOptions):
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
+class SequenceInputs:
     """One episode as arrays. Its steps end with the one to bootstrap from, if there is one."""
 
     window: Window
-    contest: Contest
+    candidates: Candidates
     state: Ints  # [steps] the state that each step is taken in
     clicked: Flags  # [steps]
     valid: Flags  # [steps] False for the bootstrap step
@@ -160,10 +160,13 @@ class SequenceAgent(Agent):
         def stacked(name: str) -> Tensor:
             return torch.from_numpy(stack([getattr(episode, name) for episode in prepared]))
 
-        windows, contests = [each.window for each in prepared], [each.contest for each in prepared]
+        windows, per_device = (
+            [each.window for each in prepared],
+            [each.candidates for each in prepared],
+        )
         clicks = self._click_vectors(rows, content, items, windows) * stacked("kept_clicks")
         states = encode(TORCH, weights, windows, clicks, options.memory, stacked("kept_units"))
-        log_p = log_probabilities(weights, contests, states, d_rows)  # [devices, states, steps]
+        log_p = log_probabilities(weights, per_device, states, d_rows)  # [devices, states, steps]
 
         state, clicked, valid = stacked("state"), stacked("clicked"), stacked("valid")
         possible = log_p.detach() > HIDDEN / 2
@@ -181,7 +184,7 @@ class SequenceAgent(Agent):
         policy_loss, counters = actor_critic(logits, values, feedback, options)
         return next_click_loss + options.policy_weight * policy_loss, counters
 
-    def _prepare(self, episode: Episode, items: ItemTable) -> Prepared:
+    def _prepare(self, episode: Episode, items: ItemTable) -> SequenceInputs:
         log, cut, options = episode.log, episode.cut, self.options
         rng = np.random.default_rng(episode.seed)
         steps = cut.steps if cut.following is None else np.append(cut.steps, cut.following)
@@ -199,9 +202,11 @@ class SequenceAgent(Agent):
             survives = rng.random(shape, np.float32) >= options.dropout
             return np.divide(survives, 1 - options.dropout, dtype=np.float32)
 
-        return Prepared(
+        return SequenceInputs(
             window=window,
-            contest=Contest.of(items, log, events, window, offered, options.softmax_items, rng),
+            candidates=Candidates.of(
+                items, log, events, window, offered, options.softmax_items, rng
+            ),
             state=state,
             clicked=log.clicked[events][state] & ~sampled,
             valid=valid,

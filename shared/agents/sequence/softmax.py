@@ -24,7 +24,7 @@ ECHOED = 16  # clicks from before an episode whose words still count
 
 
 @dataclass(frozen=True, eq=False)
-class Contest:
+class Candidates:
     """The items that compete for the next click in each state of one episode."""
 
     rivals: Selection
@@ -86,7 +86,7 @@ def echoed_part(window: Window) -> slice:
 
 
 def log_probabilities(
-    weights: Weights, contests: Sequence[Contest], states: States, d_rows: Floats | None
+    weights: Weights, per_device: Sequence[Candidates], states: States, d_rows: Floats | None
 ) -> Tensor:
     """[devices, states, steps]: of each step's item in each state. Barred ones are near HIDDEN.
 
@@ -94,33 +94,33 @@ def log_probabilities(
     pass writes the rows' gradient there, and autograd never sees it.
     """
     inputs = states.vectors, states.echoes, weights["rows"], weights["content"], weights["age"]
-    result: Tensor = _LogSoftmax.apply(contests, d_rows, *inputs)  # type: ignore[no-untyped-call]
+    result: Tensor = _LogSoftmax.apply(per_device, d_rows, *inputs)  # type: ignore[no-untyped-call]
     return result
 
 
 class _LogSoftmax(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, contests: Sequence[Contest], d_rows: Floats | None, *inputs: Tensor
+        ctx: Any, per_device: Sequence[Candidates], d_rows: Floats | None, *inputs: Tensor
     ) -> Tensor:
         states, echoes, rows, content, age = (tensor.detach() for tensor in inputs)
-        distinct = {contest.rivals for contest in contests}
+        distinct = {own.rivals for own in per_device}
         vectors = {rivals: rivals.vectors(rows[0], content[0]) for rivals in distinct}
-        steps = max(len(contest.columns) for contest in contests)
+        steps = max(len(own.columns) for own in per_device)
         result = torch.full((*states.shape[:2], steps), HIDDEN)
-        ctx.contests, ctx.vectors, ctx.d_rows, ctx.probabilities = contests, vectors, d_rows, []
+        ctx.per_device, ctx.vectors, ctx.d_rows, ctx.probabilities = per_device, vectors, d_rows, []
         ctx.save_for_backward(*inputs)
-        for device, contest in enumerate(contests):
-            n = contest.states
-            logits = states[device, :n] @ vectors[contest.rivals].T
-            words = echoes[device, :n, contest.echoed] @ contest.cosines
-            logits.scatter_add_(1, contest.related.expand(n, -1), words)
-            if contest.ages is not None:
-                logits += age[0].take(contest.ages)
-            if contest.log_weights is not None:
-                logits += torch.from_numpy(contest.log_weights)
-            logits.numpy().put(contest.barred, HIDDEN)
-            chosen = logits.gather(1, contest.columns.expand(n, -1))
+        for device, own in enumerate(per_device):
+            n = own.states
+            logits = states[device, :n] @ vectors[own.rivals].T
+            words = echoes[device, :n, own.echoed] @ own.cosines
+            logits.scatter_add_(1, own.related.expand(n, -1), words)
+            if own.ages is not None:
+                logits += age[0].take(own.ages)
+            if own.log_weights is not None:
+                logits += torch.from_numpy(own.log_weights)
+            logits.numpy().put(own.barred, HIDDEN)
+            chosen = logits.gather(1, own.columns.expand(n, -1))
             top = logits.amax(1, keepdim=True)
             probabilities = torch.softmax(logits, 1, out=logits)
             normalizer = top - probabilities.amax(1, keepdim=True).log()
@@ -135,17 +135,17 @@ class _LogSoftmax(torch.autograd.Function):
         diverted = ctx.d_rows is not None
         d_rows = torch.from_numpy(ctx.d_rows) if diverted else torch.empty(rows.shape)
         d_content = torch.empty(content.shape)
-        for device, contest in enumerate(ctx.contests):
-            n = contest.states
-            given = upstream[0][device, :n, : len(contest.columns)]
+        for device, own in enumerate(ctx.per_device):
+            n = own.states
+            given = upstream[0][device, :n, : len(own.columns)]
             d_logits = ctx.probabilities[device].mul_(-given.sum(1, keepdim=True))
-            d_logits.scatter_add_(1, contest.columns.expand(n, -1), given)
-            torch.mm(d_logits, ctx.vectors[contest.rivals], out=d_states[device, :n])
-            d_words = d_logits.gather(1, contest.related.expand(n, -1))
-            d_echoes[device, :n, contest.echoed] = d_words @ contest.cosines.T
-            if contest.ages is not None:
-                d_age[device].scatter_add_(0, contest.ages.flatten(), d_logits.flatten())
-            contest.rivals.backward(d_logits, states[device, :n], d_rows[device], d_content[device])
+            d_logits.scatter_add_(1, own.columns.expand(n, -1), given)
+            torch.mm(d_logits, ctx.vectors[own.rivals], out=d_states[device, :n])
+            d_words = d_logits.gather(1, own.related.expand(n, -1))
+            d_echoes[device, :n, own.echoed] = d_words @ own.cosines.T
+            if own.ages is not None:
+                d_age[device].scatter_add_(0, own.ages.flatten(), d_logits.flatten())
+            own.rivals.backward(d_logits, states[device, :n], d_rows[device], d_content[device])
         return None, None, d_states, d_echoes, None if diverted else d_rows, d_content, d_age
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dares.shared.agents.libraries import Library
-from dares.shared.agents.sequence.window import BANDS, Hindsight, Window, band, stack
+from dares.shared.agents.sequence.window import BANDS, AttentionInputs, Window, band, stack
 from dares.shared.arrays import Array, Floats, Ints
 
 DECAYS = (2.0, 0.35, 0.07, 0.005, 0.2)  # per click, before learning; the last head is for words
@@ -58,7 +58,7 @@ def encode(
 ) -> States:
     """`clicks` [devices, clicks, width] are the windows' vectors; `kept` is a dropout mask."""
     devices, _, width = clicks.shape
-    attention, gates = _attend(library, weights, Hindsight.of(windows, memory), memory)
+    attention, gates = _attend(library, weights, AttentionInputs.of(windows, memory), memory)
     states = attention.shape[2]
     pools = attention[:, :POOLS].reshape(devices, POOLS * states, -1) @ clicks
     pools = pools.reshape(devices, POOLS, states, width)
@@ -81,14 +81,14 @@ def encode(
 
 
 def _attend(
-    library: Library, weights: Mapping[str, Any], seen: Hindsight, memory: int
+    library: Library, weights: Mapping[str, Any], seen: AttentionInputs, memory: int
 ) -> tuple[Any, Any]:
     """Each head's weights [devices, heads, states, clicks] and gate [devices, heads, states]."""
     look_up, constant, (bands, decays) = library.look_up, library.constant, _by_ago(memory)
     by_ago = look_up(weights["recency"], bands) - constant(decays)
     logits = look_up(by_ago, seen.ago) + look_up(weights["elapsed"], seen.elapsed)
     attention = library.softmax(logits + constant(np.float32(HIDDEN) * ~seen.visible[:, None]))
-    gates = 1 + SLOW * look_up(weights["gates"].mT, seen.situation).sum(3)
+    gates = 1 + SLOW * look_up(weights["gates"].mT, seen.gate_bands).sum(3)
     return attention, gates * constant(seen.visible.max(2)[:, None])
 
 

@@ -40,13 +40,13 @@ class Window:
         return cls(items, times, padding, counts + (memory - first), counts, inputs)
 
 
-class Hindsight(NamedTuple):
+class AttentionInputs(NamedTuple):
     """Each click of some devices' windows, as each state sees it."""
 
     visible: Flags  # [devices, states, clicks]
     ago: Ints  # [devices, states, clicks] in clicks, where it is visible
     elapsed: Ints  # [devices, states, clicks] the band of its time before the latest click
-    situation: Ints  # [devices, states, 3] bands of: clicks in all, in this burst, the last pause
+    gate_bands: Ints  # [devices, states, 3] bands of: clicks in all, in this burst, the last pause
 
     @classmethod
     def of(cls, windows: Sequence[Window], memory: int) -> Self:
@@ -60,12 +60,12 @@ class Hindsight(NamedTuple):
         seconds = times[devices, latest][..., None] - times[:, None]
         elapsed = band(seconds / 2, 0.7)
 
-        situation = np.empty((*latest.shape, 3), np.int64)
-        situation[..., 0] = band(stack([window.counts for window in windows]), 1.5)
-        situation[..., 1] = band((visible & (seconds < BURST_SECONDS)).sum(2), 2) + BANDS
+        gate_bands = np.empty((*latest.shape, 3), np.int64)
+        gate_bands[..., 0] = band(stack([window.counts for window in windows]), 1.5)
+        gate_bands[..., 1] = band((visible & (seconds < BURST_SECONDS)).sum(2), 2) + BANDS
         before = np.maximum(latest - 1, 0)
-        situation[..., 2] = elapsed[devices, np.arange(latest.shape[1]), before] + 2 * BANDS
-        return cls(visible, ago, elapsed, situation)
+        gate_bands[..., 2] = elapsed[devices, np.arange(latest.shape[1]), before] + 2 * BANDS
+        return cls(visible, ago, elapsed, gate_bands)
 
 
 def band(amounts: Array, per_doubling: float) -> Ints:

@@ -16,7 +16,7 @@ from dares.shared.data.reading.fields import frame_of, read_entities, read_featu
 from dares.shared.data.reading.headers import INTERACTION_ROLES, assign_roles, column_name
 from dares.shared.data.reading.numerals import boolean, number
 from dares.shared.data.reading.options import ReadOptions
-from dares.shared.data.reading.raw import Column, Raw, Sources
+from dares.shared.data.reading.raw import Raw, RawColumn, Sources
 from dares.shared.data.reading.times import seconds
 from dares.shared.errors import DataError, SettingsError
 
@@ -116,7 +116,7 @@ def without_repeats(table: Table, keep: str) -> Table:
     )
 
 
-def _of_active_users(user: Column, clicked: str, least: int) -> str:
+def _of_active_users(user: RawColumn, clicked: str, least: int) -> str:
     """SQL that keeps the rows of users who have so many interactions, non-clicks aside."""
     if least == 0:
         return "true"
@@ -126,7 +126,7 @@ def _of_active_users(user: Column, clicked: str, least: int) -> str:
     )"""
 
 
-def _with_unlisted(listed: pd.DataFrame, column: Column, kept: str) -> pd.DataFrame:
+def _with_unlisted(listed: pd.DataFrame, column: RawColumn, kept: str) -> pd.DataFrame:
     """Append, sorted and without features, the ids that only the interactions name."""
     (seen,) = engine.arrays(
         f"SELECT DISTINCT {column.text} FROM {column.raw.table} WHERE {kept} ORDER BY 1"
@@ -146,7 +146,7 @@ def _with_unlisted(listed: pd.DataFrame, column: Column, kept: str) -> pd.DataFr
 
 
 def _check_leading_zeros(
-    listed: "pd.Series[str]", seen: NDArray[Any], unlisted: NDArray[Any], column: Column
+    listed: "pd.Series[str]", seen: NDArray[Any], unlisted: NDArray[Any], column: RawColumn
 ) -> None:
     """A spreadsheet turns 007 into 7 in one file and not the other, and all features are lost."""
     unused = listed[~listed.isin(seen)]
@@ -162,7 +162,9 @@ def _numbered(entities: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"id": entities.iloc[:, 0], "code": np.arange(len(entities), dtype="i4")})
 
 
-def _order(time: str | None, user: Column, item: Column, options: ReadOptions) -> tuple[str, str]:
+def _order(
+    time: str | None, user: RawColumn, item: RawColumn, options: ReadOptions
+) -> tuple[str, str]:
     """The sort keys, in which v2 is the timestamp, and their description."""
     if time is None:
         return "line", "file order (no timestamps)"
@@ -177,7 +179,7 @@ def _order(time: str | None, user: Column, item: Column, options: ReadOptions) -
     return f"v2, {mixed}, line", f"time order, ties shuffled with seed {options.seed}"
 
 
-def _sorted_by_item(user: Column, item: Column) -> bool:
+def _sorted_by_item(user: RawColumn, item: RawColumn) -> bool:
     """Whether the file starts sorted by item, as a whole or within each user."""
     head = engine.rows(
         f"SELECT {user.text}, {item.text} FROM {user.raw.table} LIMIT {ORDER_SAMPLE}"

@@ -20,7 +20,7 @@ from dares.shared.data.reading.headers import (
 )
 from dares.shared.data.reading.numerals import ROUNDED, is_placeholder, looks_numeric, number
 from dares.shared.data.reading.options import ColumnKind, ReadOptions
-from dares.shared.data.reading.raw import Column, Raw
+from dares.shared.data.reading.raw import Raw, RawColumn
 from dares.shared.data.reading.times import seconds
 from dares.shared.errors import DataError
 
@@ -30,7 +30,7 @@ _TAG_NAMES = re.compile(r"(^|[\W_])(tags|genres|keywords|categories|topics)$")
 _CODE_NAMES = re.compile(r"(^|[\W_])(id|zip|zipcode|postcode|code|isbn)$")
 
 
-def infer_kind(name: str, column: Column) -> Kind:
+def infer_kind(name: str, column: RawColumn) -> Kind:
     if _TEXT_NAMES.search(name):
         return "text"
     if _TAG_NAMES.search(name) or column.is_list:
@@ -84,7 +84,7 @@ def read_features(
     return values, kinds
 
 
-def read_id(raw: Raw, positions: Mapping[str, int], role: str) -> Column:
+def read_id(raw: Raw, positions: Mapping[str, int], role: str) -> RawColumn:
     if role not in positions:
         raise DataError(
             f"{raw.label} has no {role} column among {listing(raw.headers)}; name it with the "
@@ -145,7 +145,7 @@ def read_entities(
     return _without_repeats(frame_of(dict(zip(values, arrays, strict=True))), role, raw), kinds
 
 
-def _item_time(column: Column, options: ReadOptions, without_format: ReadOptions) -> str:
+def _item_time(column: RawColumn, options: ReadOptions, without_format: ReadOptions) -> str:
     """`time_format` may have been meant for the interactions alone."""
     try:
         return seconds(column, options, required=False)

@@ -1,6 +1,6 @@
 """SQL that reads a column as numbers or as yes and no, after checking that every value fits."""
 
-from dares.shared.data.reading.raw import Column
+from dares.shared.data.reading.raw import RawColumn
 
 ROUNDED = r"-?\d[.,]\d{1,5}E\+(0[89]|[1-9]\d)"  # how a spreadsheet shows a long number
 _MISSING = r"('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', '\n')"
@@ -12,13 +12,13 @@ _CURRENCY = "[$€£¥]"
 _TYPESET = "".join(map(chr, (*range(0xFF10, 0xFF1A), 0xFF0E, 0xFF0C, 0xFF0D, 0x2212)))
 
 
-def is_placeholder(column: Column) -> str:
+def is_placeholder(column: RawColumn) -> str:
     """Missing, or what people and spreadsheets put in a feature's cell for "not known"."""
     marks = "('-', '--', '?', 'unknown', '#div/0!', '#value!', '#ref!', '#num!', '#name?')"
     return f"({is_missing(column)} OR lower({column.text}) IN {marks})"
 
 
-def is_missing(column: Column) -> str:
+def is_missing(column: RawColumn) -> str:
     return f"lower({column.text}) IN {_MISSING}"
 
 
@@ -28,7 +28,7 @@ def _pattern(decimal: str) -> str:
     return rf"[-+]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?"
 
 
-def _bare(column: Column) -> str:
+def _bare(column: RawColumn) -> str:
     """The text without a currency sign, in ASCII digits, and with its minus sign in front."""
     text = f"translate({column.text}, '{_TYPESET}', '0123456789.,--')"
     text = rf"regexp_replace({text}, '^\((.+)\)$|^([\d.,]+)-$', '-\1\2')"
@@ -36,21 +36,21 @@ def _bare(column: Column) -> str:
     return rf"regexp_replace({text}, '{signs}', '\1')"
 
 
-def _fits(column: Column, decimal: str) -> str:
+def _fits(column: RawColumn, decimal: str) -> str:
     return f"regexp_full_match({_bare(column)}, '{_pattern(decimal)}')"
 
 
-def looks_numeric(column: Column) -> str:
+def looks_numeric(column: RawColumn) -> str:
     return f"({_fits(column, '.')} OR {_fits(column, ',')})"
 
 
-def plain_number(column: Column) -> str:
+def plain_number(column: RawColumn) -> str:
     """NULL unless the value is a finite number as programs write it."""
     value = f"try_cast({column.sql if column.is_numeric else column.text} AS DOUBLE)"
     return f"CASE WHEN isfinite({value}) THEN {value} END"
 
 
-def number(column: Column, decimal: str | None, *, feature: bool = False) -> str:
+def number(column: RawColumn, decimal: str | None, *, feature: bool = False) -> str:
     """A DOUBLE, NULL where the value is missing. One decimal mark holds for the whole column.
 
     In a `feature`, placeholders such as `-` also mean that the value is missing.
@@ -77,7 +77,7 @@ def number(column: Column, decimal: str | None, *, feature: bool = False) -> str
     return value
 
 
-def _decimal_mark(column: Column) -> str:
+def _decimal_mark(column: RawColumn) -> str:
     point, comma = _fits(column, "."), _fits(column, ",")
     only_point, only_comma = column.ask(
         f"sum(n * ({point} AND NOT {comma})::INT), sum(n * ({comma} AND NOT {point})::INT)"
@@ -93,7 +93,7 @@ def _decimal_mark(column: Column) -> str:
     return "."
 
 
-def _refuse_if_only_thousands(column: Column) -> None:
+def _refuse_if_only_thousands(column: RawColumn) -> None:
     dotted = f"contains({column.text}, '.')"
     if column.ask(f"bool_and(CASE WHEN {dotted} THEN {_fits(column, ',')} END)")[0]:
         column.refuse(
@@ -101,7 +101,7 @@ def _refuse_if_only_thousands(column: Column) -> None:
         )
 
 
-def boolean(column: Column) -> str:
+def boolean(column: RawColumn) -> str:
     text = f"lower({column.text})"
     column.refuse(
         f"{text} NOT IN {_YES} AND {text} NOT IN {_NO}", "is not 1 or 0, true or false, yes or no"

@@ -36,17 +36,17 @@ class Raw:
     kinds: Mapping[str, ColumnKind] = field(default_factory=dict)  # those that the format fixes
     semicolons: bool = False  # as spreadsheets save CSV where the comma is the decimal mark
 
-    def column(self, position: int) -> "Column":
-        return Column(self, position)
+    def column(self, position: int) -> "RawColumn":
+        return RawColumn(self, position)
 
-    def named(self, header: str) -> "Column":
+    def named(self, header: str) -> "RawColumn":
         """The column that a published format promises."""
         spelled = [spelling(other) for other in self.headers]
         if spelling(header) not in spelled:
             raise DataError(
                 f"{self.label} has no column {header!r}; it has {listing(self.headers)}"
             )
-        return Column(self, spelled.index(spelling(header)))
+        return RawColumn(self, spelled.index(spelling(header)))
 
     def reshaped(self, columns: Mapping[str, str], where: str = "true") -> "Raw":
         """New columns, given as SQL over the old, whose errors still name the source's rows."""
@@ -79,7 +79,7 @@ class Sources:
 
 
 @dataclass(frozen=True)
-class Column:
+class RawColumn:
     raw: Raw
     position: int
     without_point: bool = False  # read "196.0" as "196"
@@ -114,7 +114,7 @@ class Column:
     def ask(self, aggregates: str, parameters: engine.Parameters = ()) -> tuple[Any, ...]:
         return engine.row(f"SELECT {aggregates} FROM {self.raw.table}", parameters)
 
-    def distinct(self) -> "Column":
+    def distinct(self) -> "RawColumn":
         """Each value once, with its number of rows in `n`, so that a costly check runs once."""
         table = Table(
             f"""SELECT {self.sql}, count(*) AS n, min(rowid) AS origin FROM {self.raw.table}

@@ -10,7 +10,7 @@ from dares.shared.data.reading.numerals import (
     plain_number,
 )
 from dares.shared.data.reading.options import ReadOptions
-from dares.shared.data.reading.raw import Column
+from dares.shared.data.reading.raw import RawColumn
 from dares.shared.errors import SettingsError
 
 _SHORT_DATE = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})\b,?"
@@ -29,7 +29,7 @@ _SPREADSHEET_DAYS = (25569, 73051)  # 1970 and 2100, counted from the end of 189
 _UNREADABLE = "is not a time; use Unix time or ISO 8601, or set the option time_format"
 
 
-def seconds(column: Column, options: ReadOptions, *, required: bool) -> str:
+def seconds(column: RawColumn, options: ReadOptions, *, required: bool) -> str:
     """A DOUBLE, NULL where the value is missing and need not be there."""
     if options.time_format is None and not column.type.startswith(("TIMESTAMP", "DATE")):
         plain = plain_number(column)
@@ -66,7 +66,7 @@ def _rescaled(value: str) -> str:
         WHEN {size} < 1e17 THEN 1e6 ELSE 1e9 END"""
 
 
-def _value(column: Column, options: ReadOptions) -> str:
+def _value(column: RawColumn, options: ReadOptions) -> str:
     text = column.text
     if column.type.startswith(("TIMESTAMP", "DATE")):
         return f"epoch({column.sql})"
@@ -105,7 +105,7 @@ def _value(column: Column, options: ReadOptions) -> str:
     return _written(column, options.dayfirst)
 
 
-def _written(column: Column, dayfirst: bool | None) -> str:
+def _written(column: RawColumn, dayfirst: bool | None) -> str:
     order = r"\3-\2-\1" if _day_comes_first(column, dayfirst) else r"\3-\1-\2"
     text = f"regexp_replace({column.text}, '{_SHORT_DATE}', '{order}')"
     # Two-digit years turn at 1969, as in POSIX.
@@ -126,7 +126,7 @@ def _written(column: Column, dayfirst: bool | None) -> str:
     )"""
 
 
-def _day_comes_first(column: Column, dayfirst: bool | None) -> bool:
+def _day_comes_first(column: RawColumn, dayfirst: bool | None) -> bool:
     if dayfirst is not None:
         return dayfirst
     first, second = (

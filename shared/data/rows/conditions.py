@@ -17,7 +17,7 @@ _OPERATORS = {"=": "in", "==": "in", "!=": "not in"}
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Condition:
     """`operator` is `in`, `not in`, or one of < <= > >= with a single value."""
 
     column: str
@@ -25,7 +25,7 @@ class Comparison:
     values: tuple[str, ...]
 
 
-def parse(condition: str) -> list[Comparison]:
+def parse(condition: str) -> list[Condition]:
     comparisons = []
     position = 0
     while condition[position:].strip():
@@ -39,7 +39,7 @@ def parse(condition: str) -> list[Comparison]:
         values = re.findall(_VALUE, clause["value"] or clause["values"])
         unquoted = tuple(value[1:-1] if value[0] in "'\"" else value for value in values)
         comparisons.append(
-            Comparison(clause["column"].strip("`"), _OPERATORS.get(operator, operator), unquoted)
+            Condition(clause["column"].strip("`"), _OPERATORS.get(operator, operator), unquoted)
         )
         position = clause.end()
     return comparisons

@@ -20,7 +20,7 @@ from dares.shared.data.reading.numerals import boolean, number
 from dares.shared.data.reading.options import ColumnKind, ReadOptions, read_options
 from dares.shared.data.reading.raw import Raw, cell_text, from_frame
 from dares.shared.data.reading.times import seconds
-from dares.shared.data.rows.conditions import Comparison, parse
+from dares.shared.data.rows.conditions import Condition, parse
 from dares.shared.errors import DataError, SettingsError
 
 IDS = ("user", "item")
@@ -54,7 +54,7 @@ def select(contents: Contents, condition: str, equal: Mapping[str, object]) -> T
     comparisons = parse(condition)
     for column, value in equal.items():
         values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-        comparisons.append(Comparison(column, "in", tuple(map(cell_text, values))))
+        comparisons.append(Condition(column, "in", tuple(map(cell_text, values))))
     clauses, parameters = ["true"], []
     for comparison in comparisons:
         column, operator = sql_name(contents, comparison.column), comparison.operator
@@ -71,7 +71,7 @@ def select(contents: Contents, condition: str, equal: Mapping[str, object]) -> T
     return Table(f"FROM {contents.table} WHERE {' AND '.join(clauses)} ORDER BY rowid", parameters)
 
 
-def _operands(contents: Contents, comparison: Comparison, stored: str) -> list[Any]:
+def _operands(contents: Contents, comparison: Condition, stored: str) -> list[Any]:
     """A comparison's values, read by the same rules as the column's own."""
     name, values = column_name(comparison.column), list(comparison.values)
     if name in IDS:

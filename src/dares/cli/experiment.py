@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
-from dares.cli.experiment_run import Run, Seeds, shared_options
+from dares.cli.experiment_run import Seeds, StudyOptions, shared_options
 from dares.shared.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ Days = Annotated[int, Option(min=1, max=365, help="Of the closed loop.")]
 @app.command()
 @shared_options()
 def compare(
-    run: Run,
+    run: StudyOptions,
     models: Models = None,
     only: Only = None,
 ) -> None:
@@ -41,7 +41,7 @@ def compare(
 @app.command()
 @shared_options(without=["tuned"])
 def episode_length(
-    run: Run,
+    run: StudyOptions,
     agent: Agent = "paper",
     lengths: Annotated[str, Option(metavar="M,...")] = "1,2,5,10,20,50,100",
 ) -> None:
@@ -55,7 +55,7 @@ def episode_length(
 @app.command()
 @shared_options(without=["tuned"])
 def workers(
-    run: Run,
+    run: StudyOptions,
     agent: Annotated[
         str | None, Option(metavar="NAME", help="Default: paper, and sequence for the race.")
     ] = None,
@@ -77,7 +77,7 @@ def workers(
 @app.command()
 @shared_options(without=["preset", "read"])
 def online(
-    run: Run,
+    run: StudyOptions,
     data: Annotated[str, Option(metavar="NAME", help="Only `news` can react.")] = "news",
     agent: Agent = "sequence",
     readers: Readers = READERS,
@@ -93,7 +93,7 @@ def online(
 @app.command()
 @shared_options()
 def variants(
-    run: Run,
+    run: StudyOptions,
     models: Models = None,
     only: Only = None,
 ) -> None:
@@ -108,7 +108,7 @@ def variants(
 @app.command()
 @shared_options(without=["tuned"])
 def tune(
-    run: Run,
+    run: StudyOptions,
     trials: Annotated[int, Option(min=1, max=1000, help="For each model.")] = 5,
     models: Models = None,
     only: Only = None,

@@ -38,7 +38,7 @@ Set = Annotated[
 
 
 @dataclass(frozen=True)
-class Run:
+class StudyOptions:
     data: o.Data = "news"
     preset: Preset = None
     tuned: Tuned = None
@@ -92,19 +92,19 @@ class Run:
 
 
 def shared_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
-    """Turn a command's first parameter, a `Run`, into an option for each of its fields.
+    """Turn a command's first parameter, a `StudyOptions`, into an option for each of its fields.
 
     A command declares such an option itself to change its help or its default.
     """
 
     def decorate(command: Command) -> Command:
-        shared = inspect.signature(Run).parameters
+        shared = inspect.signature(StudyOptions).parameters
         _, *own = inspect.signature(command).parameters.values()
         names = [parameter.name for parameter in own]
 
         @wraps(command)
         def with_run(**given: Any) -> None:
-            run = Run(**{name: value for name, value in given.items() if name in shared})
+            run = StudyOptions(**{name: value for name, value in given.items() if name in shared})
             command(run, **{name: given[name] for name in names})
 
         options = [*own, *(shared[name] for name in shared if name not in (*names, *without))]

@@ -45,7 +45,7 @@ def keyholder(
     from dares.server.keyholder.keyholder import Keyholder
     from dares.shared.io.files import write_private
     from dares.shared.io.parsing import parse
-    from dares.shared.protocol.keyholder import Policy
+    from dares.shared.protocol.keyholder import KeyholderPolicy
 
     budget = o.settings_from(None, epsilon=epsilon, delta=delta, contributions=contributions)
     rules = {
@@ -54,7 +54,7 @@ def keyholder(
         "issuer": issuer,
         "rate": rate,
     }
-    policy = parse(Policy, rules, "bad option", SettingsError)
+    policy = parse(KeyholderPolicy, rules, "bad option", SettingsError)
     log_as_service()
     address = web.Address(host, port, certificate, private_key)
     with web.listen(address) as listener:

@@ -11,7 +11,7 @@ from scipy import stats
 from dares.server.keyholder.keyholder import Keyholder
 from dares.shared.errors import PrivacyError, SettingsError
 from dares.shared.privacy.accountant import epsilon_spent, noise_for
-from dares.shared.protocol.keyholder import Policy
+from dares.shared.protocol.keyholder import KeyholderPolicy
 from dares.shared.protocol.terms import Budget
 
 BUDGET = Budget(epsilon=2, contributions=3)
@@ -127,7 +127,7 @@ def test_neither_a_restart_nor_the_server_can_change_the_budget(desk, terms_of, 
     with pytest.raises(PrivacyError, match="give both the same"):
         desk.offer([], terms_of(other))
     with pytest.raises(SettingsError, match="promised the budget"):
-        Keyholder(desk.state, Policy(budget=other))
+        Keyholder(desk.state, KeyholderPolicy(budget=other))
 
 
 def test_a_server_cannot_ask_for_less_noise(desk, terms_of):

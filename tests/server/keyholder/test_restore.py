@@ -96,7 +96,7 @@ def test_no_budget_is_refunded(bench, way):
     running.ahead += 10 * 86_400
     running.train()
     assert running.counts()["applied"] == 4
-    assert "privacy budget" in running.head().situation.keyholder_trouble
+    assert "privacy budget" in running.head().status.keyholder_trouble
     assert running.keyholder.status().epsilon_spent == pytest.approx(8, rel=1e-4)
 
 

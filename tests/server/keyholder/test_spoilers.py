@@ -100,12 +100,12 @@ def test_training_recovers_only_under_signed_identities(bench, signed):
     before = running.counts()
     for _ in range(8):
         visit()
-    counts, situation = running.counts(), running.head().situation
+    counts, status = running.counts(), running.head().status
     if signed:
         assert counts["impossible_sum"] == before["impossible_sum"]
         assert counts["suspended"] - before["suspended"] == 8
         assert counts["applied"] - before["applied"] >= 20
-        assert situation.suspended == 1
+        assert status.suspended == 1
     else:
         assert counts == {"impossible_sum": 4 * 23}
-        assert situation.discard_rate > 0.3
+        assert status.discard_rate > 0.3

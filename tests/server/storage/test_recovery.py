@@ -54,9 +54,9 @@ def test_the_last_good_checkpoint_is_used_and_reported(bench, backend, damage):
     running.establish()
     head = running.head()
     assert np.array_equal(running.weights(), good)
-    assert (head.version, head.situation.floor) == (3, 3)
-    assert "damaged: went back to the weights of version 1" in head.situation.notices[0]
-    assert newest.name in head.situation.notices[0]
+    assert (head.version, head.status.floor) == (3, 3)
+    assert "damaged: went back to the weights of version 1" in head.status.notices[0]
+    assert newest.name in head.status.notices[0]
     running.restart()
     running.drain()
     assert running.counts() == {"applied": 12}
@@ -75,7 +75,7 @@ def test_a_damaged_file_is_reported_once_even_when_it_is_not_needed(bench):
     running.archive.checkpoints()[0].path.write_bytes(b"ruined")
     running.establish()
     running.establish()
-    (notice,) = running.head().situation.notices
+    (notice,) = running.head().status.notices
     assert "damaged checkpoint 0000000000000001.safetensors" in notice
     assert running.head().version == 1
 
@@ -99,7 +99,7 @@ def test_a_damaged_catalogue_is_replaced_by_the_kept_one(bench):
     overwrite(running.queue, **{"catalog/1": b"{ruined"})
     running.establish()
     assert "added" in items_of(running.queue)
-    assert "catalogue was damaged" in running.head().situation.notices[0]
+    assert "catalogue was damaged" in running.head().status.notices[0]
 
 
 def test_a_checkpoint_from_a_later_release_is_not_taken_for_damage(bench):
@@ -146,8 +146,8 @@ def test_versions_that_the_queue_has_lost_are_never_used_again(bench, backend):
     overwrite(running.queue, **{n: d.body for n, d in zip(DOCUMENTS, earlier, strict=True)})
     running.train()
     running.drain()
-    assert running.head().situation.floor > 10**9
-    assert "lost its latest writes" in running.head().situation.notices[0]
+    assert running.head().status.floor > 10**9
+    assert "lost its latest writes" in running.head().status.notices[0]
 
 
 def test_a_rollback_is_a_new_version_under_todays_terms(bench, backend):

@@ -83,11 +83,11 @@ def test_masked_and_sealed_the_virtual_updates_give_the_very_same_weights(bench,
     consent = ClientOptions(keyholder=live.keyholder.keyring.public_key(), min_batch_size=4)
     histories = np.random.default_rng(0).integers(len(ITEMS), size=(batch_size + 3, 6))
     for batch in virtual(learner, ITEMS, histories).run():
-        for flight in batch.members:
-            model = replace(batch.model, version=flight.label.version, step=flight.label.step)
-            secret, expires = flight.device.to_bytes(32), expiry(time.time(), live.terms)
+        for member in batch.members:
+            model = replace(batch.model, version=member.label.version, step=member.label.step)
+            secret, expires = member.device.to_bytes(32), expiry(time.time(), live.terms)
             update = consent.consent().wrap(
-                flight.payload, model, bytes(32), secret, str(flight.turn), expires
+                member.payload, model, bytes(32), secret, str(member.turn), expires
             )
             live.queue.put(ticket_of(update), update.to_bytes())
         live.drain()

@@ -18,7 +18,7 @@ from dares.simulator.audit.clues import Clues
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.scenarios import attack, audit, settings_of
 from dares.simulator.audit.scoring import PRIOR, Guess, judge, precision
-from dares.simulator.audit.watching import Sighting, Visit
+from dares.simulator.audit.watching import Participation, Sighting
 
 SMALL = {"slots": 128, "width": 32, "units": 8}
 
@@ -88,7 +88,7 @@ def planted(devices=48, items=400, batch_size=8, episodes=4, clicks=6):
                 Clues(moved, None, clicked[order], rows[order]), batch_size, episode, vectors
             )
             for device, own in zip(members, clicked.reshape(batch_size, clicks), strict=True):
-                trails[device].append(Visit(sighting, episode, np.sort(own)))
+                trails[device].append(Participation(sighting, episode, np.sort(own)))
     return trails, vectors.astype(np.float32)
 
 

@@ -51,7 +51,7 @@ def test_the_server_takes_the_mean_of_the_devices_weights(split):
     settings = {"plain": True, "clip": None, "batch_size": 3, "concurrency": 3, "local_length": 6}
     virtual, items = federation(split.train, agent=LocalStepsAgent, **settings)
     batch, agent = next(virtual.run()), virtual.learner.agent
-    episodes = [flight.episode for flight in batch.members]
+    episodes = [member.episode for member in batch.members]
     moves, counters = agent.gradients(batch.model.training, items, episodes)
     assert counters[:, 0].tolist() == [len(episode.cut.steps) for episode in episodes]
     assert moves.any()
