@@ -11,23 +11,26 @@ from typing import Any, NamedTuple, Self
 import httpx
 import numpy as np
 
-from dares.client.encoding import Clicks
-from dares.client.history import Event, History, Source, as_json, imported_event
+from dares.client.history import Event, Source, as_json, imported_event
+from dares.client.inputs import Clicks
 from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
+from dares.client.public.view import View
 from dares.client.ranking.choosing import Recommendations
 from dares.client.ranking.recommending import Request, id_of, ids_of, recommend
-from dares.client.sending import episodes as planner
-from dares.client.sending.updates import Sender
+from dares.client.sending import episodes, outbox
+from dares.client.storage.episodes import EpisodeTable
+from dares.client.storage.events import EventTable
 from dares.client.storage.store import Store
 from dares.shared.agents.agent import Agent
-from dares.shared.catalog.features import as_number
+from dares.shared.catalog.text import as_number
 from dares.shared.checks import at_least
-from dares.shared.errors import DataError, SettingsError
-from dares.shared.io.connection import BusyError, Connection
+from dares.shared.errors import BusyError, DataError, SettingsError
+from dares.shared.io.connection import Connection
 from dares.shared.io.parsing import parse
 
 MAX_REFUSALS = 3  # in one sync; a device that is always too slow must not spin
+USUAL = ClientOptions()
 
 
 class SyncReport(NamedTuple):
@@ -40,8 +43,8 @@ class SyncReport(NamedTuple):
 class Client:
     """Keeps one person's history in `store`, ranks on the device, and sends only gradients.
 
-    Only `sync` uses the network. Threads and processes may share a store. docs/client.md lists
-    the `options`.
+    Only `sync` uses the network. Threads and processes may share a store. docs/client.md
+    describes each option.
     """
 
     def __init__(
@@ -56,18 +59,29 @@ class Client:
         http: httpx.Client | None = None,
         mirror: Mirror | None = None,
         clock: Callable[[], float] = time.time,
-        **options: Any,
+        keyholder: str | None = None,
+        plain: bool = False,
+        min_batch_size: int = USUAL.min_batch_size,
+        max_passes: int = USUAL.max_passes,
+        max_epsilon: float | None = None,
+        weak_episodes: bool = False,
+        identity: str | None = None,
+        allow_http: bool = False,
+        explore: float = USUAL.explore,
+        skip_penalty: float = USUAL.skip_penalty,
+        personalize: bool = False,
+        arm: str = USUAL.arm,
+        idle_seconds: float = USUAL.idle_seconds,
+        seed: int | None = None,
     ) -> None:
-        options.setdefault("keyholder", os.environ.get("DARES_KEYHOLDER_KEY") or None)
-        self._options = given = parse(ClientOptions, options, "bad option", SettingsError)
-        self._consent, self._clock = given.consent(), clock
+        keyholder = keyholder or os.environ.get("DARES_KEYHOLDER_KEY") or None
+        given = parse(ClientOptions, locals(), "bad option", SettingsError, extra="ignore")
         key = key or os.environ.get("DARES_JOIN_KEY", "").split(",")[0]
         self._connection = Connection(server, key, allow_http=given.allow_http, http=http)
-        self.store = Store(Path(store).expanduser())
+        self.store, self._options, self._clock = Store(Path(store).expanduser()), given, clock
         self._mirror = mirror or Mirror(self.store, agent)
-        self._history = History(self.store, given.idle_seconds)
-        self._clicks = Clicks(self.store)
-        self._sender = Sender(self.store, self._connection, self._consent, clock)
+        self._events = EventTable(self.store, given.idle_seconds)
+        self._episodes, self._clicks = EpisodeTable(self.store), Clicks(self._events)
         self._exploring, self._training = np.random.default_rng(given.seed).spawn(2)
         self._syncing = threading.Lock()
         if profile is not None:
@@ -87,12 +101,7 @@ class Client:
     def contribute(self, consented: bool) -> None:
         if consented not in (True, False):
             raise SettingsError(f"contribute is True or False, not {consented!r:.60}")
-        with self.store.writing() as db:
-            self.store.set_fact("contribute", bool(consented))
-            if not consented:
-                db.execute("UPDATE events SET consented = 0 WHERE consented")
-                db.execute("DELETE FROM episodes")
-                db.execute("DELETE FROM outbox")
+        self.store.set_consent(bool(consented))
 
     def recommend(
         self,
@@ -118,13 +127,13 @@ class Client:
             exclude=ids_of("exclude", exclude),
             include_seen=include_seen,
             clicks=self._clicks.log(view),
-            skips=self._history.skips(now) if options.skip_penalty else [],
+            skips=self._events.skips(now) if options.skip_penalty else [],
         )
         result = recommend(view, request, options, self._exploring)
         if shown and result:
             how = now, False, None, request.context, Source.SHOWN
             events = [Event(r.item, *how, r.probability, options.arm) for r in result]
-            self._history.show(events, now)
+            self._events.show(events, now)
         return result
 
     def record(
@@ -151,11 +160,11 @@ class Client:
             source=Source.SHOWN if shown else Source.FOUND,
             arm=self._options.arm,
         )
-        self._history.react(event)
+        self._events.react(event)
 
     def end_visit(self) -> None:
         """Finish the episode under way. A visit also ends after `idle_seconds` without activity."""
-        self._history.end_visit()
+        self._events.end_visit()
 
     def sync(self, wait: float = 0.0, *, limit: int | None = None) -> SyncReport:
         """Fetch the model and the catalogue's changes, and send finished episodes.
@@ -165,40 +174,40 @@ class Client:
         If this raises, nothing is lost, and `recommend` goes on with what the device has.
         """
         with self._syncing:
-            deadline, before, refusals = time.monotonic() + wait, self._sender.accepted, 0
-            view, outstanding = self._mirror.refresh(self._connection), False
-            assert view.model is not None and view.agent is not None
+            deadline, sent, refusals, outstanding = time.monotonic() + wait, 0, 0, False
+            view = self._mirror.refresh(self._connection)
+            model, agent = view.loaded()
             if not self.contribute:
-                return SyncReport(view.model.version, 0, 0, outstanding=False)
-            card, visit = view.model.card, self._history.open_visit(self._clock())
-            self._consent.check(card, view.agent)
-            weak = bool(self._consent.weakness(card, view.agent))
-            planner.plan(self.store, card.episodes, visit, self._training, needs_noise=weak)
-            while refusals < MAX_REFUSALS:
+                return SyncReport(model.version, 0, 0, outstanding=False)
+            weak = outbox.check_terms(model, agent, self._options)
+            rules, visit = model.card.episodes, self._events.open_visit(self._clock())
+            episodes.plan(self._events, self._episodes, rules, visit, self._training, weak)
+            while True:
                 try:
-                    state = self._sender.flush(max(0.0, deadline - time.monotonic()))
+                    left = max(0.0, deadline - time.monotonic())
+                    state, accepted = outbox.deliver(self._episodes, self._connection, left)
                 except BusyError:
-                    state, deadline = "queued", 0.0
+                    state, accepted, deadline = "queued", 0, 0.0
+                sent, refusals = sent + accepted, refusals + (state == "refused")
                 if outstanding := state == "queued":
                     if time.monotonic() < deadline:
                         continue
                     break
-                refusals += state == "refused"
-                if limit is not None and self._sender.accepted - before >= limit:
+                if limit is not None and sent >= limit:
                     break
                 if state != "empty":
                     view = self._mirror.refresh(self._connection)
-                if refusals == MAX_REFUSALS or not self._sender.prepare(view, self._training):
+                if refusals == MAX_REFUSALS or not self._fill_outbox(view):
                     break
-            assert view.model is not None
-            sent, waiting = self._sender.accepted - before, self._sender.waiting(view.model)
-            return SyncReport(view.model.version, sent, waiting, outstanding)
+            model = view.loaded()[0]
+            waiting = episodes.updates_left(self._episodes, model.card, self._options)
+            return SyncReport(model.version, sent, waiting, outstanding)
 
     def settle(self, wait: float = 0.0) -> bool:
         """Wait for the outstanding update, if any, and fetch nothing. True once there is none."""
         with self._syncing:
             try:
-                return self._sender.flush(wait) != "queued"
+                return outbox.deliver(self._episodes, self._connection, wait)[0] != "queued"
             except BusyError:
                 return False
 
@@ -209,14 +218,17 @@ class Client:
         """
         if isinstance(events, str | bytes | Mapping) or hasattr(events, "columns"):
             raise DataError("import_history takes a list of item ids, or of mappings with 'item'")
-        return self._history.add_earlier([imported_event(entry) for entry in events])
+        return self._events.add_earlier([imported_event(entry) for entry in events])
 
     def export(self) -> dict[str, Any]:
         """All that the device holds about the person, as JSON values."""
         return {
             "profile": json.loads(self.store.fact("profile", "{}")),
             "contribute": self.contribute,
-            "events": self._history.export(),
+            "events": [
+                e._asdict() | {"clicked": bool(e.clicked), "context": json.loads(e.context)}
+                for e in self._events.everything()
+            ],
         }
 
     def erase(self) -> None:
@@ -234,6 +246,18 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _fill_outbox(self, view: View) -> bool:
+        """With the next episode that can be sent. False if there is none."""
+        (model, agent), table, consent = view.loaded(), self._episodes, self._options
+        while episodes.updates_left(table, model.card, consent) and (stored := table.first()):
+            outbox.check_terms(model, agent, consent)  # they may have changed during this sync
+            now, seed = self._clock(), int(self._training.integers(2**63))
+            if due := episodes.load(self._events, stored, view, model.card.terms, now, seed):
+                outbox.compute(table, due, view, consent, now)
+                return True
+            table.advance(stored.id, stored.passes)
+        return False
 
     def _checked_context(self, context: Mapping[str, Any] | None) -> str:
         text = as_json("a context", context)

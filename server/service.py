@@ -12,16 +12,15 @@ from dares.server.api.app import server_app
 from dares.server.hosting import web
 from dares.server.hosting.guards import DEFAULT_RATE
 from dares.server.hosting.keys import Keys
-from dares.server.keyholder.remote import RemoteKeyholder
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.queue import Limits, Queue
 from dares.server.storage.queue_sqlite import SqliteQueue
 from dares.server.storage.recovery import FirstStart, establish
 from dares.server.trainer import Trainer
-from dares.shared.errors import SettingsError
+from dares.shared.errors import DamagedError, SettingsError
 from dares.shared.io.connection import Connection
-from dares.shared.io.database import DamagedError
+from dares.shared.protocol.keyholder import RemoteKeyholder
 
 QUEUE_FILE = "queue.db"
 log = logging.getLogger(__name__)
@@ -76,7 +75,7 @@ def serve(
     address: web.Address,
     access: Access,
     keyholder: Connection | None,
-    seed: FirstStart,
+    start: FirstStart,
     changes: Mapping[str, Any],
     announce: Callable[[str], None],
 ) -> None:
@@ -93,7 +92,7 @@ def serve(
             catalog, archive = CatalogLog(queue), storage.checkpoints
             if queue.read("catalog").revision:
                 log.info("resuming: the stored catalogue stays; `dares catalog push` changes it")
-            learner = establish(queue, archive, catalog, seed, changes)
+            learner = establish(queue, archive, catalog, start, changes)
             max_staleness = learner.settings.batching.max_staleness
             queue.limits = queue.limits.widened_for(learner.terms, max_staleness)
             remote = RemoteKeyholder(keyholder) if keyholder else None

@@ -8,17 +8,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dares.server.keyholder.remote import AnyKeyholder
-from dares.server.rounds import Batches
+from dares.server.learning.batching import Ticket
+from dares.server.rounds import Rounds
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
 from dares.server.storage.head import CHECKPOINT, Publication, WorkingCopy
-from dares.server.storage.queue import Queue, Ticket
+from dares.server.storage.queue import Queue
 from dares.server.storage.recovery import publish, resume
-from dares.shared.errors import DaresError, ServiceError
-from dares.shared.io.database import DamagedError
-from dares.shared.privacy.rounding import Payload
+from dares.shared.errors import DamagedError, DaresError, ServiceError
+from dares.shared.protocol.keyholder import AnyKeyholder
+from dares.shared.protocol.update import Payload
 
 LEASE_SECONDS = 5.0
 CHORE_SECONDS = 0.5  # between renewals of the lease, and looks at the catalogue and the keyholder
@@ -32,7 +32,7 @@ class _Leadership:
     """A spell as the learner. It ends, and all of this is read again, if anything fails."""
 
     working: WorkingCopy
-    batches: Batches
+    rounds: Rounds
     catalog: str = ""  # the stamp of the catalogue that the slots follow
 
 
@@ -63,9 +63,9 @@ class Trainer:
     def notice_update(self, ticket: Ticket, payload: Payload) -> None:
         """This process has just queued it."""
         if leading := self._leading:
-            leading.batches.payloads.hold(ticket, payload)
+            leading.rounds.hold(ticket, payload)
             self._arrivals += 1
-            if self._arrivals >= leading.batches.missing:
+            if self._arrivals >= leading.rounds.missing:
                 self._wake.set()
 
     def request_repair(self, seen: int) -> None:
@@ -104,7 +104,7 @@ class Trainer:
         return busy
 
     def _round(self, leading: _Leadership) -> bool:
-        settled = leading.batches.learn()
+        settled = leading.rounds.learn()
         if settled or leading.working.differs():
             publication = leading.working.publication(settled)
             if not self._queue.commit(publication.commit):
@@ -138,8 +138,8 @@ class Trainer:
             return
         if self._leading is None:
             working = self._resume()
-            batches = Batches(self._queue, self._keyholder, working.learner, working.status)
-            self._leading, self._next_file = _Leadership(working, batches), 0.0
+            rounds = Rounds(self._queue, self._keyholder, working.learner, working.status)
+            self._leading, self._next_file = _Leadership(working, rounds), 0.0
             if not self.trouble:
                 log.info("this process is the learner, from version %d", working.learner.version)
         leading = self._leading
@@ -147,7 +147,7 @@ class Trainer:
         if leading.catalog != self._catalog.stamp:
             leading.catalog = self._catalog.stamp
             leading.working.learner.follow(self._catalog.records())
-        leading.batches.review()
+        leading.rounds.review()
 
     def _resume(self) -> WorkingCopy:
         seen = max(0, self._committed, self._repair_from)

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from dares.shared.arrays import Flags, Floats, Ints, Times
+from dares.shared.io.parsing import Checked
+
+VISIT_GAP = 1800  # seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +37,7 @@ class Log:
         )
 
 
-class EpisodeRules(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class EpisodeRules(Checked):
     episode_length: int = Field(20, ge=1, le=1000)  # m
     negatives: int = Field(0, ge=0, le=100)  # sampled steps that go before each click
     warmup: int = Field(0, ge=0, le=100)  # random clicks that form the first history

@@ -31,3 +31,15 @@ class ProtocolError(DaresError, ValueError):
 
 class PrivacyError(DaresError):
     """The other party asks for less privacy than this one agreed to."""
+
+
+class BusyError(ServiceError):
+    """A service, or its queue, has no room now: try again later."""
+
+
+class DamagedError(ServiceError):
+    """The storage answers, but not with what was written."""
+
+
+class UpgradeError(DaresError):
+    """A model is from a later release, which this one cannot rank with, or cannot safely train."""

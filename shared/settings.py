@@ -1,18 +1,17 @@
-"""The settings of a federation, live or simulated. docs/settings.md describes each."""
+"""The settings of a federation, which its server stores. docs/settings.md describes each."""
 
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from dares.shared.agents.agent import Agent, Options
 from dares.shared.agents.registry import chosen_agent
 from dares.shared.episodes import EpisodeRules
 from dares.shared.errors import SettingsError
-from dares.shared.io.parsing import parse
-from dares.shared.optimizer_settings import OptimizerSettings
+from dares.shared.io.parsing import Checked, Parsed, parse
 from dares.shared.protocol.terms import (
     DEFAULT_BATCH_SIZE,
     MAX_BATCH_SIZE,
@@ -21,7 +20,6 @@ from dares.shared.protocol.terms import (
     Budget,
 )
 
-VISIT_GAP = 1800  # seconds
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "agent": "paper",
@@ -34,13 +32,21 @@ PRESETS: dict[str, dict[str, Any]] = {
         "max_staleness": 1000,
     }
 }
+# Presets, agents' defaults and configuration files serve the simulator too. A server passes over
+# these, neither checking nor storing them.
+SIMULATOR_NAMES = (
+    "concurrency",
+    "workers",
+    "order",
+    "delay_spread",
+    "click_counts",
+    "validation",
+    "patience",
+    "personalize",
+)
 
 
-class Group(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Batching(Group):
+class Batching(Checked):
     """How updates reach the model."""
 
     plain: bool = False
@@ -51,18 +57,18 @@ class Batching(Group):
     arms: tuple[ArmName, ...] = Field(("agent", "control"), min_length=1, max_length=15)
 
 
-class Simulation(Group):
-    """What only a simulated federation has."""
+class OptimizerSettings(Checked):
+    """As they stand, they give Adam without momentum."""
 
-    seed: int = Field(0, ge=0, lt=2**63)
-    concurrency: int | None = Field(None, ge=1)  # devices in flight; by default, two batches
-    workers: int = Field(2, ge=1, le=256)  # processes of a live fleet
-    order: Literal["shuffled", "time"] = "shuffled"
-    delay_spread: float = Field(1.0, ge=0, le=5)
-    click_counts: bool = False
-    validation: float = Field(0.0, ge=0, le=0.5)
-    patience: int = Field(4, ge=1)
-    personalize: bool = False
+    seed: int = Field(0, ge=0, lt=2**63)  # of the first weights
+    learning_rate: float = Field(0.01, gt=0, le=10)
+    adaptive: bool = True  # False for plain gradient descent
+    second_moment: float = Field(0.99, ge=0, lt=1)
+    average: float = Field(0.9, ge=0, lt=1)  # decay of the weights that rank; 0 for the latest
+    anneal: int = Field(0, ge=0)  # steps until the rate has fallen by a factor of √2; 0 for never
+    damping: float = Field(0.0, ge=0, le=100)  # Adam's epsilon, relative to a tensor's gradients
+    caution: float = Field(0.0, ge=0, le=100)  # how much each step of staleness shortens a step
+    row_decay: float = Field(0.0, ge=0, le=1)  # weight decay of the items' rows
 
 
 @dataclass(frozen=True)
@@ -72,29 +78,21 @@ class Settings:
     episodes: EpisodeRules
     batching: Batching
     optimizer: OptimizerSettings
-    simulation: Simulation
     budget: Budget | None
 
     @classmethod
-    def of(cls, /, **given: Any) -> Self:
-        """Settings from one flat list of names: the agent's defaults, a preset's, then `given`."""
-        given = with_preset(given)
-        agent = chosen_agent(given.pop("agent", "sequence"))
-        values = {**agent.defaults, **given}
-        if values.get("passes", 1) not in (1, "1"):
-            values = {**agent.defaults, **agent.repeat_defaults, **given}
-        if values.get("order") == "time":  # or months of old clicks would arrive with the last one
-            values.setdefault("visit_gap", VISIT_GAP)
-        groups = (agent.options_type, EpisodeRules, Batching, OptimizerSettings, Simulation, Budget)
-        _refuse_unknown(values, [name for group in groups for name in group.model_fields], agent)
-
-        def read(group: Any) -> Any:
-            own = {name: values[name] for name in group.model_fields if name in values}
-            if group is Budget and not own:
-                return None
-            return parse(group, own, "bad setting", SettingsError)
-
-        return cls(agent, *map(read, groups))
+    def of(cls, /, **given: Any) -> "Settings":
+        """Settings from one flat list of names."""
+        agent, values = with_defaults(given)
+        groups: list[Any] = [agent.options_type, EpisodeRules, Batching, OptimizerSettings]
+        known = [name for group in (*groups, Budget) for name in group.model_fields]
+        for name in (name for name in values if name not in (*known, *SIMULATOR_NAMES)):
+            close = difflib.get_close_matches(name, [*known, *SIMULATOR_NAMES], n=1)
+            hint = f"did you mean {close[0]!r}?" if close else "docs/settings.md lists them"
+            raise SettingsError(f"unknown setting {name!r} for the {agent.name} agent: {hint}")
+        options, rules, batching, optimizer = (read_group(group, values) for group in groups)
+        budget = read_group(Budget, values) if values.keys() & Budget.model_fields else None
+        return Settings(agent, options, rules, batching, optimizer, budget)
 
     def __post_init__(self) -> None:
         batching = self.batching
@@ -104,22 +102,12 @@ class Settings:
             )
         if self.budget and batching.plain:
             raise SettingsError("epsilon needs masked updates, and plain is set")
-        if self.concurrency < batching.batch_size:
-            raise SettingsError(
-                f"a concurrency of {self.concurrency} can never fill a batch_size of "
-                f"{batching.batch_size}"
-            )
-
-    @property
-    def concurrency(self) -> int:
-        return self.simulation.concurrency or 2 * self.batching.batch_size
 
     def flat(self) -> dict[str, Any]:
         """Every setting by name, as JSON values. The agent appears by its name."""
-        groups = self.options, self.episodes, self.batching, self.optimizer, self.simulation
         values: dict[str, Any] = {"agent": self.agent.name}
-        for group in (*groups, *filter(None, [self.budget])):
-            values |= group.model_dump(mode="json")
+        for group in (self.options, self.episodes, self.batching, self.optimizer, self.budget):
+            values |= group.model_dump(mode="json") if group else {}
         return values
 
 
@@ -133,9 +121,14 @@ def with_preset(given: Mapping[str, Any]) -> dict[str, Any]:
     return PRESETS[preset] | rest
 
 
-def _refuse_unknown(values: Mapping[str, Any], known: list[str], agent: type[Agent]) -> None:
-    for name in values:
-        if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else "docs/settings.md lists them"
-            raise SettingsError(f"unknown setting {name!r} for the {agent.name} agent: {hint}")
+def with_defaults(given: Mapping[str, Any]) -> tuple[type[Agent], dict[str, Any]]:
+    """The agent, and every other value that is set: the agent's own, a preset's, then `given`."""
+    rest = with_preset(given)
+    agent = chosen_agent(rest.pop("agent", "sequence"))
+    repeated = {**agent.defaults, **rest}.get("passes", 1) not in (1, "1")
+    return agent, {**agent.defaults, **(agent.repeat_defaults if repeated else {}), **rest}
+
+
+def read_group(group: type[Parsed], values: Mapping[str, Any]) -> Parsed:
+    own = {name: values[name] for name in group.model_fields if name in values}
+    return parse(group, own, "bad setting", SettingsError)

@@ -9,10 +9,9 @@ from typing import Any, Self, cast
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Agent, Query
 from dares.shared.agents.ranker import Ranker
-from dares.shared.agents.registry import named_agent
+from dares.shared.agents.registry import agent_for, named_agent
 from dares.shared.arrays import Floats, Ints
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.items import ItemTable
@@ -21,11 +20,12 @@ from dares.shared.data.splits import leave_k_out
 from dares.shared.errors import NotFittedError
 from dares.shared.evaluation.one_plus_k import evaluate_one_plus_k
 from dares.shared.protocol.model import Model
-from dares.shared.settings import Settings
-from dares.simulator.population import Population, catalog_of
+from dares.simulator.federation.virtual import virtual_driver
+from dares.simulator.population import Population
+from dares.simulator.settings import SimulatorSettings
 from dares.simulator.toolkit import model_files
 from dares.simulator.toolkit.recommender import Recommender
-from dares.simulator.training import Driver, Job, Progress, TrainingHistory, train, virtual_driver
+from dares.simulator.training import Driver, Job, Progress, TrainingHistory, train
 
 VALIDATION_USERS = 500
 
@@ -38,7 +38,7 @@ class Dares(Recommender):
     """
 
     def __init__(self, **settings: Any) -> None:
-        self.config = Settings.of(**settings)
+        self.config = SimulatorSettings.of(**settings)
         self.now: float | None = None
         self.history = TrainingHistory()
         self.catalog: list[Record] = []
@@ -68,7 +68,7 @@ class Dares(Recommender):
     def model(self, model: Model) -> None:
         """Score with another version of this federation's model, such as one seen by `watch`."""
         ranker, people = self._served()
-        model.check_fits(ranker.agent)
+        ranker.agent.check_fits(model)
         self._serve(ranker.agent, model, ranker.items, people)
 
     def score_users(self, users: Ints) -> Floats:
@@ -79,15 +79,18 @@ class Dares(Recommender):
         return scores
 
     def settings(self) -> dict[str, Any]:
-        return self.config.flat()
+        return self.config.flat() | self.config.simulation.model_dump(mode="json")
 
     def _fit(self, data: Dataset) -> None:
         simulation = self.config.simulation
         fitting, held = leave_k_out(data, share) if (share := simulation.validation) else (data, ())
-        self.catalog, fields = catalog_of(fitting, click_counts=simulation.click_counts)
-        learner = Learner.start(self.config, fields, self.catalog)
-        agent, encoder = learner.agent, learner.card.encoder
-        items, people = ItemTable.build(self.catalog, encoder), Population.of(fitting, encoder)
+        job = Job.start(self.config, fitting)
+        self.catalog, agent, items, people = (
+            job.catalog,
+            job.learner.agent,
+            job.items,
+            job.population,
+        )
 
         def validate(model: Model) -> float:
             self._serve(agent, model, items, people)
@@ -95,9 +98,8 @@ class Dares(Recommender):
                 self, fitting, cast(Dataset, held), ks=[10], max_users=VALIDATION_USERS
             )["auc"]
 
-        job = Job(learner, self.catalog, fitting, items, people)
         model, self.history = train(job, self._driver, validate if held else None, self._watch)
-        self._serve(agent, model, items, Population.of(data, encoder) if held else people)
+        self._serve(agent, model, items, Population.of(data, agent.encoder) if held else people)
 
     def _serve(self, agent: Agent, model: Model, items: ItemTable, people: Population) -> None:
         self._serving = Ranker(agent, model, items.with_slots(model.slots)), people
@@ -131,8 +133,8 @@ class Dares(Recommender):
 
     def _restore(self, state: dict[str, Any]) -> None:
         model = Model.from_bytes(state["model"].tobytes())
-        agent, encoder = model.card.build_agent(self.config.agent), model.card.encoder
-        model.check_fits(agent)
+        agent, encoder = agent_for(model.card, self.config.agent), model.card.encoder
+        agent.check_fits(model)
         self.catalog, self.now = json.loads(state["catalog"]), state["now"]
         self.history = TrainingHistory(**state["history"])
         items = ItemTable.build(self.catalog, encoder)

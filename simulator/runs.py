@@ -10,11 +10,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from dares.server.first_start import Pretrained
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.splits import temporal
 from dares.shared.errors import DataError
 from dares.shared.evaluation.one_plus_k import KS, evaluate_one_plus_k
 from dares.simulator.model import Dares
+from dares.simulator.population import CLICK_COUNT
 from dares.simulator.toolkit.baselines import Popularity, Random
 from dares.simulator.training import Driver, Progress
 
@@ -157,3 +159,9 @@ def load_run(folder: Path, agent: str | None = None) -> Dares:
     if not (folder / RECOMMENDER).is_dir():
         raise DataError(f"{folder} is not a run folder: `dares simulate --out DIR` makes one")
     return Dares.load(folder / RECOMMENDER, **({"agent": agent} if agent else {}))
+
+
+def pretrained(folder: Path, agent: str | None) -> Pretrained:
+    run = load_run(folder, agent)
+    counted = CLICK_COUNT if run.config.simulation.click_counts else None
+    return Pretrained(run.model, run.config, run.catalog, counted)

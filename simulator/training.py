@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from dares.server.learning.learner import Learner
 from dares.shared.catalog.features import Record
@@ -11,8 +11,8 @@ from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
 from dares.shared.protocol.model import Model
 from dares.shared.protocol.terms import REPLAY_ARM
-from dares.simulator.federation.virtual import VirtualFederation
-from dares.simulator.population import Population
+from dares.simulator.population import Population, catalog_of
+from dares.simulator.settings import Simulation, SimulatorSettings
 
 CURVE_POINTS = 40
 VALIDATIONS = 20
@@ -25,6 +25,7 @@ class Progress(NamedTuple):
     updates: Mapping[str, int]  # sent, applied, discarded, recomputed
     counters: Mapping[str, Mapping[str, int]]  # by arm, since the start
     model: Callable[[], Model]
+    time: float = 0.0  # of the latest step, in virtual time: 1 is the median delay of a device
 
 
 @dataclass
@@ -36,7 +37,17 @@ class Job:
     data: Dataset
     items: ItemTable  # of `catalog`
     population: Population  # of `data`
+    simulation: Simulation
     stop: bool = False
+
+    @classmethod
+    def start(cls, settings: SimulatorSettings, data: Dataset) -> Self:
+        """An untrained federation, with one device for each user."""
+        catalog, fields = catalog_of(data, click_counts=settings.simulation.click_counts)
+        learner = Learner.start(settings, fields, catalog)
+        encoder = learner.card.encoder
+        items, people = ItemTable.build(catalog, encoder), Population.of(data, encoder)
+        return cls(learner, catalog, data, items, people, settings.simulation)
 
 
 Driver = Callable[[Job], Generator[Progress, None, None]]
@@ -51,18 +62,6 @@ class TrainingHistory:
     stopped_early: bool = False
 
 
-def virtual_driver(job: Job) -> Generator[Progress, None, None]:
-    learner = job.learner
-    federation = VirtualFederation(learner, job.items, job.population)
-
-    def progress() -> Progress:
-        return Progress(len(federation.turns), federation.updates, learner.totals(), learner.model)
-
-    for _ in federation.run(until=lambda: job.stop):
-        yield progress()
-    yield progress()
-
-
 def train(
     job: Job,
     driver: Driver,
@@ -70,7 +69,7 @@ def train(
     watch: Callable[[Progress], None] | None = None,
 ) -> tuple[Model, TrainingHistory]:
     """Run the driver. With `validate`, keep the best model, and stop when none has come lately."""
-    history, patience = TrainingHistory(), job.learner.settings.simulation.patience
+    history, patience = TrainingHistory(), job.simulation.patience
     before: Mapping[str, int] = {}
     best: tuple[float, Model] | None = None
     drawn = validated = misses = 0

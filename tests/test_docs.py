@@ -3,8 +3,8 @@ import re
 
 from harness import ROOT
 
+import dares
 from dares.client.options import ClientOptions
-from dares.shared.settings import Settings
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 
@@ -13,9 +13,9 @@ def test_every_setting_is_listed_with_its_default():
     text = (ROOT / "docs" / "settings.md").read_text()
     listed = dict(re.findall(r"^\| `(\w+)` \| (\S[^|]*?) \|", text, re.MULTILINE))
     listed = {name: json.loads(value) for name, value in listed.items() if value[0] != "|"}
-    settings = Settings.of()
-    own = {"agent", *type(settings.options).model_fields}
-    assert listed == {name: value for name, value in settings.flat().items() if name not in own}
+    model = dares.Dares()
+    own = {"agent", *type(model.config.options).model_fields}
+    assert listed == {name: value for name, value in model.settings().items() if name not in own}
 
 
 def test_every_client_option_is_listed():

@@ -28,7 +28,7 @@ from rig.devices import forged_steps
 from rig.processes import Cluster
 from rig.wire import GZIP, Wire, cpu_seconds
 
-from dares.simulator.seeding import seed_from
+from dares.server.first_start import first_start
 
 
 class Crowd:
@@ -101,7 +101,7 @@ def main():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dares-")))
         redis = RedisServer(folder, "--appendfsync", "always")
         stack.callback(redis.kill)
-        seed = seed_from(options.catalog, None, {}, {}, {})
+        seed = first_start(options.catalog, None, {}, {}, {})
         cluster = stack.enter_context(Cluster(folder / "run", redis.url, seed))
         server = cluster.add_server("--rate-limit", 0)
         crowd, started = Crowd(cluster, server, options), time.perf_counter()

@@ -23,8 +23,8 @@ from harness import RedisServer, eventually, free_port
 from rig.processes import Cluster, Process
 from rig.wire import GZIP, Wire, cpu_seconds
 
+from dares.server.first_start import first_start
 from dares.shared.io.compression import compressed
-from dares.simulator.seeding import seed_from
 
 CONNECTIONS = 64
 WARM_UP = 64
@@ -116,7 +116,7 @@ def main():
     parser.add_argument("--batches", type=int, default=32, help="of 32 updates, in each run")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    seed = seed_from(options.catalog, None, {}, {}, {})
+    seed = first_start(options.catalog, None, {}, {}, {})
 
     def median(downloads, rounds):
         runs = [one_round(seed, options, downloads) for _ in range(rounds)]

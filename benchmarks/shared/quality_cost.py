@@ -15,9 +15,7 @@ from dares.shared.agents.agent import Query
 from dares.shared.agents.ranker import Ranker
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
-from dares.shared.counters import in_arm
 from dares.shared.episodes import Episode, Log, cut_episodes
-from dares.shared.privacy.rounding import to_payloads
 from dares.shared.protocol.update import max_update_bytes
 from dares.shared.settings import Settings
 
@@ -64,7 +62,7 @@ def main():
 
     def episode():
         gradients, counts = agent.gradients(model.training, items, [Episode(log, cut, 0)])
-        to_payloads(gradients, in_arm(counts, terms), terms, [rng])
+        learner.scheme.payloads(gradients, terms.in_arm(counts), rng)
 
     figures = {
         "options": {"width": agent.options.width, "slots": agent.capacity},

@@ -24,7 +24,7 @@ def measure(train, test, settings, *, horizon=False):
 
     def driver(job):
         learner, rules = job.learner, job.learner.optimizer.settings
-        federation = VirtualFederation(learner, job.items, job.population)
+        federation = VirtualFederation(job)
         planned, updates = len(federation.turns), federation.updates
         applied, staleness = np.zeros(len(job.population)), []
         for batch in federation.run():

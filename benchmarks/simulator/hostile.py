@@ -16,7 +16,6 @@ from dares import Dares, load_dataset
 from dares.shared.data.splits import leave_k_out
 from dares.shared.evaluation.protocols import next_item
 from dares.simulator.federation.virtual import VirtualFederation
-from dares.simulator.training import Progress
 
 
 def huge(gradient, rng):
@@ -49,11 +48,7 @@ def driver_with(attack, share, seed):
                 return payload._replace(gradient=attack(payload.gradient, rng))
             return payload
 
-        learner = job.learner
-        federation = VirtualFederation(learner, job.items, job.population, intercept)
-        for _ in federation.run():
-            pass
-        yield Progress(len(federation.turns), federation.updates, learner.totals(), learner.model)
+        return VirtualFederation(job, intercept).reports()
 
     return driver
 

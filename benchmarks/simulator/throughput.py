@@ -23,25 +23,17 @@ UPDATES = {1: 2000, 100: 6000}
 
 def setting(data_path, batch):
     import dares
-    from dares.server.learning.learner import Learner
-    from dares.shared.catalog.items import ItemTable
-    from dares.shared.settings import Settings
-    from dares.simulator.population import Population, catalog_of
+    from dares.simulator.settings import SimulatorSettings
+    from dares.simulator.training import Job
 
-    data = dares.load_dataset(data_path)
-    settings = Settings.of(
-        preset="paper", batch_size=batch, concurrency=max(5, 2 * batch), passes=2
-    )
-    catalog, fields = catalog_of(data, click_counts=True)
-    learner = Learner.start(settings, fields, catalog)
-    encoder = learner.card.encoder
-    return learner, ItemTable.build(catalog, encoder), Population.of(data, encoder)
+    pace = {"batch_size": batch, "concurrency": max(5, 2 * batch), "passes": 2}
+    return Job.start(SimulatorSettings.of(preset="paper", **pace), dares.load_dataset(data_path))
 
 
 def run_dares(data_path, batch, updates):
     from dares.simulator.federation.virtual import VirtualFederation
 
-    steps = VirtualFederation(*setting(data_path, batch)).run()
+    steps = VirtualFederation(setting(data_path, batch)).run()
     next(steps)
     started = time.process_time()
     done = sum(len(step.members) for step in itertools.islice(steps, updates // batch))
@@ -63,7 +55,8 @@ def run_pfl(data_path, batch, updates):
     from dares.shared.episodes import Episode
     from dares.simulator.federation.turns import cuts_for
 
-    learner, items, population = setting(data_path, batch)
+    job = setting(data_path, batch)
+    learner, items, population = job.learner, job.items, job.population
     agent, rng = learner.agent, np.random.default_rng(0)
     cuts = cuts_for(population, learner.card.episodes, rng)
     episodes = [(device, cut) for device, own in enumerate(cuts) for cut in own]

@@ -11,6 +11,7 @@ from pydantic_core import from_json, to_json
 
 from dares.shared.agents.agent import Agent
 from dares.shared.agents.ranker import Ranker
+from dares.shared.agents.registry import agent_for
 from dares.shared.arrays import Floats
 from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.items import ItemTable, reserved_column
@@ -57,11 +58,16 @@ class View:
         priority = reserved_column(records, "priority", 0)
         return np.lexsort((self.items.published, priority)).argsort().astype(np.float32)
 
+    def loaded(self) -> tuple[Model, Agent]:
+        """Once a refresh has succeeded."""
+        assert self.model is not None and self.agent is not None
+        return self.model, self.agent
+
     def with_model(self, data: bytes, own_agent: str | type[Agent] | None) -> Self:
         model, before = Model.from_bytes(data), self.model
         same = before is not None and before.card == model.card
-        agent = self.agent if same and self.agent else model.card.build_agent(own_agent)
-        model.check_fits(agent)
+        agent = self.agent if same and self.agent else agent_for(model.card, own_agent)
+        agent.check_fits(model)
         items, encoder = self.items, model.card.encoder
         if encoder != self.encoder:
             rebuilt = ItemTable.build(parsed(self.records.values()), encoder)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic_core import from_json
 
-from dares.client.encoding import contexts_of
+from dares.client.inputs import contexts_of
 from dares.client.options import ClientOptions
 from dares.client.public.view import View
 from dares.client.ranking.choosing import (

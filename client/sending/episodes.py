@@ -1,18 +1,17 @@
-"""Cutting the person's finished visits into episodes, and loading one to train on."""
+"""Cutting the person's visits into episodes, and taking the next that is due."""
 
 import json
-from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dares.client.encoding import Events, log_of, read_events
-from dares.client.history import Source
+from dares.client.history import Source, counts_of
+from dares.client.inputs import log_of
 from dares.client.public.view import View
-from dares.client.storage.store import Store
+from dares.client.storage.episodes import EpisodeTable, StoredEpisode
+from dares.client.storage.events import EventTable
 from dares.shared.arrays import Ints
-from dares.shared.counters import in_arm
 from dares.shared.episodes import (
     Cut,
     Episode,
@@ -22,67 +21,61 @@ from dares.shared.episodes import (
     events_of,
     split_visits,
 )
-from dares.shared.protocol.terms import Terms
+from dares.shared.privacy.consent import Consent
+from dares.shared.privacy.scheme import scheme_for
+from dares.shared.protocol.model import Card
+from dares.shared.protocol.terms import COUNTERS, Terms
 
-MAX_EPISODES = 5000  # kept for sending; beyond that the oldest are dropped
 
-
-class Loaded(NamedTuple):
+class Due(NamedTuple):
+    stored: StoredEpisode
     episode: Episode
     live_counts: Ints | None  # [1, arms, 4] of what the person really saw; None for an import
 
 
 def plan(
-    store: Store,
+    events: EventTable,
+    table: EpisodeTable,
     rules: EpisodeRules,
     open_visit: int | None,
     rng: np.random.Generator,
-    *,
     needs_noise: bool,
 ) -> None:
     """An episode ends after m steps or with its visit, and an event is a step of only one.
 
     With `needs_noise`, these episodes are never sent without differential privacy.
     """
-    with store.writing() as db:
-        pending = db.execute(
-            "SELECT visit, id, clicked, time FROM events INDEXED BY unplanned "
-            "WHERE consented AND NOT planned ORDER BY time, id"
-        )
-        visits: dict[int, list[tuple[int, bool, float]]] = defaultdict(list)
-        for row in pending:
-            visits[row[0]].append(row[1:])
-        if not visits:
-            return
-        for visit, rows in visits.items():
-            # All that a cut needs of earlier events is whether they hold a warm-up's clicks.
-            earlier = db.execute(
-                "SELECT id, clicked, time FROM events WHERE consented AND clicked "
-                "AND (time, id) < (?, ?) LIMIT ?",
-                [rows[0][2], rows[0][0], rules.warmup],
-            ).fetchall()
+    with table.store.writing():
+        # All that a cut needs of earlier events is whether they hold a warm-up's clicks.
+        for visit, earlier, rows in events.unplanned(rules.warmup):
             ids, flags, times = map(np.array, zip(*earlier, *rows, strict=True))
-            clicked, events = flags.astype(bool), np.arange(len(earlier), len(ids))
+            clicked, new = flags.astype(bool), np.arange(len(earlier), len(ids))
             if visit == open_visit:
-                ends = np.cumsum(count_steps(clicked[events], rules))
-                events = events[ends <= ends[-1] - ends[-1] % rules.episode_length]
-            parts = split_visits(events, times, rules) if visit < 0 else [events]  # an import
+                ends = np.cumsum(count_steps(clicked[new], rules))
+                new = new[ends <= ends[-1] - ends[-1] % rules.episode_length]
+            parts = split_visits(new, times, rules) if visit < 0 else [new]  # an import
             cuts = (cut for part in parts for cut in cut_episodes(clicked, part, rules, rng))
             stored = (json.dumps([*_named(cut, ids), needs_noise]) for cut in cuts)
-            db.executemany("INSERT INTO episodes (cut) VALUES (?)", zip(stored))
-            db.executemany("UPDATE events SET planned = 1 WHERE id = ?", zip(ids[events].tolist()))
-        drop = "DELETE FROM episodes WHERE id <= (SELECT max(id) FROM episodes) - ?"
-        db.execute(drop, [MAX_EPISODES])
+            table.add(stored, ids[new].tolist())
 
 
-def load(store: Store, view: View, stored_cut: str, terms: Terms, seed: int) -> Loaded | None:
-    """The episode in terms of today's catalogue; None if it cannot be sent."""
-    steps, following, known, *needs_noise = json.loads(stored_cut)  # older stores lack the last
-    if any(needs_noise) and not terms.budget:
+def updates_left(table: EpisodeTable, card: Card, consent: Consent) -> int:
+    """How many more updates the episodes on this device will make."""
+    allowed: int = scheme_for(card.terms).contributions - table.store.fact("contributions", 0)
+    return max(0, min(allowed, table.passes_left(min(card.episodes.passes, consent.max_passes))))
+
+
+def load(
+    events: EventTable, stored: StoredEpisode, view: View, terms: Terms, now: float, seed: int
+) -> Due | None:
+    """The episode in terms of today's catalogue; None if this pass of it cannot be sent."""
+    steps, following, known, needs_noise = json.loads(stored.cut)
+    # The keyholder remembers an episode's tag only until its first attempt expires. A server that
+    # lied about that attempt could unmask a later one too, so none is made.
+    if (needs_noise and not scheme_for(terms).noised) or (stored.expires and stored.expires <= now):
         return None
-    with store.reading() as db:
-        events = read_events(db, view, "consented ORDER BY time, id")
-    index = {number: position for position, number in enumerate(events.id)}
+    rows = events.consented(view.items.positions)
+    index = {number: position for position, number in enumerate(rows.id)}
 
     def located(named: list[int]) -> Ints:
         found = [index[n] if n >= 0 else ~index[~n] for n in named if max(n, ~n) in index]
@@ -91,12 +84,15 @@ def load(store: Store, view: View, stored_cut: str, terms: Terms, seed: int) -> 
     steps, after, known = located(steps), located(following), located(known)
     if not len(steps):
         return None
-    cut = Cut(steps, int(after[0]) if len(after) else None, known)
-    log = log_of(view, events, store.fact("profile", "{}"))
-    episode = Episode(replace(log, ratings=np.array(events.rating, np.float32)), cut, seed)
-    if events.source[events_of(steps)[0]] == Source.IMPORTED:
-        return Loaded(episode, None)
-    return Loaded(episode, _live_counts(events, steps[steps >= 0], terms))
+    log = replace(log_of(view, rows, events.marks()[0]), ratings=np.array(rows.rating, np.float32))
+    episode = Episode(log, Cut(steps, int(after[0]) if len(after) else None, known), seed)
+    if rows.source[events_of(steps)[0]] == Source.IMPORTED:
+        return Due(stored, episode, None)
+    counts = terms.in_arm(np.zeros((1, len(COUNTERS)), np.int64))
+    for step in [] if stored.passes else steps[steps >= 0].tolist():  # what they did counts once
+        own = counts_of(rows.source[step], rows.clicked[step])
+        counts += terms.in_arm(np.array([own]), rows.arm[step] or "")
+    return Due(stored, episode, counts)
 
 
 def _named(cut: Cut, ids: Ints) -> list[list[int]]:
@@ -108,17 +104,3 @@ def _named(cut: Cut, ids: Ints) -> list[list[int]]:
 
     following = np.array([] if cut.following is None else [cut.following], np.int64)
     return [named(cut.steps), named(following), named(cut.known)]
-
-
-def _live_counts(events: Events, steps: Ints, terms: Terms) -> Ints:
-    """A recommendation earns 1 if clicked and -1 if skipped; a click that was missed earns -1."""
-    total = in_arm(np.zeros((1, 4), np.int64), terms)
-    for step in steps.tolist():
-        clicked, source, arm = events.clicked[step], events.source[step], events.arm[step]
-        counts = {
-            Source.SHOWN: (1, 1 if clicked else -1, 1, clicked),
-            Source.LATE: (0, 2, 0, 1),  # turns a skip that was already counted into a click
-            Source.FOUND: (1, -1 if clicked else 1, 0, 0),
-        }[Source(source)]
-        total += in_arm(np.array([counts]), terms, arm or "")
-    return total

@@ -1,4 +1,4 @@
-"""The device's SQLite file."""
+"""The file's tables, and what concerns all of them."""
 
 import json
 import secrets
@@ -26,12 +26,17 @@ CREATE TABLE outbox (id TEXT, episode INTEGER, pass INTEGER, budgeted INTEGER, b
 CREATE TABLE catalog (item TEXT PRIMARY KEY, record TEXT, retired INTEGER DEFAULT 0);
 CREATE TABLE downloads (name TEXT PRIMARY KEY, value BLOB)
 """
+MIGRATIONS = (
+    SCHEMA,
+    # 2: every stored cut says whether it may be sent only with noise.
+    "UPDATE episodes SET cut = json_insert(cut, '$[3]', json('false'))",
+)
 PERSONAL_TABLES = ("facts", "events", "episodes", "outbox")
 
 
 class Store(Database):
     def __init__(self, path: str | Path) -> None:
-        super().__init__(path, "the store", SCHEMA, kind=0x64724356)
+        super().__init__(path, "the store", MIGRATIONS, kind=0x64724356)
 
     def fact(self, name: str, default: Any = None) -> Any:
         with self.reading() as db:
@@ -41,6 +46,20 @@ class Store(Database):
     def set_fact(self, name: str, value: object) -> None:
         with self.writing() as db:
             db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
+
+    def secret(self) -> bytes:
+        with self.writing():
+            if (secret := self.fact("secret")) is None:
+                self.set_fact("secret", secret := secrets.token_hex(32))
+        return bytes.fromhex(secret)
+
+    def set_consent(self, consented: bool) -> None:
+        with self.writing() as db:
+            self.set_fact("contribute", consented)
+            if not consented:
+                db.execute("UPDATE events SET consented = 0 WHERE consented")
+                db.execute("DELETE FROM episodes")
+                db.execute("DELETE FROM outbox")
 
     def erase(self) -> None:
         """Remove all that is personal, from the file's free pages and its journal too."""

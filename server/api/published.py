@@ -11,9 +11,8 @@ from functools import cached_property, lru_cache
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.head import HEAD, MODEL, Head, Publication, parse_head
 from dares.server.storage.queue import Queue
-from dares.shared.errors import ServiceError
+from dares.shared.errors import DamagedError, ServiceError
 from dares.shared.io.compression import compressed
-from dares.shared.io.database import DamagedError
 from dares.shared.protocol.model import Card, read_header
 
 FRESH_SECONDS = 0.05  # how long a commit by another process may go unnoticed, where that is safe

@@ -6,7 +6,6 @@ from asyncio import to_thread
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
-import numpy as np
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 
 from dares.server.api.published import FRESH_SECONDS, Published
@@ -14,16 +13,14 @@ from dares.server.api.waiters import Waiters
 from dares.server.hosting.guards import Bodies
 from dares.server.hosting.keys import RoleCheck, Roles
 from dares.server.hosting.web import BINARY, refusals, takes
-from dares.server.storage.head import Head
-from dares.server.storage.queue import QUEUED, Queue, Ticket
+from dares.server.learning.batching import Ticket
+from dares.server.storage.queue import Queue
 from dares.server.trainer import Trainer
-from dares.shared.errors import ProtocolError
-from dares.shared.privacy.rounding import MAX_UNCLIPPED_NORM, norm
-from dares.shared.protocol.terms import Terms
+from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.update import (
     ID_PATTERN,
     MAX_WAIT,
-    Label,
+    QUEUED,
     Receipt,
     Update,
     max_update_bytes,
@@ -55,12 +52,12 @@ def update_routes(
         async with bodies.read(request, max_update_bytes(head.terms)) as body, turns:
             update = Update.from_bytes(body)
             label, head = update.label, await published.head(FRESH_SECONDS)
-            if _fault(label, head) and (fault := _fault(label, head := await published.head())):
+            if head.refusal(label) and (fault := (head := await published.head()).refusal(label)):
                 # A retry of an accepted update gets its receipt, however old it has become.
                 if known := (await to_thread(queue.receipts, [label.id]))[0]:
                     return label.id, known
                 raise HTTPException(409, f"model version {label.version} {fault}: fetch it again")
-            _check(update, head.terms)
+            scheme_for(head.terms).check(update)
             expires = int(time.time()) + 1 + head.terms.lifetime
             ticket = Ticket(label=label, envelope=update.envelope.hex(), expires=expires)
             known = await asyncio.get_running_loop().run_in_executor(
@@ -93,27 +90,3 @@ def update_routes(
         return await reply(update, known, wait)
 
     return router
-
-
-def _fault(label: Label, head: Head) -> str | None:
-    versions, steps = head.version - label.version, head.step - label.step
-    if not 0 <= steps <= versions:  # every step makes a version
-        return "is unknown"
-    if label.terms != head.terms.short_digest:
-        return "is under other terms"
-    # Age counts in versions, which are at least as many as steps: a batch leaves alone every row
-    # that changed hands since its oldest version, so a fresh step must not excuse an ancient one.
-    if label.version < head.status.floor or versions > head.max_staleness:
-        return "is too old"
-    return None
-
-
-def _check(update: Update, terms: Terms) -> None:
-    """A plain update of impossible size would cost the rest of its batch theirs."""
-    update.check_fits(terms)
-    if not terms.masked:
-        gradient, counters = update.payload
-        if norm(counters.astype(np.float32)) > 1.001 * terms.counter_norm:
-            raise ProtocolError(f"the counters may have a length of up to {terms.counter_norm}")
-        if not terms.clip and norm(gradient) > MAX_UNCLIPPED_NORM:
-            raise ProtocolError(f"the gradient may have a length of up to {MAX_UNCLIPPED_NORM:g}")

@@ -16,15 +16,14 @@ from pydantic import BaseModel
 
 from dares import __version__
 from dares.server.hosting.guards import LATER, WaryProtocol
-from dares.server.storage.queue import QueueFullError
-from dares.shared.errors import DaresError, PrivacyError, ServiceError, SettingsError
+from dares.shared.errors import BusyError, DaresError, PrivacyError, ServiceError, SettingsError
 
 BINARY = "application/octet-stream"
 GRACE_SECONDS = 3
 IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so that they close it first
 BACKLOG = 4096
 STATUS_OF: dict[type[DaresError], int] = {
-    QueueFullError: 429,
+    BusyError: 429,
     ServiceError: 503,
     PrivacyError: 403,
     DaresError: 422,

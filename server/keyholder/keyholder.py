@@ -17,8 +17,7 @@ from dares.shared.io.files import write_private
 from dares.shared.privacy.accountant import epsilon_spent, noise_for
 from dares.shared.privacy.envelope import Claim, unseal
 from dares.shared.privacy.identity import Identity
-from dares.shared.privacy.masks import expand_mask, expand_noise
-from dares.shared.privacy.rounding import add
+from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.keyholder import (
     MAX_OFFERED,
     Answer,
@@ -65,8 +64,8 @@ class Keyholder:
         self._lock = threading.Lock()
 
     def answer(self, offer: Offer) -> Answer:
-        terms = offer.terms
-        self.policy.check(terms)
+        terms, scheme = offer.terms, scheme_for(offer.terms)
+        scheme.check_policy(self.policy)
         spoiled = {bytes.fromhex(batch): news for batch, news in offer.spoiled.items()}
         with self._lock:
             self._notice_loss(offer.mark)
@@ -85,13 +84,10 @@ class Keyholder:
             mark=mark,
         )
         if not decision.members:
-            return Answer(verdict, None)
-        masks = add((expand_mask(claims[update].seed, terms) for update in decision.members), terms)
-        if terms.noise:
-            # The same batch always gets the same noise, so asking again cannot average it away.
-            seed = hmac.digest(self.keyring.noise_secret, decision.batch, "sha256")
-            masks = add([masks, expand_noise(seed, terms)], terms)
-        return Answer(verdict, masks)
+            return Answer(verdict)
+        # The same batch always gets the same noise, so asking again cannot average it away.
+        noise = hmac.digest(self.keyring.noise_secret, decision.batch, "sha256")
+        return Answer(verdict, scheme.masks((claims[u].seed for u in decision.members), noise))
 
     def status(self) -> KeyholderStatus:
         budget, most = self.policy.budget, self.ledger.most_contributions()

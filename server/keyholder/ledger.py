@@ -43,8 +43,8 @@ FROM (SELECT ? AS pseudonym) LEFT JOIN devices USING (pseudonym)
 
 class Ledger:
     def __init__(self, path: str | Path) -> None:
-        schema = f"{SCHEMA};{suspicion.SCHEMA}"
-        self._db = Database(path, "the ledger", schema, kind=0x64724B48, synchronous="FULL")
+        migrations = [f"{SCHEMA};{suspicion.SCHEMA}"]
+        self._db = Database(path, "the ledger", migrations, kind=0x64724B48, synchronous="FULL")
         self.suspects = suspicion.Suspects(self._db)
 
     def pin_budget(self, budget: Budget | None) -> None:

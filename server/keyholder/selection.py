@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from dares.shared.privacy.consent import TIME_STEPS
 from dares.shared.privacy.envelope import LAYOUT, Claim
+from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.terms import MAX_LIFETIME, Terms
 
 RATE_PERIOD = 3600  # seconds
@@ -56,7 +58,7 @@ def digest(claim: Claim) -> bytes:
 
 def slack(terms: Terms) -> int:
     """How much more than a lifetime may be left of an envelope that is unmasked."""
-    return terms.lifetime // 24 + 1 + CLOCK_SKEW  # devices round their times up to a 24th
+    return terms.lifetime // TIME_STEPS + 1 + CLOCK_SKEW  # devices round their times up
 
 
 def select(
@@ -64,7 +66,7 @@ def select(
 ) -> Decision:
     """Pick exactly `terms.batch_size` updates, oldest first, from as many devices; or none."""
     decision, agreed = Decision(), terms.digest()
-    reach = terms.lifetime + slack(terms)
+    reach, allowed = terms.lifetime + slack(terms), scheme_for(terms).contributions
     fresh: dict[str, Claim] = {}
     answered: dict[bytes, dict[bytes, str]] = defaultdict(dict)  # batch -> tag -> update id
     for update, claim in claims.items():
@@ -83,7 +85,7 @@ def select(
             decision.unusable[update] = "suspended"
         elif standing.revoked:
             decision.unusable[update] = "revoked"
-        elif terms.budget and standing.contributions >= terms.budget.contributions:
+        elif standing.contributions >= allowed:
             decision.unusable[update] = "budget_spent"
         elif claim.expires > now + reach:
             continue

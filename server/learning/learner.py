@@ -5,27 +5,24 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+import torch
 
 from dares.server.learning.optimizer import Optimizer
 from dares.server.learning.slots import assign_slots
-from dares.shared.arrays import Ints, Keys
+from dares.shared.arrays import Floats, Ints, Keys
 from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.schema import Schema
+from dares.shared.catalog.text import TOKENIZER_VERSION
 from dares.shared.errors import SettingsError
 from dares.shared.io.parsing import parse
 from dares.shared.privacy.accountant import noise_for
-from dares.shared.privacy.rounding import Payload, mean_gradient
-from dares.shared.protocol.model import Card, Model, as_downloaded
-from dares.shared.protocol.terms import COUNTERS, REPLAY_ARM, Budget, Terms
-from dares.shared.protocol.update import Label, Receipt
+from dares.shared.privacy.scheme import scheme_for
+from dares.shared.protocol.model import Card, Model, to_half
+from dares.shared.protocol.terms import COUNTERS, REPLAY_ARM, Terms
+from dares.shared.protocol.update import Label, Payload, Receipt, discarded
 from dares.shared.settings import Settings
 
-IMPOSSIBLE = Receipt(state="discarded", reason="impossible_sum")
-
-
-def is_stale(label: Label, step: int, max_staleness: int) -> bool:
-    """Asked only at admission, where the device hears the answer and can compute again."""
-    return step - label.step > max_staleness
+IMPOSSIBLE = discarded("impossible_sum")
 
 
 class Learner:
@@ -35,12 +32,15 @@ class Learner:
         self.agent = agent = settings.agent(settings.options, encoder)
         self.card = Card(
             agent=agent.name,
+            agent_version=agent.version,
+            tokenizer_version=TOKENIZER_VERSION,
             options=settings.options.model_dump(mode="json"),
             encoder=encoder,
             episodes=settings.episodes,
             terms=_terms(settings, agent.layout.size),
         )
-        weights = agent.layout.join(agent.initial(np.random.default_rng(settings.simulation.seed)))
+        self.scheme = scheme_for(self.card.terms)
+        weights = agent.layout.join(agent.initial(np.random.default_rng(settings.optimizer.seed)))
         self.optimizer = Optimizer(settings.optimizer, agent, weights)
         self.version = 0
         self.step = 0
@@ -64,7 +64,7 @@ class Learner:
 
     def apply(self, total: Payload, members: Sequence[Label]) -> Receipt:
         """Take one step on the unmasked sum of a batch. Every member gets the same receipt."""
-        gradient = mean_gradient(total, self.terms)
+        gradient = self.scheme.mean_gradient(total)
         if gradient is None:
             return IMPOSSIBLE
         # A row that changed hands after a member's model was published is left alone: the member's
@@ -123,9 +123,12 @@ class Learner:
         }
 
 
+def as_downloaded(weights: Floats) -> Floats:
+    return torch.from_numpy(to_half(weights)).float().numpy()
+
+
 def _terms(settings: Settings, size: int) -> Terms:
-    batching = settings.batching
-    budget: Budget | None = settings.budget
+    batching, budget = settings.batching, settings.budget
     terms = {
         "masked": not batching.plain,
         "batch_size": batching.batch_size,

@@ -10,8 +10,8 @@ import numpy as np
 
 from dares.shared.agents.agent import Agent
 from dares.shared.arrays import Array, Floats, Ints
-from dares.shared.optimizer_settings import OptimizerSettings
 from dares.shared.privacy.rounding import norm
+from dares.shared.settings import OptimizerSettings
 
 OUTLIER = 3.0  # times the typical norm
 RATE_FLOOR = 0.25  # of the learning rate, so that an old server still follows its catalogue

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from dares.server.storage.catalog import decompressed
 from dares.server.storage.checkpoint import Checkpoint
 from dares.shared.catalog.features import Record
-from dares.shared.errors import ProtocolError
-from dares.shared.io.database import DamagedError
+from dares.shared.errors import DamagedError, ProtocolError
 from dares.shared.io.files import write_private
 
 NEWEST = 5

@@ -9,14 +9,13 @@ from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog, decompressed
 from dares.server.storage.checkpoint import Checkpoint
 from dares.server.storage.head import CHECKPOINT, HEAD, LearnerStatus, WorkingCopy, parse_head
-from dares.server.storage.queue import Queue, discarded
+from dares.server.storage.queue import Queue
 from dares.server.storage.recovery import publish, succeed
 from dares.shared.agents.registry import named_agent
-from dares.shared.errors import ProtocolError, SettingsError
-from dares.shared.io.database import DamagedError
+from dares.shared.errors import DamagedError, ProtocolError, SettingsError
 from dares.shared.io.files import write_private
 from dares.shared.io.parsing import pack, unpack
-from dares.shared.protocol.update import Receipt
+from dares.shared.protocol.update import Receipt, discarded
 
 FORMAT = "dares server 1"
 NOTHING_HERE = "there is no federation here: check --state, --redis and --namespace"

@@ -12,9 +12,8 @@ from pydantic_core import to_json
 from dares.server.storage.queue import Commit, Queue
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import Schema
-from dares.shared.errors import DataError, ProtocolError
+from dares.shared.errors import DamagedError, DataError, ProtocolError
 from dares.shared.io.compression import compressed, inflated
-from dares.shared.io.database import DamagedError
 from dares.shared.io.parsing import Parsed, parse
 from dares.shared.protocol.catalog import (
     MAX_CATALOG_BYTES,

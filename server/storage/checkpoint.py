@@ -9,11 +9,11 @@ from pydantic import BaseModel
 
 from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Agent
-from dares.shared.agents.registry import named_agent
+from dares.shared.agents.registry import agent_for, named_agent
 from dares.shared.arrays import Array
 from dares.shared.errors import ProtocolError, ServiceError, SettingsError
 from dares.shared.io.parsing import pack, parse, unpack
-from dares.shared.protocol.model import Card
+from dares.shared.protocol.model import StoredCard
 from dares.shared.settings import Settings
 
 OPTIMIZER = "optimizer/"
@@ -22,7 +22,7 @@ OPTIMIZER = "optimizer/"
 class Facts(BaseModel):
     format: Literal[1] = 1
     settings: dict[str, Any]
-    card: Card
+    card: StoredCard
     version: int
     step: int
     staleness: float
@@ -68,7 +68,7 @@ class Checkpoint(NamedTuple):
         learner = Learner(Settings.of(**stored | dict(changes or {})), facts.card.encoder)
         state = learner.optimizer.state
         same_shape = (
-            learner.agent.layout == facts.card.build_agent(own).layout
+            learner.agent.layout == agent_for(facts.card, own).layout
             and learner.agent.name == facts.card.agent
         )
         if not same_shape:

@@ -8,30 +8,28 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from dares.server.learning.batching import Admission, BatchingStatus
 from dares.server.learning.learner import Learner
 from dares.server.storage.checkpoint import Checkpoint
 from dares.server.storage.queue import Commit
-from dares.shared.io.database import DamagedError
+from dares.shared.errors import DamagedError
 from dares.shared.io.parsing import parse
 from dares.shared.protocol.terms import Terms
-from dares.shared.protocol.update import Receipt
+from dares.shared.protocol.update import Label, Receipt
 
 HEAD, MODEL, CHECKPOINT = "head", "model", "checkpoint"
 KEPT_NOTICES = 5
 log = logging.getLogger(__name__)
 
 
-class LearnerStatus(BaseModel):
+class LearnerStatus(BatchingStatus):
     """What the learner knows besides its model."""
 
-    need: int = 0  # further devices, when a batch's worth of updates is queued and holds no batch
-    floor: int = 0  # earlier versions belong to a history that was abandoned
+    floor: int = 0  # of `Admission`
     discard_rate: float = 0.0
-    keyholder_trouble: str | None = None
-    keyholder_mark: str = ""
     epsilon_spent: float | None = None
     suspended: int = 0
-    notices: list[str] = []
+    notices: list[str] = Field(default=[])
 
     def note(self, notice: str) -> None:
         log.warning(notice)
@@ -52,6 +50,10 @@ class Head(BaseModel):
     staleness: float
     arms: dict[str, dict[str, int]]
     status: LearnerStatus = Field(alias="situation")  # its name in stored queues
+
+    def refusal(self, label: Label) -> str | None:
+        limits = self.terms, self.max_staleness, self.status.floor
+        return Admission(self.version, self.step, *limits).refusal(label)
 
     def names(self, model: bytes) -> bool:
         return hashlib.sha256(model).hexdigest() == self.model

@@ -9,17 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict
-
-from dares.shared.errors import ServiceError
+from dares.server.learning.batching import Ticket
 from dares.shared.protocol.terms import Terms
-from dares.shared.protocol.update import Label, Receipt, max_update_bytes
-
-QUEUED = Receipt(state="queued")
-
-
-class QueueFullError(ServiceError):
-    """There is no room until the learner has caught up."""
+from dares.shared.protocol.update import Receipt, max_update_bytes
 
 
 class Limits(NamedTuple):
@@ -36,16 +28,6 @@ class Limits(NamedTuple):
         )
 
 
-class Ticket(BaseModel):
-    """A queued update without its numbers."""
-
-    model_config = ConfigDict(frozen=True)
-
-    label: Label
-    envelope: str  # hexadecimal
-    expires: int  # Unix seconds
-
-
 class Document(NamedTuple):
     revision: int  # 0 if it has never been written
     body: bytes
@@ -60,10 +42,6 @@ class Commit:
     write: Mapping[str, bytes]  # includes `guard`; each revision rises by one
     delete: Sequence[str] = ()
     settle: Mapping[str, Receipt] = field(default_factory=dict)  # these leave the queue
-
-
-def discarded(reason: str) -> Receipt:
-    return Receipt(state="discarded", reason=reason)
 
 
 def counter_of(receipt: Receipt) -> str:

@@ -15,18 +15,10 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from dares.server.storage.queue import (
-    QUEUED,
-    Commit,
-    Document,
-    Limits,
-    Queue,
-    QueueFullError,
-    Ticket,
-    counter_of,
-)
-from dares.shared.errors import ServiceError, SettingsError
-from dares.shared.protocol.update import Receipt
+from dares.server.learning.batching import Ticket
+from dares.server.storage.queue import Commit, Document, Limits, Queue, counter_of
+from dares.shared.errors import BusyError, ServiceError, SettingsError
+from dares.shared.protocol.update import QUEUED, Receipt
 
 FORMAT = b"1"
 TIMEOUT = 10  # seconds
@@ -141,7 +133,7 @@ class RedisQueue(Queue):
             except redis.OutOfMemoryError:
                 known = self._redis.hget(self._prefix + "receipts", ticket.label.id) or b"full"
         if known == b"full":
-            raise QueueFullError("the queue is full")
+            raise BusyError("the queue is full")
         return Receipt.model_validate_json(known) if known else None
 
     def receipts(self, ids: Sequence[str]) -> list[Receipt | None]:

@@ -6,18 +6,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dares.server.storage.queue import (
-    QUEUED,
-    Commit,
-    Document,
-    Limits,
-    Queue,
-    QueueFullError,
-    Ticket,
-    counter_of,
-)
+from dares.server.learning.batching import Ticket
+from dares.server.storage.queue import Commit, Document, Limits, Queue, counter_of
+from dares.shared.errors import BusyError
 from dares.shared.io.database import Database
-from dares.shared.protocol.update import Receipt
+from dares.shared.protocol.update import QUEUED, Receipt
 
 SCHEMA = """
 CREATE TABLE updates (place INTEGER PRIMARY KEY, id TEXT UNIQUE, ticket TEXT, body BLOB);
@@ -34,7 +27,7 @@ class SqliteQueue(Queue):
         """It survives a killed process either way, and a power cut only if `durable`."""
         mode = "FULL" if durable else "OFF"
         self._db = Database(
-            path, "the queue", SCHEMA, kind=0x64725155, synchronous=mode, page_size=32768
+            path, "the queue", [SCHEMA], kind=0x64725155, synchronous=mode, page_size=32768
         )
         self.limits = limits or Limits()
 
@@ -50,7 +43,7 @@ class SqliteQueue(Queue):
                 counts["queued"] >= self.limits.updates
                 or counts["bytes"] + len(body) > self.limits.bytes
             ):
-                raise QueueFullError("the queue is full")
+                raise BusyError("the queue is full")
             row = ticket.label.id, ticket.model_dump_json(), body
             db.execute("INSERT INTO updates (id, ticket, body) VALUES (?, ?, ?)", row)
             _count(db, {"accepted": 1, "queued": 1, "bytes": len(body)})

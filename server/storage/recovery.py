@@ -21,8 +21,7 @@ from dares.server.storage.head import (
 )
 from dares.server.storage.queue import Queue
 from dares.shared.catalog.features import Record
-from dares.shared.errors import ProtocolError
-from dares.shared.io.database import DamagedError
+from dares.shared.errors import DamagedError, ProtocolError
 from dares.shared.protocol.update import Receipt
 
 SEIZE_SECONDS = 5.0
@@ -94,7 +93,7 @@ def publish(
     prepare: Callable[[], WorkingCopy],
     settle: Callable[[], Mapping[str, Receipt]] = dict,
 ) -> Learner:
-    """Commit a working copy from outside the training loop, which may be running in another process."""
+    """Commit a working copy from outside the training loop, which another process may run."""
     name, seized = secrets.token_hex(8), False
     while (working := prepare()).differs() and not queue.commit(
         working.publication(settle()).commit
@@ -110,7 +109,7 @@ def establish(
     queue: Queue,
     archive: Archive,
     catalog: CatalogLog,
-    seed: FirstStart,
+    start: FirstStart,
     changes: Mapping[str, Any],
 ) -> Learner:
     """Make sure that the queue holds a catalogue and a model with these settings."""
@@ -122,8 +121,8 @@ def establish(
         except DamagedError:
             broken = True
         kept = catalog.records() if catalog.version else archive.catalog() if working else None
-        records = seed.catalog() if kept is None else kept
-        working = working or WorkingCopy(seed.learner(records), LearnerStatus(), 0)
+        records = start.catalog() if kept is None else kept
+        working = working or WorkingCopy(start.learner(records), LearnerStatus(), 0)
         if not working.differs() and (damaged := archive.set_aside_damaged()):
             notice = f"set aside the damaged checkpoint {damaged}; the queue's is good"
             working.status.note(notice)

@@ -5,15 +5,13 @@ autograd would cost more than the arithmetic, so each loss stands beside its der
 """
 
 from functools import lru_cache
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
-import torch
 from pydantic import Field
-from torch import Tensor
 
 from dares.shared.agents.agent import Options
-from dares.shared.arrays import Array, Flags, Floats, Ints
+from dares.shared.arrays import Array, Flags, Floats, Ints, Tensor
 
 Numbers = TypeVar("Numbers", Tensor, Array)
 
@@ -91,20 +89,9 @@ def actor_critic(
     values = values.expand_as(logits)
     arrays = [part.numpy(force=True) for part in (logits, values, *feedback)]
     judged = judge(arrays[0], arrays[1], Feedback(*arrays[2:]), options)
-    return _Judged.apply(logits, values, judged), judged.counters  # type: ignore[no-untyped-call]
-
-
-class _Judged(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, logits: Tensor, values: Tensor, judged: Losses) -> Tensor:
-        context.judged = judged
-        return torch.tensor(judged.losses)
-
-    @staticmethod
-    def backward(context: Any, *upstream: Tensor) -> tuple[Tensor, Tensor, None]:
-        judged, each = context.judged, upstream[0].numpy()[:, None]
-        d_logits, d_values = each * judged.d_logits, each * judged.d_values
-        return torch.from_numpy(d_logits), torch.from_numpy(d_values), None
+    losses, d_logits, d_values = map(logits.new_tensor, judged[:3])
+    linear = (logits * d_logits + values * d_values).sum(1)  # it has the gradient of the losses
+    return losses + (linear - linear.detach()), judged.counters
 
 
 @lru_cache(32)

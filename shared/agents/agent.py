@@ -3,20 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
-import torch
-from pydantic import BaseModel, ConfigDict
-from torch import Tensor
 
-from dares.shared.arrays import Floats, Ints
+from dares.shared.arrays import Floats, Ints, Tensor
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode, Log
+from dares.shared.errors import ProtocolError
+from dares.shared.io.parsing import Checked
 from dares.shared.protocol.layout import Layout
+from dares.shared.protocol.model import Model
 
 Weights = Mapping[str, Tensor]
+Loss = Callable[[Weights, ItemTable, Sequence[Episode]], tuple[Tensor, Ints]]
 Cohort = tuple[Floats, Sequence[Episode]]  # flat weights, and the devices that fetched them
 Deferred = Callable[[Floats], tuple[Floats, Ints]]  # `gradients` of one episode, given flat weights
 
@@ -31,22 +32,29 @@ class Query(NamedTuple):
 
 
 Scorer = Callable[[Query], Floats]  # the logit of *recommend* for each candidate
+Method = TypeVar("Method")
 
 
-class Options(BaseModel):
+def takes_arrays(scorer: Method) -> Method:
+    """Mark a `scorer` that reads NumPy arrays as well as tensors: ranking then needs no torch."""
+    vars(scorer)["takes_arrays"] = True
+    return scorer
+
+
+class Options(Checked):
     """An agent's own settings. They are served with the model, so give each one bounds."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Agent(ABC):
     """A network and its loss. An agent holds no weights and no data, and does no I/O."""
 
     name: ClassVar[str]
+    version: ClassVar[int] = 1  # of the formulas: raise it when scores or gradients change
     options_type: ClassVar[type[Options]] = Options
     defaults: ClassVar[Mapping[str, Any]] = {}  # this agent's values for the federation's settings
     repeat_defaults: ClassVar[Mapping[str, Any]] = {}  # those that differ with several passes
     row_tensors: ClassVar[tuple[str, ...]] = ()  # tensors with one row per slot; zero when fresh
+    privacy_floors: ClassVar[tuple[str, ...]] = ()  # options that devices hold to their defaults
 
     def __init__(self, options: Any, encoder: Encoder) -> None:
         self.options = options
@@ -78,18 +86,24 @@ class Agent(ABC):
     def gradients(
         self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Floats, Ints]:
-        """Each device's flat gradient [devices, layout.size], and its counters.
+        """Each device's flat gradient [devices, layout.size], and its counters."""
+        parts, counters = self.differentiate(self.loss, flat, items, episodes)
+        return np.hstack([part.reshape(len(episodes), -1).numpy() for part in parts]), counters
 
-        Every device gets its own view of the weights, so one backward pass keeps them apart.
-        """
+    def differentiate(
+        self, loss: Loss, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
+    ) -> tuple[Sequence[Tensor], Ints]:
+        """Every device gets its own view of the weights, so one backward pass keeps them apart."""
+        import torch
+
         views = {
             name: tensor.expand(len(episodes), *tensor.shape).requires_grad_()
             for name, tensor in self.tensors(flat).items()
         }
         with torch.enable_grad():
-            losses, counters = self.loss(views, items, episodes)
+            losses, counters = loss(views, items, episodes)
             parts = torch.autograd.grad(losses.sum(), [*views.values()], materialize_grads=True)
-        return np.hstack([part.reshape(len(episodes), -1).numpy() for part in parts]), counters
+        return parts, counters
 
     def deferred_gradients(self, items: ItemTable, episodes: Sequence[Episode]) -> list[Deferred]:
         """For devices that each have other weights. Work that needs none can still be stacked."""
@@ -120,5 +134,11 @@ class Agent(ABC):
         """How many items can have a row of their own."""
         return self.layout.shapes[self.row_tensors[0]][0] if self.row_tensors else 0
 
+    def check_fits(self, model: Model) -> None:
+        if self.layout != model.layout or self.capacity != len(model.slots):
+            raise ProtocolError(f"the model's tensors do not fit the {self.name} agent")
+
     def tensors(self, flat: Floats) -> dict[str, Tensor]:
+        import torch
+
         return {name: torch.from_numpy(part) for name, part in self.layout.split(flat).items()}

@@ -3,15 +3,13 @@
 import math
 
 from dares.shared.agents.agent import Agent
-from dares.shared.episodes import EpisodeRules
-from dares.shared.settings import VISIT_GAP
+from dares.shared.episodes import VISIT_GAP, EpisodeRules
 
-FLOORED = ("episode_length", "negatives", "visit_gap", "row_noise")
+FLOORED_RULES = ("episode_length", "negatives", "visit_gap")  # beside `Agent.privacy_floors`
 
 
 def weakness(rules: EpisodeRules, agent: Agent) -> str | None:
     """The first that is below its floor, in words."""
-    noise = type(agent.options).model_fields.get("row_noise")
     usual = EpisodeRules.model_construct(**agent.defaults)  # which leaves other names out
     # Sampled negatives take the place of clicks, and a short gap cuts imported history up.
     floors = {
@@ -19,9 +17,9 @@ def weakness(rules: EpisodeRules, agent: Agent) -> str | None:
         "clicks per episode": (_clicks(rules), _clicks(usual)),
         "visit_gap": (rules.visit_gap or math.inf, usual.visit_gap or VISIT_GAP),
     }
-    if noise:
-        least = agent.defaults.get("row_noise", noise.default)
-        floors["row_noise"] = agent.options.row_noise, least
+    for name in agent.privacy_floors:
+        least = agent.defaults.get(name, agent.options_type.model_fields[name].default)
+        floors[name] = getattr(agent.options, name), least
     for name, (value, floor) in floors.items():
         if value < floor:
             return f"{name} to {value:g}, below the {floor:g} of the {agent.name} agent"

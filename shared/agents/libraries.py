@@ -4,11 +4,10 @@ Training needs torch's autograd. Ranking has one tiny state, and NumPy costs a f
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dares.shared.arrays import Array, Floats, Ints
 
@@ -17,15 +16,10 @@ class Library(NamedTuple):
     constant: Callable[[Array], Any]
     detach: Callable[[Any], Any]
     concatenate: Callable[[Sequence[Any], int], Any]
-    relu: Callable[[Any], Any]
+    relu: Callable[[Any], Any]  # it may overwrite its input
     softmax: Callable[[Any], Any]  # over the last axis
     # Tables [devices, heads, n] at an index [devices, ...] give [devices, heads, ...].
     look_up: Callable[[Any, Ints], Any]
-
-
-def _gather(tables: Tensor, index: Ints) -> Tensor:
-    flat = torch.from_numpy(index).flatten(1)[:, None].expand(*tables.shape[:2], -1)
-    return tables.gather(2, flat).view(*tables.shape[:2], *index.shape[1:])
 
 
 def _softmax(logits: Floats) -> Floats:
@@ -34,19 +28,29 @@ def _softmax(logits: Floats) -> Floats:
     return weights
 
 
-TORCH = Library(
-    constant=torch.from_numpy,
-    detach=Tensor.detach,
-    concatenate=lambda parts, axis: torch.cat(list(parts), axis),
-    relu=torch.relu,
-    softmax=lambda logits: logits.softmax(-1),
-    look_up=_gather,
-)
 NUMPY = Library(  # for one device
     constant=np.asarray,
     detach=np.asarray,
     concatenate=np.concatenate,
-    relu=lambda inputs: np.maximum(inputs, 0),
+    relu=lambda inputs: np.maximum(inputs, 0, out=inputs),
     softmax=_softmax,
     look_up=lambda tables, index: tables.take(index[0], axis=2),
 )
+
+
+@cache
+def torch_library() -> Library:
+    import torch
+
+    def gather(tables: torch.Tensor, index: Ints) -> torch.Tensor:
+        flat = torch.from_numpy(index).flatten(1)[:, None].expand(*tables.shape[:2], -1)
+        return tables.gather(2, flat).view(*tables.shape[:2], *index.shape[1:])
+
+    return Library(
+        constant=torch.from_numpy,
+        detach=torch.Tensor.detach,
+        concatenate=lambda parts, axis: torch.cat(list(parts), axis),
+        relu=torch.relu,
+        softmax=lambda logits: logits.softmax(-1),
+        look_up=gather,
+    )

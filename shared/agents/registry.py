@@ -5,7 +5,9 @@ from importlib import import_module
 from dares.shared.agents.agent import Agent
 from dares.shared.agents.paper.agent import PaperAgent
 from dares.shared.agents.sequence.agent import SequenceAgent
-from dares.shared.errors import ProtocolError, SettingsError
+from dares.shared.errors import ProtocolError, SettingsError, UpgradeError
+from dares.shared.io.parsing import parse
+from dares.shared.protocol.model import Card
 
 BUILT_IN: dict[str, type[Agent]] = {agent.name: agent for agent in (SequenceAgent, PaperAgent)}
 
@@ -35,3 +37,15 @@ def named_agent(name: str, own: str | type[Agent] | None = None) -> type[Agent]:
     if name not in known:
         raise ProtocolError(f"the model is for the agent {name!r:.60}: pass its class as `agent`")
     return known[name]
+
+
+def agent_for(card: Card, own: str | type[Agent] | None = None) -> Agent:
+    """The agent that runs a model. Options of a later release are passed over."""
+    kind = named_agent(card.agent, own)
+    if card.agent_version != kind.version:
+        raise UpgradeError(
+            f"the model has version {card.agent_version} of the {kind.name} agent, and this "
+            f"program has version {kind.version}: upgrade the one that is older"
+        )
+    options = parse(kind.options_type, card.options, "the model's options", extra="ignore")
+    return kind(options, card.encoder)

@@ -5,19 +5,18 @@ scaled by the public catalogue; user and context numbers by a fixed curve, becau
 at their spread.
 """
 
-import math
-import re
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from dares.shared.arrays import Array, Ints
-from dares.shared.catalog.schema import TAG_SEPARATOR, Kind, Schema
+from dares.shared.catalog.schema import Kind, Schema
 from dares.shared.catalog.sparse import SparseRows
-from dares.shared.errors import DataError
+from dares.shared.catalog.text import as_number, is_missing, tokens_of
+from dares.shared.io.parsing import Checked
 
 Record = Mapping[str, Any]
 Cells = tuple[Ints, Ints, Array]  # rows, columns, values
@@ -26,19 +25,15 @@ Tokens = tuple[Ints, Ints]  # the row and the CRC-32 of each
 ITEM_WIDTHS: dict[Kind, int] = {"number": 1, "category": 64, "tags": 64, "text": 128}
 PERSONAL_WIDTHS: dict[Kind, int] = {"number": 17, "category": 32, "tags": 32, "text": 64}
 WORD_COLUMNS = 2**20  # so many that two words rarely share one
-MAX_TOKENS = 128  # per value; the rest of a long text is ignored
 MAX_DEVIATIONS = 5.0
-WORD = re.compile(r"\w+")
 
 
-class Encoder(BaseModel):
+class Encoder(Checked):
     """Everything that a device needs to build the same vectors as any other."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
     fields: Schema
-    scales: dict[str, tuple[FiniteFloat, Annotated[FiniteFloat, Field(gt=0)]]] = {}  # mean, spread
-    idf: dict[str, list[FiniteFloat]] = {}  # one weight per hashed column of a text field
+    scales: dict[str, tuple[float, PositiveFloat]] = Field(default={})  # mean, spread
+    idf: dict[str, list[float]] = Field(default={})  # a weight per hashed column of a text field
 
     @classmethod
     def fit(cls, fields: Schema, catalog: Sequence[Record]) -> Self:
@@ -121,27 +116,6 @@ class Encoder(BaseModel):
         return SparseRows.from_cells(rows, columns, weights, shape), (owners, hashes)
 
 
-def is_missing(value: object) -> bool:
-    return value is None or value == "" or (isinstance(value, float) and math.isnan(value))
-
-
-def as_text(value: object) -> str:
-    """The text of an id or a category: 7, 7.0 and "7" are the same, and "007" is not."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return str(value)
-
-
-def as_number(name: str, value: Any) -> float:
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if not abs(number) < 1e100:
-        raise DataError(f"the field {name!r} takes a finite number, not {value!r:.60}")
-    return number
-
-
 def _blocks(fields: Mapping[str, Kind], widths: Mapping[Kind, int]) -> dict[str, slice]:
     blocks, start = {}, 0
     for name in sorted(fields):
@@ -174,17 +148,6 @@ def _compressed(name: str, values: Sequence[Any]) -> Cells:
     return np.tile(rows, 2), np.r_[np.zeros_like(rows), bands], np.r_[scaled, np.ones(len(rows))]
 
 
-def _tokens(kind: Kind, value: object) -> list[str]:
-    if not isinstance(value, str):
-        parts = value if isinstance(value, list | tuple) else [] if is_missing(value) else [value]
-        value = TAG_SEPARATOR.join(map(as_text, parts))
-    text = value.lower()
-    if kind == "text":
-        return WORD.findall(text)[:MAX_TOKENS]
-    pieces = text.split(TAG_SEPARATOR) if kind == "tags" else [text]
-    return [*filter(None, map(str.strip, pieces))][:MAX_TOKENS]
-
-
 class _Hashes(dict[str, int]):
     def __missing__(self, token: str) -> int:
         self[token] = crc = zlib.crc32(token.encode(errors="replace"))
@@ -194,7 +157,7 @@ class _Hashes(dict[str, int]):
 def _hashed(kind: Kind, values: Sequence[Any]) -> Tokens:
     hashes, sizes, hash_of = list[int](), [], _Hashes().__getitem__
     for value in values:
-        tokens = _tokens(kind, value)
+        tokens = tokens_of(kind, value)
         hashes += map(hash_of, tokens)
         sizes.append(len(tokens))
     return np.arange(len(values)).repeat(sizes), np.fromiter(hashes, np.int64, len(hashes))

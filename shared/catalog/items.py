@@ -1,10 +1,10 @@
 """The catalogue as agents see it: one position per item, and an array per property."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from dares.shared.catalog.negatives import sample_negatives
 from dares.shared.catalog.sparse import SparseRows
 
 NEGATIVE_TRIES = 16
+Derived = TypeVar("Derived")
 
 
 def item_keys(ids: Sequence[str]) -> Keys:
@@ -42,7 +43,7 @@ def find(keys: Keys, wanted: Keys) -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class ItemTable:
-    """Immutable, and hashed by identity, so that an agent may cache what it derives from one."""
+    """Immutable, so that an agent may keep what it derives from one."""
 
     ids: list[str]
     keys: Keys
@@ -77,6 +78,11 @@ class ItemTable:
     def timed(self) -> bool:
         """Whether any item is ever unavailable."""
         return bool((self.published > -np.inf).any() or (self.expires < np.inf).any())
+
+    def derived(self, make: Callable[[Self], Derived]) -> Derived:
+        """`make(self)`, worked out once."""
+        made: dict[object, Derived] = vars(self).setdefault("_derived", {})
+        return made[make] if make in made else made.setdefault(make, make(self))
 
     def with_slots(self, owners: Keys) -> Self:
         return replace(self, slots=find(owners, self.keys))

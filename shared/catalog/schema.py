@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
+
+from dares.shared.io.parsing import Checked
 
 Kind = Literal["number", "category", "tags", "text"]
 TAG_SEPARATOR = "|"
@@ -11,11 +13,9 @@ TAG_SEPARATOR = "|"
 RESERVED_ITEM_COLUMNS = ("item", "published", "expires", "priority", "link")
 
 
-class Schema(BaseModel):
+class Schema(Checked):
     """Field names and their kinds. It holds no values, so it is safe to publish."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    item: dict[str, Kind] = {}
-    user: dict[str, Kind] = {}
-    context: dict[str, Kind] = {}
+    item: dict[str, Kind] = Field(default={})
+    user: dict[str, Kind] = Field(default={})
+    context: dict[str, Kind] = Field(default={})

@@ -7,6 +7,8 @@ import numpy as np
 
 from dares.shared.arrays import Array, Floats, Ints
 
+BLOCK_NUMBERS = 2**17
+
 
 @dataclass(frozen=True, eq=False)
 class SparseRows:
@@ -70,6 +72,12 @@ class SparseRows:
             row_of_cell = np.repeat(np.arange(stop - start), offsets[1:] - offsets[:-1])
             matrix[row_of_cell, self.columns[cells]] = self.values[cells]
         return matrix
+
+    def times(self, matrix: Floats) -> Floats:
+        """`dense() @ matrix`, in blocks that stay in the cache."""
+        step = 1 + BLOCK_NUMBERS // max(self.width, 1)
+        blocks = (self.dense(slice(at, at + step)) for at in range(0, len(self) or 1, step))
+        return np.concatenate([block @ matrix for block in blocks])
 
     def cells(self, rows: Array) -> tuple[Ints, Ints]:
         """Where the cells of these rows are, and how many each row has."""

@@ -19,9 +19,9 @@ from dares.shared.data.reading import engine
 from dares.shared.data.reading.assembly import Contents, assemble, without_repeats
 from dares.shared.data.reading.fields import frame_of
 from dares.shared.data.reading.options import ColumnKind, read_options
-from dares.shared.data.reading.raw import Sources, cell_text, from_frame
+from dares.shared.data.reading.raw import Sources, from_frame
 from dares.shared.data.rows import queries, storage
-from dares.shared.errors import DataError, SettingsError, UnknownIdError
+from dares.shared.errors import DataError, SettingsError
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -117,11 +117,7 @@ class Dataset:
 
     def positions(self, role: Literal["user", "item"], ids: Iterable[object]) -> NDArray[np.intp]:
         """Rows of `users` or `items`. 196 and "196" are the same id; an unknown one raises."""
-        wanted = [cell_text(value) for value in ids]
-        found = queries.id_index(self.contents, role).get_indexer(pd.Index(wanted, dtype=str))
-        if (found < 0).any():
-            raise UnknownIdError(f"unknown {role} {wanted[found.argmin()]!r}")
-        return found
+        return self.contents.ids[role].positions(ids)
 
     def select(self, condition: str = "", /, **equal: object) -> "Dataset":
         """The rows that meet every comparison: `select("rating >= 4", user=[196, 22])`."""

@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from dares.shared.catalog.features import Record, is_missing
+from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import Schema
+from dares.shared.catalog.text import is_missing
 from dares.shared.data.loading import load_catalog
 from dares.shared.errors import DataError
 

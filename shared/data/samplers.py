@@ -188,7 +188,7 @@ class ListSampler:
 
     def sample(self, n: int) -> pd.DataFrame:
         """`n` rows: the group's key, and `history`, `targets` and `negatives` as lists of ids."""
-        lists, ids = self.sample_codes(n), self._contents.item_ids.to_numpy()
+        lists, ids = self.sample_codes(n), self._contents.items["item"].to_numpy()
         frame = self.groups.iloc[lists.group].reset_index(drop=True)
         for name in ("history", "targets", "negatives"):
             cells: list[Any] = [ids[row[row != PADDING]].tolist() for row in getattr(lists, name)]

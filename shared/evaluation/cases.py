@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dares.shared.checks import at_least
+from dares.shared.data.reading.ids import Ids
 from dares.shared.data.sorting import stable_order
 from dares.shared.errors import DataError, UnknownIdError
 from dares.shared.evaluation.histories import Histories, Positions, Reals, rows_of
-from dares.shared.evaluation.ids import Ids
 
 if TYPE_CHECKING:
     from dares.shared.data.dataset import Dataset

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from dares.shared.errors import ServiceError, SettingsError
+from dares.shared.errors import BusyError, ServiceError, SettingsError
 from dares.shared.io.compression import inflated
 from dares.shared.io.parsing import Parsed, parse
 
@@ -19,10 +19,6 @@ LONGEST_PAUSE = 2.0  # a server that asks for longer is left alone until then
 LONGEST_RETRY_AFTER = 3600.0
 TIMEOUT = 15.0
 RETRIED = (408, 429, 502, 503, 504)
-
-
-class BusyError(ServiceError):
-    """The service asked to be tried again later."""
 
 
 class Reply(NamedTuple):

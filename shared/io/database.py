@@ -1,13 +1,14 @@
-"""SQLite files that only their owner can read, that threads can share, and that have a version."""
+"""SQLite files that only their owner can read, that threads can share, and that migrate."""
 
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from dares.shared.errors import ServiceError
+from dares.shared.errors import DamagedError, ServiceError
 
 MEMORY = ":memory:"
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -16,23 +17,20 @@ BUSY_SECONDS = 30
 JOURNAL_BYTES = 32_000_000  # the log shrinks to this after a large transaction
 
 
-class DamagedError(ServiceError):
-    """The storage answers, but not with what was written."""
-
-
 class Database:
     def __init__(
         self,
         path: str | Path,
         what: str,
-        schema: str,
+        migrations: Sequence[str],
         *,
         kind: int,
         synchronous: str = "NORMAL",
         page_size: int = 4096,
     ) -> None:
-        """Open or create a file of format 1. `kind` tells the project's files apart.
+        """Open or create a file. `kind` tells the project's files apart.
 
+        Migration n, counted from 1, takes a file to version n. A release only ever adds to them.
         NORMAL survives a killed process; FULL also survives a power cut.
         """
         self._name = f"{what} {path}"
@@ -50,16 +48,16 @@ class Database:
             self._db.execute("PRAGMA secure_delete=ON")  # what is deleted is overwritten
             self._db.execute(f"PRAGMA journal_size_limit={JOURNAL_BYTES}")
         with self.writing() as db:
-            found = db.execute(
-                "SELECT * FROM pragma_application_id, pragma_user_version"
-            ).fetchone()
-            if found == (0, 0) and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                for statement in schema.split(";"):
-                    db.execute(statement)
+            ask = "SELECT * FROM pragma_application_id, pragma_user_version"
+            found, version = db.execute(ask).fetchone()
+            if found == version == 0 and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 db.execute(f"PRAGMA application_id={kind}")
-                db.execute("PRAGMA user_version=1")
-            elif found != (kind, 1):
+            elif found != kind or not 0 < version <= len(migrations):
                 raise ServiceError(f"{self._name} is another kind of file, or from a later release")
+            for number, script in enumerate(migrations[version:], version + 1):
+                for statement in script.split(";"):  # `executescript` would end the transaction
+                    db.execute(statement)
+                db.execute(f"PRAGMA user_version={number}")
         with self.reading() as db:
             db.execute("PRAGMA journal_mode=WAL")
 
@@ -80,11 +78,20 @@ class Database:
             with db:
                 yield db
 
+    def run(self, statement: str, *values: object) -> list[Any]:
+        """One statement, by itself or in the transaction under way. Gives its rows."""
+        with self.reading() as db:
+            return db.execute(statement, values).fetchall()
+
     def check(self) -> None:
         """Read the whole file, and raise `DamagedError` if its structure is broken."""
         with self.reading() as db:
             if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise DamagedError(f"{self._name} is damaged: {ADVICE}")
+
+    def skip_syncs(self) -> None:
+        """For a file that will be thrown away."""
+        self.run("PRAGMA synchronous=OFF")
 
     def close(self) -> None:
         with self._lock:

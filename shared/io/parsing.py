@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 from safetensors import SafetensorError
 
 from dares.shared.arrays import Array
@@ -16,19 +16,39 @@ from dares.shared.errors import DaresError, ProtocolError
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
+class Checked(BaseModel):
+    """Values that never change once checked, with no unknown name and no infinity."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
 def parse(
-    kind: type[Parsed], source: object, what: str, error: type[DaresError] = ProtocolError
+    kind: type[Parsed],
+    source: object,
+    what: str,
+    error: type[DaresError] = ProtocolError,
+    *,
+    extra: Literal["ignore"] | None = None,
 ) -> Parsed:
-    """Validate JSON text, or a Python value, as `kind`."""
+    """Validate JSON text, or a Python value, as `kind`. `extra` passes over unknown fields."""
     try:
         if isinstance(source, str | bytes):
-            return kind.model_validate_json(source)
-        return kind.model_validate(source)
+            return kind.model_validate_json(source, extra=extra)
+        return kind.model_validate(source, extra=extra)
     except ValidationError as invalid:
         first = invalid.errors()[0]
         place = ".".join(map(str, first["loc"]))
         reason = first["msg"].removeprefix("Value error, ")
         raise error(": ".join(filter(None, [what, place[:100], reason]))) from None
+
+
+def unknown_fields(kind: type[BaseModel], text: str) -> list[str]:
+    """The dotted paths of those that `parse` passed over."""
+    try:
+        kind.model_validate_json(text)
+    except ValidationError as invalid:
+        return [".".join(map(str, error["loc"])) for error in invalid.errors()]
+    return []
 
 
 def pack(tensors: Mapping[str, Array], metadata: Mapping[str, str]) -> bytes:

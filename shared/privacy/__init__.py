@@ -1,1 +1,1 @@
-"""Rounding, masks, envelopes, identities and the privacy accountant."""
+"""How updates are hidden. `scheme` is the way in; the other modules are its parts."""

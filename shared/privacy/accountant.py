@@ -6,6 +6,7 @@ whose (epsilon, delta) curve has a closed form (Balle and Wang, 2018).
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 from dares.shared.protocol.terms import Budget
 
@@ -17,6 +18,7 @@ def epsilon_spent(noise: float, contributions: int, delta: float) -> float:
     return _least(lambda epsilon: _delta(epsilon, mu) <= delta)
 
 
+@lru_cache(16)
 def noise_for(budget: Budget) -> float:
     """The least multiplier, to six decimals, that keeps a device within `budget`."""
     scale = math.sqrt(budget.contributions)

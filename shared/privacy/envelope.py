@@ -3,6 +3,7 @@
 import hashlib
 import struct
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from cryptography.exceptions import InvalidTag
@@ -14,7 +15,6 @@ from dares.shared.errors import SettingsError
 SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)
 LAYOUT = struct.Struct("<32s16s16sQQ32s32s64s")
 KEY_ID_BYTES = 8
-ENVELOPE_BYTES = KEY_ID_BYTES + 32 + LAYOUT.size + 16  # key id, encapsulated key, claim, tag
 UNSIGNED = bytes(64)
 
 
@@ -29,6 +29,7 @@ class Claim(NamedTuple):
     signature: bytes = UNSIGNED  # the issuer's, over the pseudonym
 
 
+@lru_cache(16)
 def parse_public_key(text: str) -> X25519PublicKey:
     try:
         key = X25519PublicKey.from_public_bytes(bytes.fromhex(text))

@@ -3,8 +3,8 @@
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from dares.shared.privacy.rounding import Payload
 from dares.shared.protocol.terms import Terms
+from dares.shared.protocol.update import Payload
 
 SEED_BYTES = 32
 

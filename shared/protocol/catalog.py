@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
-from dares.shared.catalog.features import Record, as_number, as_text, is_missing
+from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import Schema
+from dares.shared.catalog.text import as_number, as_text, is_missing
 from dares.shared.errors import DataError
 
 MAX_ITEMS = 1_000_000

@@ -1,22 +1,19 @@
 """What the learner and the keyholder say to each other."""
 
-from functools import cache
-from typing import Annotated, Self
+from collections.abc import Callable
+from typing import Annotated, NamedTuple, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from dares.shared.errors import PrivacyError, ProtocolError
-from dares.shared.io.parsing import pack, parse, unpack
-from dares.shared.privacy.accountant import noise_for
-from dares.shared.privacy.envelope import ENVELOPE_BYTES
-from dares.shared.privacy.rounding import Payload
+from dares.shared.errors import ProtocolError
+from dares.shared.io.connection import Connection
+from dares.shared.io.parsing import Checked, pack, parse, unpack
 from dares.shared.protocol.terms import DEFAULT_BATCH_SIZE, Budget, Terms
-from dares.shared.protocol.update import ID_PATTERN
+from dares.shared.protocol.update import ENVELOPE_BYTES, ID_PATTERN, Payload, max_update_bytes
 
 MAX_OFFERED = 20_000
 MAX_REPORTS = 32
 MAX_OFFER_BYTES = 2**12 + MAX_OFFERED * (2 * ENVELOPE_BYTES + 64)
-_noise_for = cache(noise_for)
 
 
 class Offer(BaseModel):
@@ -42,11 +39,9 @@ class Verdict(BaseModel):
     mark: str = ""  # how far the ledger has come; hearing it again reveals one that went back
 
 
-class Answer:
-    """A verdict and, if it has members, the sum of their masks and the noise."""
-
-    def __init__(self, verdict: Verdict, masks: Payload | None) -> None:
-        self.verdict, self.masks = verdict, masks
+class Answer(NamedTuple):
+    verdict: Verdict
+    masks: Payload | None = None  # the sum of the members' masks and the noise
 
     def to_bytes(self) -> bytes:
         tensors = self.masks._asdict() if self.masks else {}
@@ -72,24 +67,16 @@ class Answer:
         return cls(verdict, Payload(**tensors) if members else None)
 
 
-class KeyholderPolicy(BaseModel):
-    """The keyholder's own rules, which no server can change."""
+Ask = Callable[[Offer], Answer]
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+
+class KeyholderPolicy(Checked):
+    """The keyholder's own rules, which no server can change."""
 
     min_batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=2)
     budget: Budget | None = None
     issuer: str | None = Field(None, pattern="^[0-9a-f]{64}$")  # requires signed identities
     rate: int | None = Field(None, ge=1)  # updates unmasked per device and hour
-
-    def check(self, terms: Terms) -> None:
-        if not terms.masked or terms.batch_size < self.min_batch_size:
-            raise PrivacyError(f"this keyholder unmasks batches of {self.min_batch_size} or more")
-        if terms.budget != self.budget or (self.budget and terms.noise < _noise_for(self.budget)):
-            raise PrivacyError(
-                f"this keyholder's privacy budget is {self.budget or 'none'}, and the server's "
-                f"is {terms.budget or 'none'}: give both the same"
-            )
 
 
 class KeyholderStatus(BaseModel):
@@ -99,3 +86,21 @@ class KeyholderStatus(BaseModel):
     key_ids: list[str]
     epsilon_spent: float | None
     suspended: int = 0  # devices that are shut out for spoiling batches
+
+
+class AnyKeyholder(Protocol):
+    def answer(self, offer: Offer) -> Answer: ...
+
+    def status(self) -> KeyholderStatus: ...
+
+
+class RemoteKeyholder(NamedTuple):
+    connection: Connection
+
+    def answer(self, offer: Offer) -> Answer:
+        limit, body = MAX_OFFER_BYTES + max_update_bytes(offer.terms), offer.model_dump_json()
+        reply = self.connection.request("POST", "/v1/offers", content=body, limit=limit)
+        return Answer.from_bytes(reply.body, offer)
+
+    def status(self) -> KeyholderStatus:
+        return self.connection.fetch(KeyholderStatus, "/v1/status", "the keyholder's status")

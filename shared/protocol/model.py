@@ -1,51 +1,64 @@
 """The model that a server publishes, and its file format."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
-import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, Field, WrapSerializer
 
-from dares.shared.agents.agent import Agent
-from dares.shared.agents.registry import named_agent
 from dares.shared.arrays import Array, Floats, Keys
 from dares.shared.catalog.features import Encoder
+from dares.shared.catalog.text import TOKENIZER_VERSION
 from dares.shared.episodes import EpisodeRules
-from dares.shared.errors import ProtocolError
-from dares.shared.io.parsing import metadata_of, pack, parse, unpack
+from dares.shared.errors import ProtocolError, UpgradeError
+from dares.shared.io.parsing import Checked, metadata_of, pack, parse, unknown_fields, unpack
 from dares.shared.protocol.layout import Layout
 from dares.shared.protocol.terms import Terms
+from dares.shared.protocol.update import Label
 
 SLOTS, SCALES = "slots", "offset_scales"
 TRAINING, OFFSET = "training/", "offset/"
+EXTRA = "extra/"  # tensors that a later release may add, and that this one need not understand
 HALF_MAX = 65504.0
 OFFSET_MAX = 127
 
 
-class Card(BaseModel):
+def up_to(latest: int, what: str) -> AfterValidator:
+    def check(version: int) -> int:
+        if version > latest:
+            raise UpgradeError(f"the model has {what} {version}, after {latest}: upgrade dares")
+        return version
+
+    return AfterValidator(check)
+
+
+class Card(Checked):
     """All that a device must know besides the weights."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
     agent: str
+    agent_version: int = Field(default=1, ge=1)  # of its formulas: `Agent.version`
+    tokenizer_version: Annotated[int, up_to(TOKENIZER_VERSION, "tokeniser")] = 1
     options: dict[str, Any]
     encoder: Encoder
     episodes: EpisodeRules
     terms: Terms
 
-    def build_agent(self, own: str | type[Agent] | None = None) -> Agent:
-        kind = named_agent(self.agent, own)
-        return kind(parse(kind.options_type, self.options, "the model's options"), self.encoder)
+
+def _without_first_versions(card: Card, dump: Callable[[Card], dict[str, Any]]) -> dict[str, Any]:
+    """So release 0.1.0, which refuses any field that it lacks, reads just what it can use."""
+    return {k: v for k, v in dump(card).items() if not (k.endswith("_version") and v == 1)}
+
+
+StoredCard = Annotated[Card, WrapSerializer(_without_first_versions)]
 
 
 class Header(BaseModel):
-    format: Literal[1, 2] = 1  # 2 has offsets
+    format: Annotated[int, Field(ge=1), up_to(2, "format")] = 1  # 2 has offsets
     version: int = Field(ge=0, lt=2**63)
     step: int = Field(ge=0, lt=2**63)
-    card: Card
+    card: StoredCard
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +70,12 @@ class Model:
     ranking: Floats  # the weights that rank
     training: Floats  # the weights that gradients are taken at; `ranking` itself unless averaged
     slots: Keys  # the key of the item that owns each row; 0 for a free one
+    unknown: Sequence[str] = ()  # a later release's fields in the card, such as `terms.proof`
+
+    def label(self, update: str) -> Label:
+        """For an update with this id, computed on this model."""
+        terms = self.card.terms.short_digest
+        return Label(id=update, version=self.version, step=self.step, terms=terms)
 
     def to_bytes(self) -> bytes:
         """For a file: it gives back exactly the model of a learner."""
@@ -85,7 +104,8 @@ class Model:
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         """What `to_bytes` or `to_download` gave."""
-        tensors, header = unpack(data, "the model")[0], read_header(data)
+        header, (tensors, metadata) = read_header(data), unpack(data, "the model")
+        tensors = {name: part for name, part in tensors.items() if not name.startswith(EXTRA)}
         prefix, kind = (TRAINING, "f") if header.format == 1 else (OFFSET, "i")
         slots, scales = tensors.pop(SLOTS, np.empty(())), tensors.pop(SCALES, np.empty(0))
         apart = {
@@ -104,7 +124,7 @@ class Model:
             or any(part.dtype.kind != kind for part in apart.values())
         ):
             raise ProtocolError("the model's tensors do not match its header")
-        ranking = training = _joined(layout, tensors)
+        ranking = training = layout.join(tensors)
         if len(scales):
             ranking = layout.join(apart)
             with np.errstate(all="ignore"):
@@ -112,38 +132,29 @@ class Model:
                     tensor *= scale
                 ranking += training
         elif apart:
-            training = _joined(layout, apart)
+            training = layout.join(apart)
         if not (np.isfinite(ranking).all() and np.isfinite(training).all()):
             raise ProtocolError("the model has weights that are not finite")
-        return cls(header.card, header.version, header.step, layout, ranking, training, slots)
-
-    def check_fits(self, agent: Agent) -> None:
-        if agent.layout != self.layout or agent.capacity != len(self.slots):
-            raise ProtocolError(f"the model's tensors do not fit the {agent.name} agent")
+        unknown = [path.removeprefix("card.") for path in unknown_fields(Header, metadata["dares"])]
+        card, version, step = header.card, header.version, header.step
+        return cls(card, version, step, layout, ranking, training, slots, unknown)
 
     def _named(self, prefix: str, weights: Array) -> dict[str, Array]:
         return {prefix + name: tensor for name, tensor in self.layout.split(weights).items()}
 
-    def _packed(self, form: Literal[1, 2], tensors: dict[str, Array]) -> bytes:
+    def _packed(self, form: int, tensors: dict[str, Array]) -> bytes:
         header = Header(format=form, version=self.version, step=self.step, card=self.card)
         metadata = {"version": str(self.version), "dares": header.model_dump_json()}
         return pack({**tensors, SLOTS: self.slots}, metadata)
 
 
 def read_header(data: bytes) -> Header:
-    return parse(Header, metadata_of(data, "the model").get("dares", ""), "the model's header")
+    text = metadata_of(data, "the model").get("dares", "")
+    return parse(Header, text, "the model's header", extra="ignore")
 
 
 def to_half(weights: Floats) -> Array:
     """A model with two sets of weights travels in half precision."""
+    import torch  # many times faster at this than NumPy; no device comes here
+
     return torch.from_numpy(weights).clamp(-HALF_MAX, HALF_MAX).half().numpy()
-
-
-def as_downloaded(weights: Floats) -> Floats:
-    return torch.from_numpy(to_half(weights)).float().numpy()
-
-
-def _joined(layout: Layout, tensors: dict[str, Array]) -> Floats:
-    """torch widens half precision many times faster than NumPy."""
-    flat = np.concatenate([tensors[name].ravel() for name in layout.shapes])
-    return torch.from_numpy(flat).float().numpy()

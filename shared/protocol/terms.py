@@ -7,7 +7,10 @@ from functools import cached_property
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from dares.shared.arrays import Ints
+from dares.shared.io.parsing import Checked
 
 DEFAULT_BATCH_SIZE = 32
 MAX_BATCH_SIZE = 4096
@@ -21,19 +24,15 @@ NOISE_HEADROOM = 10  # standard deviations; the noise generator cannot reach nin
 ArmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
 
 
-class Budget(BaseModel):
+class Budget(Checked):
     """User-level differential privacy: (epsilon, delta) over all that one device ever sends."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     epsilon: float = Field(ge=0.01, le=1000)
     delta: float = Field(1e-6, ge=1e-15, le=0.1)
     contributions: int = Field(5, ge=1, le=1000)  # updates unmasked per device, ever
 
 
-class Terms(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class Terms(Checked):
     masked: bool
     batch_size: int = Field(ge=1, le=MAX_BATCH_SIZE)
     size: int = Field(ge=1, le=MAX_PARAMETERS)  # numbers in a gradient
@@ -78,6 +77,13 @@ class Terms(BaseModel):
     @property
     def counter_noise(self) -> float:
         return self.noise * self.counter_norm / math.sqrt(COUNTER_SHARE)
+
+    def in_arm(self, counts: Ints, arm: str = REPLAY_ARM) -> Ints:
+        """Place `counts` [devices, 4] in one arm's row of [devices, arms, 4]."""
+        table = np.zeros((len(counts), len(self.arms), len(COUNTERS)), np.int64)
+        if arm in self.arms:
+            table[:, self.arms.index(arm)] = counts
+        return table
 
     @cached_property
     def short_digest(self) -> str:

@@ -1,26 +1,31 @@
 """An update on the wire: one episode's gradient and counters, and nothing about its owner."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from dares.shared.arrays import Array
 from dares.shared.errors import ProtocolError
-from dares.shared.io.parsing import pack, parse, unpack
-from dares.shared.privacy.envelope import ENVELOPE_BYTES
-from dares.shared.privacy.rounding import Payload
+from dares.shared.io.parsing import Checked, pack, parse, unpack
 from dares.shared.protocol.terms import Terms
 
 ID_PATTERN = r"^[0-9a-f]{32}$"
 MAX_WAIT = 30.0  # seconds that a request may wait for its update to be settled
 HEADER_ROOM = 4096  # bytes allowed beside the numbers
+ENVELOPE_BYTES = 264  # key id, encapsulated key, claim, tag
 
 
-class Label(BaseModel):
+class Payload(NamedTuple):
+    """An update's numbers. Masks, and sums of payloads, have the same form."""
+
+    gradient: Array  # [terms.size], of terms.dtype
+    counters: Array  # [terms.n_counters], int32
+
+
+class Label(Checked):
     """The part of an update that the server may read."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     id: Annotated[str, Field(pattern=ID_PATTERN)]  # random; a retry has the same one
     version: int = Field(ge=0, lt=2**63)  # of the model that the gradient is for
@@ -36,6 +41,9 @@ class Receipt(BaseModel):
     state: Literal["queued", "applied", "discarded"]
     version: int | None = None  # the first model that includes an applied update
     reason: str | None = None  # why it was discarded
+
+
+QUEUED = Receipt(state="queued")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +65,10 @@ class Update:
         payload = Payload(tensors["gradient"], tensors["counters"])
         return cls(label, payload, tensors["envelope"].tobytes())
 
-    def check_fits(self, terms: Terms) -> None:
-        gradient, counters = self.payload
-        if len(self.envelope) != (ENVELOPE_BYTES if terms.masked else 0):
-            kind = f"masked, with {ENVELOPE_BYTES} bytes of" if terms.masked else "plain, with no"
-            raise ProtocolError(f"this server's updates are {kind} envelope")
-        if (gradient.dtype, gradient.shape) != (terms.dtype, (terms.size,)):
-            raise ProtocolError(f"the gradient must be {terms.size} numbers of {terms.dtype}")
-        if counters.dtype != np.int32 or counters.shape != (terms.n_counters,):
-            raise ProtocolError(f"the counters must be {terms.n_counters} numbers of int32")
-        if not terms.masked and not np.isfinite(gradient).all():
-            raise ProtocolError("the gradient has numbers that are not finite")
-
 
 def max_update_bytes(terms: Terms) -> int:
     return terms.size * terms.dtype.itemsize + 4 * terms.n_counters + HEADER_ROOM
+
+
+def discarded(reason: str) -> Receipt:
+    return Receipt(state="discarded", reason=reason)

@@ -9,11 +9,12 @@ import numpy as np
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import DataError, SettingsError
 from dares.shared.protocol.terms import Budget
-from dares.shared.settings import Settings, with_preset
+from dares.shared.settings import with_preset
 from dares.simulator.audit.clicks import ClickAttack
 from dares.simulator.audit.profiles import attack_profiles
 from dares.simulator.audit.scoring import PRIOR, Figures, judge
 from dares.simulator.audit.watching import Recording, Trails, watch
+from dares.simulator.settings import SimulatorSettings
 
 SCENARIOS = ("plain", "masked", "repeated", "noised")
 PASSES = 3
@@ -28,7 +29,7 @@ def _silent(_: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def audit(
-    data: Dataset, scenarios: Mapping[str, Settings], progress: Progress = _silent
+    data: Dataset, scenarios: Mapping[str, SimulatorSettings], progress: Progress = _silent
 ) -> dict[str, Figures]:
     """Train once with each scenario's settings, and attack what the server saw."""
     figures = {}
@@ -38,13 +39,13 @@ def audit(
     return figures
 
 
-def settings_of(scenario: str, given: Mapping[str, Any]) -> Settings:
+def settings_of(scenario: str, given: Mapping[str, Any]) -> SimulatorSettings:
     """A budget in `given` applies only to `noised`."""
     given = with_preset(given)
     if given.get("plain"):
         raise SettingsError("the audit tries plain and masked updates itself: leave `plain` unset")
     base = {name: value for name, value in given.items() if name not in Budget.model_fields}
-    passes = Settings.of(**base).episodes.passes
+    passes = SimulatorSettings.of(**base).episodes.passes
     variants = {
         "plain": base | {"plain": True},
         "masked": base,
@@ -53,17 +54,17 @@ def settings_of(scenario: str, given: Mapping[str, Any]) -> Settings:
     }
     if scenario not in variants:
         raise SettingsError(f"unknown scenario {scenario!r}: use {', '.join(SCENARIOS)}")
-    return Settings.of(**variants[scenario])
+    return SimulatorSettings.of(**variants[scenario])
 
 
 def attack(run: Recording) -> Figures:
     """Every attack on one run. The headline is the view in which popularity is beaten by most."""
     learner, terms = run.learner, run.learner.terms
-    rng = np.random.default_rng([learner.settings.simulation.seed, 3])
+    rng = np.random.default_rng([learner.settings.optimizer.seed, 3])
     updates, sums = _halves(run.updates, rng), _halves(run.sums, rng)
     on_updates, on_sums = (ClickAttack(*halves, run.popularity, rng) for halves in (updates, sums))
     # The sharpest that the server has: plain updates need no summing.
-    best, halves = (on_sums, sums) if terms.masked else (on_updates, updates)
+    best, halves = (on_sums, sums) if learner.scheme.masked else (on_updates, updates)
     clicks = {
         "update": judge(on_updates.from_one()),
         "batch": judge(on_sums.from_one()),

@@ -11,13 +11,14 @@ from dares.server.learning.learner import Learner
 from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
-from dares.shared.privacy.masks import SEED_BYTES, expand_mask
-from dares.shared.privacy.rounding import Payload, add
-from dares.shared.settings import Settings
+from dares.shared.privacy.masks import SEED_BYTES
+from dares.shared.protocol.update import Payload
 from dares.simulator.audit.clues import Clues, Reader, Viewpoint
 from dares.simulator.federation.uploads import PendingUpdate
 from dares.simulator.federation.virtual import Batch, VirtualFederation
-from dares.simulator.population import Population, catalog_of
+from dares.simulator.population import Population
+from dares.simulator.settings import SimulatorSettings
+from dares.simulator.training import Job
 
 # These bound the audit's time and memory, whatever the size of the data.
 MAX_DEVICES = 1000  # whose batches are kept
@@ -61,13 +62,13 @@ class Recording:
     final_rows: Floats = field(init=False)  # [items, width] of the trained model
 
 
-def watch(data: Dataset, settings: Settings, tell: Callable[[int, int], None]) -> Recording:
+def watch(
+    data: Dataset, settings: SimulatorSettings, tell: Callable[[int, int], None]
+) -> Recording:
     """`tell` hears how many updates are settled, and of how many."""
-    catalog, fields = catalog_of(data, click_counts=settings.simulation.click_counts)
-    learner = Learner.start(settings, fields, catalog)
-    items = ItemTable.build(catalog, learner.card.encoder)
-    population = Population.of(data, learner.card.encoder)
-    federation = VirtualFederation(learner, items, population, lambda _, payload: payload)
+    job = Job.start(settings, data)
+    learner, items, population = job.learner, job.items, job.population
+    federation = VirtualFederation(job, lambda _, payload: payload)
     run = Recording(learner, population, _popularity(population, len(items)))
     watcher = _Watcher(run, federation, items.with_slots(learner.slots))
     for batch in federation.run():
@@ -84,7 +85,7 @@ class _Watcher:
         learner = run.learner
         self._run, self._cuts, self._terms = run, federation.cuts, learner.terms
         self.reader = Reader(learner.agent, items, learner.card.episodes, run.popularity)
-        self._rng = np.random.default_rng([learner.settings.simulation.seed, 2])
+        self._rng = np.random.default_rng([learner.settings.optimizer.seed, 2])
         self._recent: OrderedDict[int, Viewpoint] = OrderedDict()
 
         turns = Counter(federation.turns)
@@ -104,7 +105,7 @@ class _Watcher:
         self._stride = 1 + batches * self._vectors.size // MAX_SNAPSHOT_NUMBERS
 
     def see(self, batch: Batch) -> None:
-        model, terms = batch.model, self._terms
+        model = batch.model
         if model.step % self._stride == 0:
             self._vectors = self.reader.item_rows(model.training).astype(np.float16)
         self._recent[model.step] = self.reader.viewpoint(model.training, model.step)
@@ -116,14 +117,13 @@ class _Watcher:
         for member in watched:
             self._note(self._run.sums, member, total)
             if member.device in self._in_updates and (upload := member.payload):
-                if terms.masked:
-                    upload = add([upload, expand_mask(self._rng.bytes(SEED_BYTES), terms)], terms)
+                upload = self._run.learner.scheme.mask(upload, self._rng.bytes(SEED_BYTES))
                 self._note(self._run.updates, member, self._sighting(upload, [member]))
 
     def _sighting(self, payload: Payload, members: list[PendingUpdate]) -> Sighting:
         terms, step = self._terms, round(np.median([member.label.step for member in members]))
         at = self._recent.get(step) or next(iter(self._recent.values()))
-        clip = np.float32(terms.limit if terms.masked else terms.clip or 1)
+        clip = np.float32((terms.clip or 1) * self._run.learner.scheme.scale)
         clues = self.reader.read(payload.gradient.astype(np.float32) / clip, at, len(members))
         return Sighting(clues, len(members), step, self._vectors)
 

@@ -10,6 +10,7 @@ from dares.shared.agents import registry
 from dares.shared.agents.agent import Agent
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import SettingsError
+from dares.simulator.federation.virtual import virtual_driver
 from dares.simulator.model import Dares
 from dares.simulator.rl.baselines import BASELINES
 from dares.simulator.rl.central import Baseline, central_driver
@@ -17,7 +18,7 @@ from dares.simulator.rl.local_steps import LocalStepsAgent
 from dares.simulator.rl.ratings import RatingAgent
 from dares.simulator.toolkit import recommender
 from dares.simulator.toolkit.recommender import Recommender
-from dares.simulator.training import Driver, Progress, virtual_driver
+from dares.simulator.training import Driver, Progress
 
 LEARNERS = (*registry.BUILT_IN, *BASELINES)
 REFERENCES = ("random", "popularity")

@@ -7,10 +7,9 @@ import numpy as np
 from dares.shared.agents.agent import Agent
 from dares.shared.data.dataset import Dataset
 from dares.shared.io.compression import compressed
-from dares.shared.privacy.envelope import ENVELOPE_BYTES
-from dares.shared.privacy.rounding import add
+from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.model import Model
-from dares.shared.protocol.update import Label, Update
+from dares.shared.protocol.update import ENVELOPE_BYTES, Update
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments import findings as f
 from dares.simulator.experiments.cells import Json
@@ -46,9 +45,9 @@ def download_bytes(model: Model, agent: type[Agent]) -> int:
 
 
 def update_bytes(model: Model) -> int:
-    terms = model.card.terms
-    label = Label(id="0" * 32, version=model.version, step=model.step, terms=terms.short_digest)
-    return len(Update(label, add([], terms), bytes(ENVELOPE_BYTES * terms.masked)).to_bytes())
+    scheme = scheme_for(model.card.terms)
+    envelope = bytes(ENVELOPE_BYTES * scheme.masked)
+    return len(Update(model.label("0" * 32), scheme.add([]), envelope).to_bytes())
 
 
 def episode_length(study: Study, agent: str, lengths: Sequence[int]) -> Findings:

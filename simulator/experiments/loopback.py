@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import httpx
 
-from dares.server.learning.learner import Learner, is_stale
+from dares.server.learning.batching import Batcher, Ticket
+from dares.server.learning.learner import Learner
 from dares.shared.catalog.features import Record
-from dares.shared.privacy.rounding import add
 from dares.shared.protocol.catalog import CatalogChange
-from dares.shared.protocol.update import Receipt, Update
+from dares.shared.protocol.update import QUEUED, Payload, Receipt, Update
 
 URL = "http://localhost"  # nothing connects to it
 
@@ -21,7 +21,8 @@ class Loopback(httpx.BaseTransport):
         self._learner = learner
         listing = {"origin": "loopback", "version": 1, "full": True, "items": catalog}
         self._catalog = CatalogChange.model_validate(listing)
-        self._queue: list[Update] = []
+        self._batcher = Batcher(learner)
+        self._payloads: dict[str, Payload] = {}
         self._receipts: dict[str, Receipt] = {}
         self._publish()
 
@@ -36,26 +37,20 @@ class Loopback(httpx.BaseTransport):
             return httpx.Response(200, content=self._catalog.model_dump_json())
         name = path.rpartition("/")[2]
         if request.method == "POST":
-            update, learner = Update.from_bytes(request.read()), self._learner
-            if is_stale(update.label, learner.step, learner.settings.batching.max_staleness):
+            update = Update.from_bytes(request.read())
+            if not self._batcher.admit(Ticket(label=update.label)):
                 return httpx.Response(409)
-            self._admit(update)
             name = update.label.id
-        receipt = self._receipts[name]
+            self._payloads[name] = update.payload
+            for members, receipt, _ in self._batcher.settle(self._summed):
+                self._receipts |= {ticket.label.id: receipt for ticket in members}
+                self._publish()
+        receipt = self._receipts.get(name, QUEUED)
         status = 202 if receipt.state == "queued" else 200
         return httpx.Response(status, content=receipt.model_dump_json())
 
-    def _admit(self, update: Update) -> None:
-        terms = self._learner.terms
-        self._queue.append(update)
-        self._receipts[update.label.id] = Receipt(state="queued")
-        if len(self._queue) == terms.batch_size:
-            labels = [member.label for member in self._queue]
-            total = add((member.payload for member in self._queue), terms)
-            receipt = self._learner.apply(total, labels)
-            self._receipts |= {label.id: receipt for label in labels}
-            self._queue = []
-            self._publish()
+    def _summed(self, members: list[Ticket]) -> Payload:
+        return self._learner.scheme.add(self._payloads.pop(ticket.label.id) for ticket in members)
 
     def _publish(self) -> None:
         self._model = self._learner.model().to_bytes()

@@ -61,7 +61,7 @@ class Federation(Policy):
         self._now = float(START)
         http = httpx.Client(transport=Loopback(self.learner, catalog), trust_env=False)
         self._mirror = Mirror(mirrored := Store(MEMORY), settings.agent)
-        seeds = np.random.default_rng([settings.simulation.seed, 5]).integers(
+        seeds = np.random.default_rng([settings.optimizer.seed, 5]).integers(
             2**62, size=len(site.users)
         )
         self._clients = [

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Generator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -28,19 +29,20 @@ ASYNCHRONOUS, FIRST_HALF, WAIT_FOR_ALL = (
 def run_virtual(spec: Json, data: Dataset) -> Json:
     split, seed = split_for(spec, data), spec["seed"]
     model = entrants.build_agent(spec["model"], spec["settings"], seed)
-    race = Race(synchronous=spec["synchronous"], dropout=spec["dropout"])
-    trace, times = Trace(spec["points"], models=True), list[float]()
+    race = partial(Race, synchronous=spec["synchronous"], dropout=spec["dropout"])
+    trace, times = Trace(spec["points"], models=True), dict[int, float]()  # by points so far
 
     def watch(progress: Progress) -> None:
         trace(progress)
-        if len(times) < len(trace.curve):
-            times.append(race.now)
+        times.setdefault(len(trace.curve), progress.time)
+        times[-1] = progress.time
 
-    model.train(split.train, watch, race)
-    curve = [p | {"time": t} for p, t in zip(trace.judged(model, split, seed), times, strict=True)]
+    model.train(split.train, watch, lambda job: race(job).reports())
+    curve = [p | {"time": times[n]} for n, p in enumerate(trace.judged(model, split, seed), 1)]
     updates = model.history.updates
-    wasted = updates["wasted"] / max(updates["wasted"] + updates["sent"], 1)
-    metrics = judge(model, split, seed) | {"time": race.now, "wasted": wasted}
+    wasted = updates["wasted"] + updates["recomputed"]
+    share = wasted / max(wasted + updates["sent"], 1)
+    metrics = judge(model, split, seed) | {"time": times[-1], "wasted": share}
     return {"metrics": metrics, "settings": spec["resolved"], "curve": curve}
 
 

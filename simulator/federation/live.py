@@ -26,6 +26,7 @@ from dares.shared.settings import Settings
 from dares.simulator.federation.fleet import Fleet
 from dares.simulator.federation.processes import Child
 from dares.simulator.federation.turns import check_enough_devices, cuts_for
+from dares.simulator.settings import Simulation
 from dares.simulator.training import Driver, Job, Progress
 
 
@@ -38,9 +39,9 @@ class LocalFederation:
     settings: Settings
     services: list[Child]
 
-    def fleet(self) -> Fleet:
+    def fleet(self, simulation: Simulation) -> Fleet:
         """Devices that agree to exactly the terms of this federation."""
-        settings, simulation = self.settings, self.settings.simulation
+        settings = self.settings
         client = {
             "keyholder": self.keyholder_key,
             "plain": settings.batching.plain,
@@ -53,7 +54,7 @@ class LocalFederation:
             self.join_key,
             client,
             workers=simulation.workers,
-            concurrency=settings.concurrency,
+            concurrency=simulation.in_flight(settings.batching.batch_size),
             seed=simulation.seed,
             by_time=simulation.order == "time",
             agent=_import_path(settings),
@@ -91,7 +92,7 @@ def local_federation(
             return stack.enter_context(Child(what, "dares", [*arguments, "--json"], token | env))
 
         services, mode, keyholder_key = [], ["--plain"], None
-        if terms.masked:
+        if learner.scheme.masked:
             budget = terms.budget.model_dump() if terms.budget else {}
             options = {"state": folder / "keyholder", "port": 0, "min-batch-size": terms.batch_size}
             flags = [f"--{name}={value}" for name, value in (options | budget).items()]
@@ -125,7 +126,7 @@ def _run_live(job: Job, redis: str | None) -> Generator[Progress, None, None]:
     with (
         local_federation(learner, job.catalog, redis=redis) as federation,
         closing(Connection(federation.url, federation.admin_key)) as admin,
-        closing(federation.fleet().run(job.data, admin, lambda: job.stop)) as fleet,
+        closing(federation.fleet(job.simulation).run(job.data, admin, lambda: job.stop)) as fleet,
     ):
 
         def download() -> Model:

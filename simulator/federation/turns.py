@@ -7,6 +7,7 @@ import numpy as np
 
 from dares.shared.episodes import Cut, EpisodeRules, cut_episodes, events_of, split_visits
 from dares.shared.errors import SettingsError
+from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.model import Card
 from dares.simulator.population import Population
 
@@ -38,8 +39,7 @@ def turns_for(
     run, as in a service whose users all come and go during the same period.
     """
     left = np.array([len(own) * card.episodes.passes for own in cuts], np.int64)
-    if card.terms.budget:
-        left = left.clip(max=card.terms.budget.contributions)
+    left = left.clip(max=scheme_for(card.terms).contributions)
     turns: list[int] = []
     while left.any():
         sizes = np.minimum(left, [len(own) for own in cuts])
@@ -68,7 +68,7 @@ class TurnQueue:
     """A device has one update outstanding. A turn that finds it busy waits until it is free."""
 
     def __init__(self, turns: Iterable[int]) -> None:
-        self._turns = iter(turns)
+        self._turns = deque(turns)
         self._owed: dict[int, int] = {}  # busy device -> turns that it has missed
         self._due: deque[int] = deque()
 
@@ -76,12 +76,17 @@ class TurnQueue:
         """The next device to start an episode; None if all that have any left are busy."""
         if self._due:
             return self._due.popleft()
-        for device in self._turns:
-            if device not in self._owed:
+        while self._turns:
+            if (device := self._turns.popleft()) not in self._owed:
                 self._owed[device] = 0
                 return device
             self._owed[device] += 1
         return None
+
+    def put_back(self, device: int, rng: np.random.Generator) -> None:
+        """The device's update came to nothing, and it tries again at some later turn."""
+        self._turns.insert(int(rng.integers(len(self._turns) + 1)), device)
+        self.release(device)
 
     def release(self, device: int) -> None:
         """The device's update has been applied or discarded."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
@@ -11,11 +11,9 @@ from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Deferred
 from dares.shared.arrays import Floats, Ints
 from dares.shared.catalog.items import ItemTable
-from dares.shared.counters import in_arm
 from dares.shared.episodes import Episode
-from dares.shared.privacy.rounding import Payload, add, to_payloads
 from dares.shared.protocol.model import Model
-from dares.shared.protocol.update import Label
+from dares.shared.protocol.update import Label, Payload
 
 STACK_NUMBERS = 4_000_000  # gradient entries computed at once; more would fall out of the cache
 
@@ -29,23 +27,18 @@ class PendingUpdate:
     episode: Episode
     label: Label
     payload: Payload | None = None  # stays None if only sums are worked out
-    deferred: Deferred | None = None
 
 
 Intercept = Callable[[PendingUpdate, Payload], Payload]
 
 
+@dataclass
 class Uploads(ABC):
-    def __init__(
-        self,
-        learner: Learner,
-        items: ItemTable,
-        rng: np.random.Generator,
-        intercept: Intercept | None,
-    ) -> None:
-        self._agent, self._terms, self._items = learner.agent, learner.terms, items
-        self._rng, self._intercept = rng, intercept
-        self._fetched: dict[PendingUpdate, Model] = {}  # until the flight's gradient is computed
+    learner: Learner
+    items: ItemTable
+    rng: np.random.Generator
+    intercept: Intercept | None
+    _fetched: dict[PendingUpdate, Model] = field(default_factory=dict)  # until it is computed
 
     def begin(self, pending: PendingUpdate, model: Model) -> None:
         self._fetched[pending] = model
@@ -59,20 +52,15 @@ class Uploads(ABC):
 
     def _stacks(self, stacked: Sequence[PendingUpdate]) -> Iterator[Sequence[PendingUpdate]]:
         """Of equal lengths, as near as can be."""
-        stacks = -(-len(stacked) // max(1, STACK_NUMBERS // self._terms.size))
+        stacks = -(-len(stacked) // max(1, STACK_NUMBERS // self.learner.terms.size))
         for stack in range(stacks):
             yield stacked[stack * len(stacked) // stacks : (stack + 1) * len(stacked) // stacks]
 
-    def _load(
-        self, stacked: Sequence[PendingUpdate], gradients: Floats, counts: Ints
-    ) -> list[Payload]:
-        terms, rngs = self._terms, [self._rng] * len(stacked)
-        payloads = to_payloads(gradients, in_arm(counts, terms), terms, rngs)
-        if self._intercept:
-            payloads = [*map(self._intercept, stacked, payloads)]
+    def _load(self, stacked: Sequence[PendingUpdate], gradients: Floats, counts: Ints) -> None:
+        scheme = self.learner.scheme
+        payloads = scheme.payloads(gradients, scheme.terms.in_arm(counts), self.rng)
         for pending, payload in zip(stacked, payloads, strict=True):
-            pending.payload = payload
-        return payloads
+            pending.payload = self.intercept(pending, payload) if self.intercept else payload
 
 
 class SeparateUploads(Uploads):
@@ -80,10 +68,10 @@ class SeparateUploads(Uploads):
 
     def total(self, members: Sequence[PendingUpdate]) -> Payload:
         for stacked in self._stacks([*self._fetched]):
-            weights, episodes = self._fetched[stacked[0]].training, [f.episode for f in stacked]
-            self._load(stacked, *self._agent.gradients(weights, self._items, episodes))
+            weights, episodes = self._fetched[stacked[0]].training, [p.episode for p in stacked]
+            self._load(stacked, *self.learner.agent.gradients(weights, self.items, episodes))
         self._fetched.clear()
-        return add((pending.payload for pending in members if pending.payload), self._terms)
+        return self.learner.scheme.add(pending.payload for pending in members if pending.payload)
 
 
 class SummedUploads(Uploads):
@@ -91,35 +79,32 @@ class SummedUploads(Uploads):
 
     def total(self, members: Sequence[PendingUpdate]) -> Payload:
         by_version = sorted(members, key=lambda pending: pending.label.version)
-        return add(map(self._sum, self._stacks(by_version)), self._terms)
+        return self.learner.scheme.add(map(self._sum, self._stacks(by_version)))
 
     def _sum(self, stacked: Sequence[PendingUpdate]) -> Payload:
         episodes: dict[Model, list[Episode]] = {}
         for pending in stacked:
             episodes.setdefault(self._fetched.pop(pending), []).append(pending.episode)
         cohorts = [(model.training, own) for model, own in episodes.items()]
-        gradient, counts = self._agent.gradient_sum(cohorts, self._items)
-        return Payload(gradient, in_arm(counts, self._terms).sum(0, np.int32).ravel())
+        gradient, counts = self.learner.agent.gradient_sum(cohorts, self.items)
+        return Payload(gradient, self.learner.terms.in_arm(counts).sum(0, np.int32).ravel())
 
 
+@dataclass
 class SingleUploads(Uploads):
     """A step for each update: no two share a version, but those in flight are prepared together."""
 
+    _deferred: dict[PendingUpdate, Deferred] = field(default_factory=dict)
+
+    def abandon(self, pending: PendingUpdate) -> None:
+        super().abandon(pending)
+        self._deferred.pop(pending, None)
+
     def total(self, members: Sequence[PendingUpdate]) -> Payload:
-        (member,) = members
-        if not member.deferred:
-            for stacked in self._stacks([f for f in self._fetched if not f.deferred]):
-                deferred = self._agent.deferred_gradients(self._items, [f.episode for f in stacked])
-                for pending, own in zip(stacked, deferred, strict=True):
-                    pending.deferred = own
-        gradients = cast(Deferred, member.deferred)
-        return self._load(members, *gradients(self._fetched.pop(member).training))[0]
-
-
-def uploads_for(
-    learner: Learner, items: ItemTable, rng: np.random.Generator, intercept: Intercept | None
-) -> Uploads:
-    kind: type[Uploads] = SeparateUploads
-    if not learner.terms.clip and not intercept:
-        kind = SummedUploads if learner.terms.batch_size > 1 else SingleUploads
-    return kind(learner, items, rng, intercept)
+        (member,), defer = members, self.learner.agent.deferred_gradients
+        if member not in self._deferred:
+            for stacked in self._stacks([p for p in self._fetched if p not in self._deferred]):
+                jobs = defer(self.items, [pending.episode for pending in stacked])
+                self._deferred.update(zip(stacked, jobs, strict=True))
+        self._load(members, *self._deferred.pop(member)(self._fetched.pop(member).training))
+        return cast(Payload, member.payload)

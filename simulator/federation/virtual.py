@@ -1,147 +1,143 @@
 """The virtual-time driver: a whole federation in one process, exactly repeatable from a seed.
 
-It uses the real agent, rounding, keyholder's ledger and learner. Only the network is simulated,
-and masks are skipped because they cancel. Staleness arises from the devices' simulated delays.
+It uses the real agent, rounding, batcher, keyholder's ledger and learner. Only the network is
+simulated, and masks are skipped because they cancel. Staleness arises from the devices' delays.
 """
 
 import hashlib
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import count, islice
+from collections.abc import Generator, Iterator
+from itertools import chain, count
+from typing import NamedTuple
 
 import numpy as np
 
 from dares.server.keyholder.ledger import Ledger
-from dares.server.learning.learner import Learner, is_stale
-from dares.shared.catalog.items import ItemTable
+from dares.server.learning.batching import Batcher, Ticket
 from dares.shared.episodes import Episode
 from dares.shared.io.database import MEMORY
 from dares.shared.privacy.envelope import Claim
-from dares.shared.privacy.masks import expand_noise
-from dares.shared.privacy.rounding import Payload, subtract
+from dares.shared.protocol.keyholder import Answer, Offer, Verdict
 from dares.shared.protocol.model import Model
-from dares.shared.protocol.update import Label, Receipt
+from dares.shared.protocol.update import Payload
 from dares.simulator.federation.turns import TurnQueue, check_enough_devices, cuts_for, turns_for
-from dares.simulator.federation.uploads import Intercept, PendingUpdate, uploads_for
-from dares.simulator.population import Population
+from dares.simulator.federation.uploads import (
+    Intercept,
+    PendingUpdate,
+    SeparateUploads,
+    SingleUploads,
+    SummedUploads,
+    Uploads,
+)
+from dares.simulator.training import Job, Progress
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """One step of the learner."""
 
     members: list[PendingUpdate]
     total: Payload  # all that a server learns from masked updates
     model: Model  # before the step
-    receipt: Receipt
 
 
 class VirtualFederation:
-    def __init__(
-        self,
-        learner: Learner,
-        items: ItemTable,
-        population: Population,
-        intercept: Intercept | None = None,
-    ) -> None:
+    def __init__(self, job: Job, intercept: Intercept | None = None) -> None:
         """`intercept` is handed each device's payload, and returns what arrives in its place."""
-        self.learner, self.population = learner, population
-        self._settings = settings = learner.settings
-        streams = np.random.default_rng([settings.simulation.seed, 1]).spawn(4)
+        self._job, learner, people, simulation = job, job.learner, job.population, job.simulation
+        streams = np.random.default_rng([simulation.seed, 1]).spawn(4)
         cutting, ordering, self._delays, self._seeds = streams
-        self.cuts = cuts_for(population, settings.episodes, cutting)
+        self.cuts = cuts_for(people, learner.card.episodes, cutting)
         check_enough_devices(sum(map(bool, self.cuts)), learner.terms.batch_size)
-        by_time = settings.simulation.order == "time"
-        self.turns = turns_for(self.cuts, population, learner.card, ordering, by_time=by_time)
+        by_time = simulation.order == "time"
+        self.turns = turns_for(self.cuts, people, learner.card, ordering, by_time=by_time)
         # A device is slow or fast for life, and each episode varies around that.
-        spread = settings.simulation.delay_spread
-        self.slowness = self._delays.lognormal(0, spread, len(population))
+        self.slowness = self._delays.lognormal(0, simulation.delay_spread, len(people))
         self.updates: Counter[str] = Counter(sent=0, applied=0, discarded=0, recomputed=0)
-        self._sent = np.zeros(len(population), np.int64)
-        self._ledger = Ledger(MEMORY)
-        self._numbers = count()
-        self._now = 0.0
+        self._turn_queue, self._sent = TurnQueue(self.turns), np.zeros(len(people), np.int64)
+        self._ledger, self._batcher = Ledger(MEMORY), Batcher(learner, self._answer)
+        self._numbers, self._now, self._stepped = count(), 0.0, 0.0
         self._travelling: list[tuple[float, str, PendingUpdate]] = []  # a heap, by time of arrival
+        self._admitted: dict[str, PendingUpdate] = {}
         self._model = learner.model(ranking=False)
-        self._uploads = uploads_for(
-            learner, items.with_slots(learner.slots), self._seeds, intercept
-        )
-        self._queue: dict[str, PendingUpdate] = {}
+        kind: type[Uploads] = SeparateUploads
+        if not learner.terms.clip and not intercept:
+            kind = SummedUploads if learner.terms.batch_size > 1 else SingleUploads
+        self._uploads = kind(learner, job.items.with_slots(learner.slots), self._seeds, intercept)
 
-    @property
-    def now(self) -> float:
-        """Virtual time, in units of the median delay of a device."""
-        return self._now
-
-    def run(self, until: Callable[[], bool] = lambda: False) -> Iterator[Batch]:
-        """Yield each step until every episode is sent, or too few devices are left for a batch.
-
-        Once `until` is true, updates in flight finish and no more start.
-        """
-        turns, size = TurnQueue(self.turns), self.learner.terms.batch_size
+    def run(self) -> Iterator[Batch]:
+        """Yield each step until every episode is sent, or too few devices are left for a batch."""
+        learner, size = self._job.learner, self._job.learner.terms.batch_size
+        in_flight = self._job.simulation.in_flight(size)
         while True:
-            while len(self._travelling) + len(self._queue) < self._settings.concurrency:
-                if until() or (device := turns.take()) is None:
+            while len(self._travelling) + len(self._admitted) < in_flight:
+                if self._stops() or (device := self._turn_queue.take()) is None:
                     break
                 self._start(device)
             if not self._travelling:
                 break
-            self._arrive()
-            if len(self._queue) >= size:
-                batch = self._step()
-                for member in batch.members:
-                    turns.release(member.device)
+            self._now, _, pending = heapq.heappop(self._travelling)
+            self._arrive(pending)
+            if len(self._admitted) >= size:
+                tickets, receipt, total = next(self._batcher.settle(self._summed))
+                assert total is not None, f"honest devices were refused: {receipt}"
+                members = [self._admitted.pop(ticket.label.id) for ticket in tickets]
+                for member in members:
+                    self._turn_queue.release(member.device)
+                self.updates[receipt.state] += len(members)
+                batch = Batch(members, total, self._model)
+                self._model, self._stepped = learner.model(ranking=False), self._now
                 yield batch
-        self.updates["discarded"] += len(self._queue)  # they would expire, waiting for a batch
+        self.updates["discarded"] += len(self._admitted)  # they would expire, waiting for a batch
         self._ledger.close()
+
+    def reports(self) -> Generator[Progress, None, None]:
+        """Run as a driver: report after each step, and at the end."""
+        learner, planned = self._job.learner, len(self.turns)
+        for _ in chain(self.run(), [None]):
+            yield Progress(planned, self.updates, learner.totals(), learner.model, self._stepped)
+
+    def _stops(self) -> bool:
+        return self._job.stop
 
     def _start(self, device: int) -> None:
         """The device fetches the model now, and its update arrives after a heavy-tailed delay."""
         turn, cuts = int(self._sent[device]), self.cuts[device]
-        seed = int(self._seeds.integers(2**63))
-        episode = Episode(self.population.log(device), cuts[turn % len(cuts)], seed)
-        name = f"{next(self._numbers):032x}"
-        label = Label(id=name, version=self.learner.version, step=self.learner.step)
-        member = PendingUpdate(device, turn, episode, label)
-        spread = self._settings.simulation.delay_spread / 2
-        arrival = self._now + self.slowness[device] * self._delays.lognormal(0, spread)
-        heapq.heappush(self._travelling, (arrival, name, member))
-        self._uploads.begin(member, self._model)
+        seed, name = int(self._seeds.integers(2**63)), f"{next(self._numbers):032x}"
+        episode = Episode(self._job.population.log(device), cuts[turn % len(cuts)], seed)
+        pending = PendingUpdate(device, turn, episode, self._model.label(name))
+        heapq.heappush(self._travelling, (self._now + self._delay(pending), name, pending))
+        self._uploads.begin(pending, self._model)
 
-    def _arrive(self) -> None:
-        self._now, name, member = heapq.heappop(self._travelling)
-        if is_stale(member.label, self.learner.step, self._settings.batching.max_staleness):
-            self.updates["recomputed"] += 1
-            self._uploads.abandon(member)
-            self._start(member.device)
-        else:
+    def _delay(self, pending: PendingUpdate) -> float:
+        spread = self._job.simulation.delay_spread / 2
+        return float(self.slowness[pending.device] * self._delays.lognormal(0, spread))
+
+    def _arrive(self, pending: PendingUpdate) -> None:
+        if self._batcher.admit(Ticket(label=pending.label)):
             self.updates["sent"] += 1
-            self._sent[member.device] += 1
-            self._queue[name] = member
+            self._sent[pending.device] += 1
+            self._admitted[pending.label.id] = pending
+        else:
+            self.updates["recomputed"] += 1
+            self._uploads.abandon(pending)
+            self._start(pending.device)
 
-    def _step(self) -> Batch:
-        terms, model = self.learner.terms, self._model
-        names, batch = list(islice(self._queue, terms.batch_size)), b""
-        if terms.masked:
-            agreed = terms.digest()
-            claims = {name: _claim(member, agreed) for name, member in self._queue.items()}
-            decision = self._ledger.decide(claims, terms, now=0)
-            if not decision.members:
-                raise RuntimeError(f"the keyholder refused honest devices: {decision}")
-            names, batch = decision.members, decision.batch
-        members = [self._queue.pop(name) for name in names]
-        total = self._uploads.total(members)
-        if terms.noise:
-            secret = str(self._settings.simulation.seed).encode()
-            total = subtract(total, expand_noise(hashlib.sha256(secret + batch).digest(), terms))
-        receipt = self.learner.apply(total, [member.label for member in members])
-        self.updates[receipt.state] += len(members)
-        self._model = self.learner.model(ranking=False)
-        return Batch(members, total, model, receipt)
+    def _summed(self, tickets: list[Ticket]) -> Payload:
+        return self._uploads.total([self._admitted[ticket.label.id] for ticket in tickets])
+
+    def _answer(self, offer: Offer) -> Answer:
+        """As the keyholder would if no update were masked: only its noise is left to take off."""
+        claims, agreed = {}, offer.terms.digest()
+        for name in offer.envelopes:
+            own = self._admitted[name]
+            device, turn = own.device.to_bytes(8), own.turn.to_bytes(8)
+            claims[name] = Claim(b"", device, device + turn, 1, own.label.version, b"", agreed)
+        decision = self._ledger.decide(claims, offer.terms, now=0)
+        noise = hashlib.sha256(b"%d%b" % (self._job.simulation.seed, decision.batch)).digest()
+        verdict = Verdict(members=decision.members, unusable=decision.unusable, need=decision.need)
+        return Answer(verdict, self._job.learner.scheme.masks([], noise))
 
 
-def _claim(member: PendingUpdate, agreed: bytes) -> Claim:
-    device, turn = member.device.to_bytes(8), member.turn.to_bytes(8)
-    return Claim(b"", device, device + turn, 1, member.label.version, b"", agreed)
+def virtual_driver(job: Job) -> Generator[Progress, None, None]:
+    return VirtualFederation(job).reports()

@@ -168,8 +168,7 @@ class Worker:
             seed=orders.seed * len(self._starts) + device if new else None,
             **orders.client,
         )
-        with client.store.reading() as db:  # it is thrown away after the run
-            db.execute("PRAGMA synchronous=OFF")
+        client.store.skip_syncs()
         if new:
             # A shard that starts again makes the same episodes under the same tags, so the
             # keyholder refuses those that it has already unmasked.

@@ -17,7 +17,6 @@ from dares.shared.agents.agent import Weights
 from dares.shared.agents.paper.agent import PaperAgent
 from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.catalog.items import ItemTable
-from dares.shared.counters import in_arm
 from dares.shared.episodes import Episode
 from dares.shared.errors import SettingsError
 from dares.simulator.federation.turns import check_enough_devices
@@ -62,7 +61,7 @@ def central_driver(job: Job) -> Generator[Progress, None, None]:
     learner, agent = job.learner, job.learner.agent
     if not isinstance(agent, Baseline):
         raise SettingsError(f"the {agent.name} agent is not a centralised baseline")
-    rng = np.random.default_rng([learner.settings.simulation.seed, 1])
+    rng = np.random.default_rng([job.simulation.seed, 1])
     replay = Replay(agent.states, job.items, job.population, learner.settings.episodes, rng)
     check_enough_devices(len(replay.users), 1)
 
@@ -71,7 +70,7 @@ def central_driver(job: Job) -> Generator[Progress, None, None]:
         return Progress(replay.planned, updates, learner.totals(), learner.model)
 
     for counts in agent.learn(replay, learner.optimizer):
-        learner.counters += in_arm(counts[None], learner.terms)[0]
+        learner.counters += learner.terms.in_arm(counts[None])[0]
         learner.step = learner.version = learner.step + 1
         yield progress()
         if job.stop:

@@ -8,9 +8,9 @@ from scipy.sparse import csr_array
 
 from dares.shared.best import top
 from dares.shared.data.dataset import Dataset
+from dares.shared.data.reading.ids import Id
 from dares.shared.errors import DataError
 from dares.shared.evaluation.histories import Positions, Reals
-from dares.shared.evaluation.ids import Id
 from dares.shared.evaluation.metrics import share
 from dares.simulator.toolkit import checks
 from dares.simulator.toolkit.recommender import Recommender

@@ -16,10 +16,10 @@ from dares.shared.best import top
 from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import load_dataset
+from dares.shared.data.reading.ids import Id, Ids
 from dares.shared.errors import DaresError, DataError, NotFittedError, ProtocolError, SettingsError
 from dares.shared.evaluation.cases import one_score_each
 from dares.shared.evaluation.histories import Histories, Positions, Reals
-from dares.shared.evaluation.ids import Id, Ids
 from dares.shared.evaluation.rating_scale import RatingScale
 from dares.simulator.toolkit import model_files
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from dares.server.keyholder.keyholder import Keyholder
 from dares.shared.privacy.accountant import noise_for
-from dares.shared.privacy.rounding import add, subtract
+from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.keyholder import KeyholderPolicy, Offer
 from dares.shared.protocol.terms import Terms
 from rig.devices import Forger
@@ -48,9 +48,10 @@ class Desk:
         """What the server is left with, less the true sum of the batch."""
         members = [update for update in updates if update.label.id in answer.verdict.members]
         assert len(members) == self.terms.batch_size
-        seen = subtract(add((update.payload for update in members), self.terms), answer.masks)
-        truth = add((self.payloads[update.label.id] for update in members), self.terms)
-        return subtract(seen, truth)
+        scheme = scheme_for(self.terms)
+        seen = scheme.unmask(scheme.add(update.payload for update in members), answer.masks)
+        truth = scheme.add(self.payloads[update.label.id] for update in members)
+        return scheme.unmask(seen, truth)
 
     def unmasks(self, updates):
         """Whether an offer gives the exact sum of a batch."""

@@ -5,16 +5,15 @@ import time
 
 import numpy as np
 
-from dares.client.consent import expiry
+from dares.server.learning.batching import Ticket
 from dares.server.learning.learner import Learner
-from dares.server.storage.queue import Ticket
 from dares.server.storage.recovery import FirstStart
 from dares.shared.catalog.schema import Schema
+from dares.shared.privacy.consent import expiry
 from dares.shared.privacy.envelope import UNSIGNED, Claim, parse_public_key, seal
-from dares.shared.privacy.masks import expand_mask
-from dares.shared.privacy.rounding import Payload, add, to_payloads
+from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.terms import COUNTERS
-from dares.shared.protocol.update import Label, Update
+from dares.shared.protocol.update import Label, Payload, Update
 from dares.shared.settings import Settings
 
 TINY = {"width": 2, "slots": 32, "units": 1, "batch_size": 4}
@@ -42,7 +41,7 @@ class Forger:
         gradient = self._rng.standard_normal((1, self.terms.size), np.float32)
         counters = np.zeros((1, self.terms.n_counters), np.int64)
         counters[0, -len(COUNTERS)] = 1
-        return to_payloads(gradient, counters, self.terms, [self._rng])[0]
+        return scheme_for(self.terms).payloads(gradient, counters, self._rng)[0]
 
     def garbage(self):
         noise = self._rng.bytes(self.terms.size * self.terms.dtype.itemsize)
@@ -64,7 +63,7 @@ class Forger:
             terms=terms.digest(),
             signature=signature,
         )._replace(**claimed)
-        masked = add([payload, expand_mask(claim.seed, terms)], terms)
+        masked = scheme_for(terms).mask(payload, claim.seed)
         return Update(label, masked, seal(claim, name, self._key))
 
 

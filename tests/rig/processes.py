@@ -23,7 +23,8 @@ FORKS.set_forkserver_preload(
         "dares.server.keyholder.api",
         "dares.server.storage.queue_redis",
         "dares.server.service",
-        "dares.simulator.seeding",
+        "dares.server.first_start",
+        "dares.shared.agents.sequence.loss",
     ]
 )
 KEYS = {"DARES_JOIN_KEY": JOIN, "DARES_ADMIN_KEY": ADMIN, "DARES_KEYHOLDER_TOKEN": TOKEN}

@@ -24,8 +24,6 @@ from dares.server.storage.head import CHECKPOINT
 from dares.shared.errors import ServiceError
 from dares.shared.io.files import write_private
 from dares.shared.privacy.envelope import unseal
-from dares.shared.privacy.masks import expand_mask
-from dares.shared.privacy.rounding import add, subtract
 from dares.shared.protocol.model import read_header
 from dares.shared.protocol.update import Update
 from rig.devices import ITEMS, Forger
@@ -186,8 +184,8 @@ def _audit(cluster, load):
         claims = [unseal(member.envelope, member.label.id, keys) for member in members]
         assert len({claim.pseudonym for claim in claims}) == len(claims) == terms.batch_size
         tags.update(claim.tag for claim in claims)
-        masks = add((expand_mask(claim.seed, terms) for claim in claims), terms)
-        total = subtract(add((member.payload for member in members), terms), masks)
+        masks = learner.scheme.masks((claim.seed for claim in claims), b"")
+        total = learner.scheme.unmask(learner.scheme.add(m.payload for m in members), masks)
         assert learner.apply(total, [member.label for member in members]).version == version
     assert len(tags) == states["applied"], "an episode was applied twice"
     replayed = Checkpoint.of(learner)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from rig.devices import forged_steps, ticket_of
 
-from dares.server import rounds as batches
-from dares.server.storage.queue import Limits, QueueFullError
-from dares.shared.errors import ServiceError
+from dares.server import rounds
+from dares.server.storage.queue import Limits
+from dares.shared.errors import BusyError, ServiceError
 
 
 class Faulty:
@@ -119,7 +119,7 @@ def test_new_settings_are_published_over_a_busy_learner(bench, backend):
 
 
 def test_deferred_updates_do_not_block_those_behind_them(bench, monkeypatch):
-    monkeypatch.setattr(batches, "GROUP", 8)
+    monkeypatch.setattr(rounds, "GROUP", 8)
     running = bench()
     running.send(20, device=b"the same device!")
     running.drain()
@@ -132,7 +132,7 @@ def test_deferred_updates_do_not_block_those_behind_them(bench, monkeypatch):
 def test_one_device_cannot_keep_the_queue_full(bench, backend):
     running = bench(backend)
     running.queue.limits = Limits(updates=10)
-    with pytest.raises(QueueFullError):
+    with pytest.raises(BusyError):
         running.send(11, device=b"the same device!")
     running.drain()
     running.send(3)
@@ -167,7 +167,7 @@ def test_an_update_that_cannot_be_read_back_costs_only_its_batch(bench, backend)
 
 
 def test_updates_held_in_memory_give_the_same_model_as_those_read_back(bench, monkeypatch):
-    monkeypatch.setattr("dares.server.payloads.HELD_SECONDS", 3600)
+    monkeypatch.setattr("dares.server.rounds.HELD_SECONDS", 3600)
     running = bench()
     running.drain()
     payloads = [running.forger.honest() for _ in range(8)]

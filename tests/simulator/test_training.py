@@ -2,15 +2,14 @@ import numpy as np
 import pytest
 
 import dares
+from dares.server.first_start import first_start
 from dares.shared.data.news import generate_news
 from dares.shared.data.splits import temporal
 from dares.shared.errors import ProtocolError, SettingsError
 from dares.shared.evaluation.one_plus_k import one_plus_k
 from dares.simulator import runs
 from dares.simulator.federation.turns import TurnQueue
-from dares.simulator.federation.virtual import VirtualFederation
-from dares.simulator.seeding import seed_from
-from dares.simulator.training import Progress, virtual_driver
+from dares.simulator.federation.virtual import VirtualFederation, virtual_driver
 
 QUICK = {"sequence": {"batch_size": 8}, "paper": {"preset": "paper", "passes": 1}}
 
@@ -42,10 +41,7 @@ def test_changing_the_held_out_items_leaves_the_weights_identical(news, agent):
 def test_working_out_only_sums_gives_the_model_of_separate_updates(news, agent, batch_size):
     def fit(intercept):
         def driver(job):
-            learner = job.learner
-            federation = VirtualFederation(learner, job.items, job.population, intercept)
-            for _ in federation.run():
-                yield Progress(1000, federation.updates, learner.totals(), learner.model)
+            return VirtualFederation(job, intercept).reports()
 
         plain = {"plain": True, "clip": None, "adaptive": False, "learning_rate": 1e-3}
         pace = {"batch_size": batch_size, "concurrency": 15, "max_staleness": 20 // batch_size}
@@ -88,7 +84,7 @@ def test_the_paper_preset_on_movielens(real_data):
 )
 def test_a_server_inherits_no_weaker_episodes_from_a_run(news, tmp_path, trained, inherited):
     dares.Dares(batch_size=8, memory=9, **trained).fit(news).save(tmp_path / "recommender")
-    seed = seed_from(None, tmp_path, {}, {}, {})
+    seed = first_start(None, lambda: runs.pretrained(tmp_path, None), {}, {}, {})
     served = seed.learner(seed.catalog()).settings.flat()
     expected = dares.Dares(**trained if inherited else {}).settings()
     assert [served[name] for name in trained] == [expected[name] for name in trained]

@@ -5,16 +5,21 @@ from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dares.shared.agents.actor_critic import Feedback, actor_critic
-from dares.shared.agents.agent import Agent, Cohort, Deferred, Query, Scorer, Weights
+from dares.shared.agents.agent import Agent, Cohort, Deferred, Query, Scorer, Weights, takes_arrays
+from dares.shared.agents.libraries import NUMPY, torch_library
 from dares.shared.agents.paper.draws import as_uniform, random_bits
-from dares.shared.agents.paper.network import PaperInputs, PaperOptions, backpropagate, heads
+from dares.shared.agents.paper.network import (
+    PaperInputs,
+    PaperOptions,
+    backpropagate,
+    forward,
+    heads,
+)
 from dares.shared.agents.paper.steps import StackedSteps
 from dares.shared.agents.paper_state import StateBuilder, history_mean
-from dares.shared.arrays import Floats, Ints
+from dares.shared.arrays import Floats, Ints, Tensor
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
 
@@ -54,7 +59,8 @@ class PaperAgent(Agent):
     ) -> tuple[Tensor, Ints]:
         prepared = self.prepare(items, episodes)
         logits, values = heads(weights, prepared.states, prepared.kept).unbind(2)
-        feedback = Feedback(*map(torch.from_numpy, prepared.feedback(values.numpy(force=True))))
+        arrays = prepared.feedback(values.numpy(force=True))
+        feedback = Feedback(*map(torch_library().constant, arrays))
         losses, counters = actor_critic(logits, values, feedback, self.options)
         return losses + self.options.l1 * weights["hidden.weight"].abs().sum((1, 2)), counters
 
@@ -97,25 +103,26 @@ class PaperAgent(Agent):
             following=exists & ~steps.taken,
         )
 
+    @takes_arrays
     def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
         # The first layer is linear, so the items' share of it is the same for every person.
         # NumPy does these thin products several times faster than torch.
-        arrays = {name: tensor.numpy() for name, tensor in weights.items()}
+        arrays = {name: np.asarray(tensor) for name, tensor in weights.items()}
         for_person, for_item, for_cosines = np.split(arrays["hidden.weight"], self.states.splits)
         content = items.content.dense()
         from_items = content @ for_item + arrays["hidden.bias"]
         directions = self.states.directions(content)
-        policy, offset = arrays["heads.weight"][:, 0].copy(), arrays["heads.bias"][0, 0]
+        policy = {name: arrays[name][:, 0].copy() for name in ("heads.weight", "heads.bias")}
 
         def score(query: Query) -> Floats:
             wanted = slice(None) if query.candidates is None else query.candidates
             mean = history_mean(items, query.history.items)
             person = np.concatenate([query.history.profile, query.context, mean], dtype=np.float32)
             by_field = self.states.directions(mean)[:, None] * self.states.field_of_column
-            hidden = (directions[wanted] @ by_field) @ for_cosines
-            hidden += from_items[wanted]
-            hidden += person @ for_person
-            scores: Floats = np.maximum(hidden, 0, out=hidden) @ policy + offset
+            product = (directions[wanted] @ by_field) @ for_cosines
+            product += from_items[wanted]
+            bias = person @ for_person  # the layer's own is in `from_items`
+            scores: Floats = forward(NUMPY, policy | {"hidden.bias": bias}, product, None)
             return scores
 
         return score

@@ -1,16 +1,15 @@
 """The paper's network: one hidden layer, under autograd and with a backward pass by hand."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-import torch
 from pydantic import Field
-from torch import Tensor
 
 from dares.shared.agents.actor_critic import ActorCriticOptions, Feedback, judge
 from dares.shared.agents.agent import Weights
-from dares.shared.arrays import Array, Flags, Floats, Ints
+from dares.shared.agents.libraries import NUMPY, Library, torch_library
+from dares.shared.arrays import Array, Flags, Floats, Ints, Tensor
 from dares.shared.protocol.layout import Layout
 
 
@@ -37,12 +36,21 @@ class PaperInputs(NamedTuple):
         return Feedback(self.clicked, self.valid, self.draws, (values * self.following).sum(1))
 
 
-def heads(weights: Weights, states: Floats, kept: Floats | None = None) -> Tensor:
-    """[..., outputs] of the network. `kept` [..., units] is a dropout mask."""
-    hidden = (torch.from_numpy(states) @ weights["hidden.weight"] + weights["hidden.bias"]).relu()
+def forward(library: Library, weights: Mapping[str, Any], product: Any, kept: Floats | None) -> Any:
+    """[..., outputs], from the states' `product` with `hidden.weight`, which it overwrites.
+
+    Under NumPy that leaves the hidden units there. `kept` [..., units] is a dropout mask.
+    """
+    product += weights["hidden.bias"]
     if kept is not None:
-        hidden = hidden * torch.from_numpy(kept)
-    return hidden @ weights["heads.weight"] + weights["heads.bias"]
+        product *= library.constant(kept)
+    return library.relu(product) @ weights["heads.weight"] + weights["heads.bias"]
+
+
+def heads(weights: Weights, states: Floats, kept: Floats | None = None) -> Tensor:
+    """`forward` under autograd."""
+    product = torch_library().constant(states) @ weights["hidden.weight"]
+    return cast(Tensor, forward(torch_library(), weights, product, kept))
 
 
 def backpropagate(
@@ -60,15 +68,14 @@ def backpropagate(
     devices, steps, width = prepared.states.shape
     states = prepared.states.reshape(devices * steps, width)
     kept = prepared.kept.reshape(devices * steps, -1)
-    hidden, slopes = np.empty_like(kept), np.empty_like(kept)  # of the ReLU and dropout together
-    outputs, networks, start = np.empty((len(states), 2), np.float32), [], 0
+    hidden, outputs = np.empty_like(kept), np.empty((len(states), 2), np.float32)
+    networks, start = [], 0
     for flat, users in versions:
         weights, rows = layout.split(flat), slice(start, start := start + users * steps)
         networks.append((weights, rows, users))
-        own = np.matmul(states[rows], weights["hidden.weight"], out=hidden[rows])
-        own += weights["hidden.bias"]
-        own *= np.multiply(kept[rows], own > 0, out=slopes[rows])
-        outputs[rows] = own @ weights["heads.weight"] + weights["heads.bias"]
+        np.matmul(states[rows], weights["hidden.weight"], out=hidden[rows])
+        outputs[rows] = forward(NUMPY, weights, hidden[rows], kept[rows])
+    slopes = kept * (hidden > 0)  # of the ReLU and dropout together
 
     logits, values = outputs.T.reshape(2, devices, steps)
     judged = judge(logits, values, prepared.feedback(values), options)
@@ -82,8 +89,8 @@ def backpropagate(
         below, above = (part.reshape(sums, ones.size, -1) for part in (inputs, upstream))
         np.matmul(below.mT, above, out=gradients[f"{layer}.weight"])
         np.matmul(ones, above, out=gradients[f"{layer}.bias"])
-    penalized = torch.from_numpy(gradients["hidden.weight"])
+    tensor = torch_library().constant  # torch takes signs several times faster
     for weights, _, users in networks:
-        signs = torch.from_numpy(weights["hidden.weight"]).sign()
-        penalized.add_(signs, alpha=options.l1 * users / sums)
+        signs = tensor(weights["hidden.weight"]).sign()
+        tensor(gradients["hidden.weight"]).add_(signs, alpha=options.l1 * users / sums)
     return result, judged.counters

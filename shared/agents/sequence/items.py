@@ -3,21 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from dares.shared.agents.sequence.words import WordIndex
-from dares.shared.arrays import Array, Floats, Ints, Times
+from dares.shared.agents.sequence.state import CONTENT_SCALE
+from dares.shared.arrays import Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.sparse import SparseRows
-
-CONTENT_SCALE = 0.3  # many items share each content weight, so it should move slower than a row
-AGE_BANDS = 16
-HOUR = 3600.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,22 +57,8 @@ class Selection:
         return SparseRows.from_cells(content.columns, items, content.values, (content.width, n))
 
 
-@dataclass(frozen=True)
-class Derived:
-    """What is worked out once for each item table."""
-
-    everything: Selection
-    words: WordIndex
-
-
-_DERIVED: WeakKeyDictionary[ItemTable, Derived] = WeakKeyDictionary()
-
-
-def derived(items: ItemTable) -> Derived:
-    if items not in _DERIVED:
-        everything = Selection(np.arange(len(items)), items.slots, items.content)
-        _DERIVED[items] = Derived(everything, WordIndex(items.words))
-    return _DERIVED[items]
+def everything(items: ItemTable) -> Selection:
+    return Selection(np.arange(len(items)), items.slots, items.content)
 
 
 def trainable_vectors(rows: Tensor, content: Tensor, items: ItemTable, positions: Ints) -> Tensor:
@@ -87,16 +68,6 @@ def trainable_vectors(rows: Tensor, content: Tensor, items: ItemTable, positions
     features = items.content.take(positions.ravel()).dense()
     projected = torch.from_numpy(features).view(*positions.shape, items.content.width) @ content
     return rows.gather(1, index, sparse_grad=True) * (slots >= 0) + CONTENT_SCALE * projected
-
-
-def age_bands(times: Times, published: Times) -> Array:
-    """[times, items]: 0 in the first hour, then one band for each doubling of the age.
-
-    An item with no publication time is in the last band, as is one that is over two years old.
-    """
-    hours: Floats = ((times[:, None] - published) / HOUR).astype(np.float32)
-    exponents: Array = np.frexp(hours.clip(0.5, 2.0 ** (AGE_BANDS - 2)))[1]
-    return exponents
 
 
 def _multiply(matrix: SparseRows, dense: Tensor) -> Tensor:

@@ -6,10 +6,9 @@ import numpy as np
 
 from dares.shared.agents.agent import Query, Weights
 from dares.shared.agents.libraries import NUMPY
-from dares.shared.agents.sequence.items import HOUR, age_bands, derived
-from dares.shared.agents.sequence.softmax import echoed_part
-from dares.shared.agents.sequence.state import HIDDEN, encode
-from dares.shared.agents.sequence.window import Window
+from dares.shared.agents.sequence.state import CONTENT_SCALE, HIDDEN, encode
+from dares.shared.agents.sequence.window import HOUR, Window, age_bands
+from dares.shared.agents.sequence.words import WordIndex
 from dares.shared.arrays import Floats, Ints, Times
 from dares.shared.catalog.items import ItemTable
 
@@ -19,13 +18,12 @@ EXPIRED = 30.0  # taken off a logit
 class SequenceScorer:
     def __init__(self, weights: Weights, items: ItemTable, memory: int) -> None:
         self._items, self._memory = items, memory
-        self._weights = {
-            name: tensor.numpy()[None] for name, tensor in weights.items()
-        }  # one device
-        self._age = weights["age"].numpy()
-        self._words = derived(items).words
-        vectors = derived(items).everything.vectors(weights["rows"], weights["content"])
-        self._vectors: Floats = np.ascontiguousarray(vectors.numpy().T)  # [width, items]
+        arrays = {name: np.asarray(tensor) for name, tensor in weights.items()}
+        self._weights = {name: array[None] for name, array in arrays.items()}  # one device
+        self._age, self._words = arrays["age"], items.derived(WordIndex)
+        vectors = items.content.times(np.float32(CONTENT_SCALE) * arrays["content"])
+        vectors[items.slots >= 0] += arrays["rows"][items.slots[items.slots >= 0]]
+        self._vectors: Floats = np.ascontiguousarray(vectors.T)  # [width, items]
 
     def __call__(self, query: Query) -> Floats:
         """The policy's logits, as in training. Seen and unavailable items get one too."""
@@ -38,9 +36,8 @@ class SequenceScorer:
         vector, echoes, heads = (part[0, 0] for part in states)
 
         logits: Floats = vector @ self._vectors
-        echoed = echoed_part(window)
-        related, cosines = self._words.overlap(window.items[echoed])
-        logits[related] += echoes[echoed] @ cosines
+        related, cosines = self._words.overlap(window.items[window.echoed])
+        logits[related] += echoes[window.echoed] @ cosines
         barred = history.items
         if items.timed and query.time:
             logits += self._age.take(age_bands(np.array([query.time]), items.published)[0])

@@ -13,14 +13,13 @@ import torch
 from torch import Tensor
 
 from dares.shared.agents.agent import Weights
-from dares.shared.agents.sequence.items import Selection, age_bands, derived
+from dares.shared.agents.sequence.items import Selection, everything
 from dares.shared.agents.sequence.state import HIDDEN, States
-from dares.shared.agents.sequence.window import Window
+from dares.shared.agents.sequence.window import Window, age_bands
+from dares.shared.agents.sequence.words import WordIndex
 from dares.shared.arrays import Flags, Floats, Ints, Times
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Log
-
-ECHOED = 16  # clicks from before an episode whose words still count
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +63,7 @@ class Candidates:
             row[seen[:count]] = True
         barred[np.arange(len(events)), column[log.items[events]]] = False  # it did happen
 
-        echoed = echoed_part(window)
-        related, cosines = derived(items).words.overlap(window.items[echoed])
+        related, cosines = items.derived(WordIndex).overlap(window.items[window.echoed])
         competing: Flags = column[related] >= 0
         tensor = torch.from_numpy
         return cls(
@@ -75,14 +73,10 @@ class Candidates:
             log_weights=log_weights,
             states=len(events),
             ages=ages,
-            echoed=echoed,
+            echoed=window.echoed,
             related=tensor(column[related[competing]]),
             cosines=tensor(cosines if competing.all() else cosines[:, competing]),
         )
-
-
-def echoed_part(window: Window) -> slice:
-    return slice(max(window.padding, window.ends[0] - ECHOED), window.ends[-1])
 
 
 def log_probabilities(
@@ -154,7 +148,7 @@ def _rivals(
 ) -> tuple[Selection, Floats | None]:
     """Every item, or else the episode's own and a sample that is weighted to stand for the rest."""
     if len(items) <= limit:
-        return derived(items).everything, None
+        return items.derived(everything), None
     alive = (items.published <= times.max()) & (times.min() < items.expires)
     if not times.any():  # a log without a clock
         alive = items.expires > -np.inf

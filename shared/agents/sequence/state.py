@@ -21,6 +21,7 @@ POOLS = len(DECAYS) - 1
 HIDDEN = -1e4  # a logit that a softmax turns into exactly zero
 SLOW = 0.3  # scales weights that act on every item, and so their steps
 MIX = 0.5  # likewise for the dense layers, with their inputs at unit length
+CONTENT_SCALE = 0.3  # many items share each content weight, so it should move slower than a row
 BIAS = 3.5  # added to a state's first coordinate, so that an item's serves as its bias
 
 

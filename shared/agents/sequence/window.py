@@ -12,6 +12,9 @@ from dares.shared.episodes import Log
 
 BANDS = 16  # of each logarithmic scale
 BURST_SECONDS = 600.0
+AGE_BANDS = 16
+HOUR = 3600.0
+ECHOED = 16  # clicks from before an episode whose words still count
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,10 @@ class Window:
         inputs = np.empty((len(events), len(log.profile) + context.shape[1]), np.float32)
         inputs[:, : len(log.profile)], inputs[:, len(log.profile) :] = log.profile, context
         return cls(items, times, padding, counts + (memory - first), counts, inputs)
+
+    @property
+    def echoed(self) -> slice:
+        return slice(max(self.padding, self.ends[0] - ECHOED), self.ends[-1])
 
 
 class AttentionInputs(NamedTuple):
@@ -71,6 +78,16 @@ class AttentionInputs(NamedTuple):
 def band(amounts: Array, per_doubling: float) -> Ints:
     """`per_doubling * log2(1 + amounts)`, rounded down, and between 0 and the last band."""
     return _edges(per_doubling).searchsorted(amounts, side="right")
+
+
+def age_bands(times: Times, published: Times) -> Array:
+    """[times, items]: 0 in the first hour, then one band for each doubling of the age.
+
+    An item with no publication time is in the last band, as is one that is over two years old.
+    """
+    hours: Floats = ((times[:, None] - published) / HOUR).astype(np.float32)
+    exponents: Array = np.frexp(hours.clip(0.5, 2.0 ** (AGE_BANDS - 2)))[1]
+    return exponents
 
 
 def stack(arrays: Sequence[Array]) -> Array:

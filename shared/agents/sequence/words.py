@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dares.shared.arrays import Floats, Ints
+from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.sparse import SparseRows
 
 MAX_HOLDERS = 256  # a word that more items have is left to the learned vectors
@@ -22,8 +23,8 @@ class Overlap(NamedTuple):
 class WordIndex:
     """An inverted index of the catalogue's tf-idf vectors."""
 
-    def __init__(self, words: SparseRows) -> None:
-        n = len(words)
+    def __init__(self, table: ItemTable) -> None:
+        words, n = table.words, len(table)
         items = np.repeat(np.arange(n), np.diff(words.offsets))
         _, word, holders = np.unique(words.columns, return_inverse=True, return_counts=True)
         weights = np.log((1 + n) / holders)[word]

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from dares.shared.data.reading import engine
 from dares.shared.data.reading.engine import Table
 from dares.shared.data.reading.fields import frame_of, read_entities, read_features, read_id
 from dares.shared.data.reading.headers import INTERACTION_ROLES, assign_roles, column_name
+from dares.shared.data.reading.ids import Ids
 from dares.shared.data.reading.numerals import boolean, number
 from dares.shared.data.reading.options import ReadOptions
 from dares.shared.data.reading.raw import Raw, RawColumn, Sources
@@ -37,12 +38,9 @@ class Contents:
     order: str  # how the rows were ordered, in words
 
     @cached_property
-    def user_ids(self) -> "pd.Index[str]":
-        return cast("pd.Index[str]", pd.Index(self.users["user"]))
-
-    @cached_property
-    def item_ids(self) -> "pd.Index[str]":
-        return cast("pd.Index[str]", pd.Index(self.items["item"]))
+    def ids(self) -> dict[str, Ids]:
+        sides = {"user": self.users, "item": self.items}
+        return {role: Ids(role, side[role], hint="") for role, side in sides.items()}
 
 
 def assemble(sources: Sources, options: ReadOptions) -> Contents:

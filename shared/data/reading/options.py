@@ -2,19 +2,18 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from dares.shared.catalog.schema import Kind
 from dares.shared.errors import SettingsError
+from dares.shared.io.parsing import Checked
 
 # An "extra" column stays in the data but out of the schema, so no model reads it.
 ColumnKind = Kind | Literal["extra"]
 
 
-class ReadOptions(BaseModel):
+class ReadOptions(Checked):
     """The keyword arguments of `load_dataset`; docs/data.md explains each."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str | None = None
     user: str | None = None
@@ -23,7 +22,7 @@ class ReadOptions(BaseModel):
     rating: str | None = None
     clicked: str | None = None
     columns: list[Annotated[str, Field(min_length=1)]] | None = Field(default=None, min_length=1)
-    kinds: dict[str, ColumnKind] = {}
+    kinds: dict[str, ColumnKind] = Field(default={})
     encoding: str | None = None
     delimiter: str | None = Field(default=None, pattern=r'^[^"\r\n]{1,4}$')
     decimal: Literal[".", ","] | None = None

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_string_dtype
 
-from dares.shared.catalog.features import as_text, is_missing
 from dares.shared.catalog.schema import TAG_SEPARATOR
+from dares.shared.catalog.text import as_text, is_missing
 from dares.shared.data.reading import engine
 from dares.shared.data.reading.engine import Table
 from dares.shared.data.reading.headers import listing, spelling

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,8 @@ def sql_name(contents: Contents, column: str) -> str:
 
 
 def id_index(contents: Contents, role: str) -> "pd.Index[str]":
-    return contents.user_ids if role == "user" else contents.item_ids
+    side = contents.users if role == "user" else contents.items
+    return cast("pd.Index[str]", pd.Index(side[role]))
 
 
 def frame(contents: Contents, names: Sequence[str], arrays: Sequence[NDArray[Any]]) -> pd.DataFrame:
@@ -77,7 +78,7 @@ def _operands(contents: Contents, comparison: Condition, stored: str) -> list[An
     if name in IDS:
         if not comparison.operator.endswith("in"):
             raise DataError(f"{name} ids have no order; compare them with ==, != or in")
-        found = id_index(contents, name).get_indexer(pd.Index(values, dtype=str))
+        found = contents.ids[name].positions(values, skip_unknown=True)
         return list(found[found >= 0].tolist())
     if stored == "VARCHAR" or not values:
         return values

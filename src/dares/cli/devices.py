@@ -80,11 +80,13 @@ def up(
     from dares.server.learning.learner import Learner
     from dares.shared.data.loading import load_dataset
     from dares.shared.io.connection import Connection
-    from dares.shared.settings import Settings
     from dares.simulator.federation.live import local_federation
     from dares.simulator.population import catalog_of
+    from dares.simulator.settings import SimulatorSettings
 
-    config = Settings.of(**o.settings_from(settings, agent=agent, preset=preset, seed=seed))
+    config = SimulatorSettings.of(
+        **o.settings_from(settings, agent=agent, preset=preset, seed=seed)
+    )
     dataset = load_dataset(data, **o.pairs("--read", read))
     catalog, fields = catalog_of(dataset, click_counts=config.simulation.click_counts)
     learner = Learner.start(config, fields, catalog)
@@ -101,7 +103,8 @@ def up(
         ]
         echo(json.dumps(access) if as_json else "\n".join(exports))
         echo(f"Dashboard: {federation.url}/#key={federation.admin_key}", err=True)
-        result = _run(federation.fleet(), dataset, Connection(federation.url, federation.join_key))
+        fleet = federation.fleet(config.simulation)
+        result = _run(fleet, dataset, Connection(federation.url, federation.join_key))
         echo(f"{_outcome(result)}\nStill serving {federation.url}; Ctrl-C stops it.", err=True)
         while True:
             federation.check_running()

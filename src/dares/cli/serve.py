@@ -68,13 +68,13 @@ def serve(
     if plain == bool(keyholder):
         raise SettingsError("choose one of --keyholder URL (masked updates) and --plain")
     from dares.server import service
+    from dares.server.first_start import Pretrained, first_start
     from dares.server.hosting.logging import log_as_service
     from dares.server.hosting.web import Address
     from dares.server.storage.queue import Limits
     from dares.shared.io.connection import Connection
     from dares.shared.io.files import read_secret
     from dares.shared.settings import with_preset
-    from dares.simulator.seeding import seed_from
 
     changes = with_preset(o.settings_from(settings, agent=agent, preset=preset))
     if changes.setdefault("plain", plain) != plain:
@@ -83,7 +83,14 @@ def serve(
     if keyholder:
         token = read_secret(keyholder_token, "--keyholder-token, from the keyholder's operator")
         remote = Connection(keyholder, token, "the keyholder", allow_http=allow_http)
-    seed = seed_from(catalog, from_run, changes, o.pairs("--field", field), o.pairs("--read", read))
+
+    def run() -> Pretrained:
+        from dares.simulator.runs import pretrained  # only the simulator reads its own files
+
+        return pretrained(from_run or Path(), changes.get("agent"))
+
+    declared, reading = o.pairs("--field", field), o.pairs("--read", read)
+    start = first_start(catalog, run if from_run else None, changes, declared, reading)
 
     def announce(url: str) -> None:
         generated = [
@@ -98,7 +105,7 @@ def serve(
         Address(host, port, certificate, private_key, trusted_proxy or ()),
         service.Access(join_key, admin_key, cors_origin or (), rate_limit),
         remote,
-        seed,
+        start,
         changes,
         announce,
     )

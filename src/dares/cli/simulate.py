@@ -41,8 +41,9 @@ def simulate(
     from dares.cli.display import print_table, progress_bar
     from dares.shared.data.loading import load_dataset
     from dares.simulator import runs
+    from dares.simulator.federation.virtual import virtual_driver
     from dares.simulator.model import Dares
-    from dares.simulator.training import Driver, virtual_driver
+    from dares.simulator.training import Driver
 
     driver: Driver = virtual_driver
     if live:

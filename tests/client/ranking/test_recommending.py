@@ -167,11 +167,12 @@ def test_bad_arguments_are_clear_errors(tmp_path):
         ("localhost:8000", {}, "looks like"),
         ("http://news.example", {}, "plain HTTP"),
         (url, {"keyholder": "abc"}, "64 hexadecimal"),
-        (url, {"exploer": 1}, "exploer"),
         (url, {"explore": 2}, "explore"),
     ]:
         with pytest.raises(SettingsError, match=message):
             dares.Client(server, store, **options)
+    with pytest.raises(TypeError, match="exploer"):
+        dares.Client(url, store, exploer=1)
     with dares.Client(url, store) as client:
         with pytest.raises(SettingsError, match="whole number"):
             client.recommend(-1)

@@ -54,7 +54,7 @@ def test_a_batch_size_that_is_lowered_later_is_refused(federation):
     ("server", "client"),
     [
         ({}, STRICT),
-        ({"order": "time", "episode_length": 2 * USUAL["episode_length"]}, STRICT),
+        ({"visit_gap": 1800, "episode_length": 2 * USUAL["episode_length"]}, STRICT),
         (WEAK, {"weak_episodes": True}),
         (WEAK | {"epsilon": 4}, STRICT | {"max_epsilon": 4}),
         (WEAK | {"plain": True}, STRICT),

@@ -6,7 +6,7 @@ import httpx
 import numpy as np
 import pytest
 
-from dares.client.sending import episodes as planner
+from dares.client.storage import episodes
 from dares.shared.errors import ProtocolError, ServiceError
 from dares.shared.io import connection
 from dares.shared.io.parsing import pack, unpack
@@ -107,7 +107,7 @@ def test_retry_after_is_honoured(solo, network, pauses, seconds):
 
 
 def test_the_outbox_is_bounded(federation, monkeypatch):
-    monkeypatch.setattr(planner, "MAX_EPISODES", 5)
+    monkeypatch.setattr(episodes, "MAX_EPISODES", 5)
     client = federation(episode_length=1).reader(clicks=20)
     assert client.sync(limit=0).waiting == 5
     assert len(client.export()["events"]) == 20
@@ -132,7 +132,7 @@ SPOILED_MODELS = {
     "scales": _spoil(lambda t, _: t.update(offset_scales=t["offset_scales"][1:])),
     "infinite offsets": _spoil(lambda tensors, _: tensors["offset_scales"].fill(np.inf)),
     "slots": _spoil(lambda tensors, _: tensors.update(slots=tensors["slots"][:-1])),
-    "format": _spoil(lambda _, header: header.update(format=3)),
+    "format": _spoil(lambda _, header: header.update(format=0)),
     "import": _spoil(lambda _, header: header["card"].update(agent="os:system")),
     "enormous": _spoil(lambda _, h: h["card"]["options"].update(slots=1_000_000, width=512)),
 }

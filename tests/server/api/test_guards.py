@@ -19,6 +19,7 @@ from dares.server.hosting.guards import Bodies, RateLimit
 from dares.server.hosting.keys import Keys, role_of
 from dares.server.storage.queue import Limits
 from dares.shared.errors import ProtocolError, SettingsError
+from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.terms import Terms
 from dares.shared.protocol.update import Update, max_update_bytes
 
@@ -110,7 +111,7 @@ def test_a_huge_plain_gradient_costs_its_batch_nothing(federation):
 def survives(data):
     try:
         update = Update.from_bytes(data)
-        update.check_fits(Terms(masked=False, **SMALL))
+        scheme_for(Terms(masked=False, **SMALL)).check(update)
     except ProtocolError:
         return
     assert update.payload.gradient.shape == (6,)

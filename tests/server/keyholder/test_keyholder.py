@@ -12,8 +12,8 @@ from harness import Hosted
 
 from dares.server.keyholder.api import keyholder_app
 from dares.shared.errors import PrivacyError
-from dares.shared.privacy.envelope import ENVELOPE_BYTES
 from dares.shared.protocol.keyholder import Answer, Offer
+from dares.shared.protocol.update import ENVELOPE_BYTES
 
 ALICE, TAG = b"a" * 16, b"t" * 16
 

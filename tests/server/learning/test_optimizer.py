@@ -4,7 +4,7 @@ import torch
 
 from dares.server.learning.optimizer import RATE_FLOOR, Optimizer
 from dares.shared.agents.agent import Agent, Options
-from dares.shared.optimizer_settings import OptimizerSettings
+from dares.shared.settings import OptimizerSettings
 
 ROWS, WIDTH = 12, 3
 ALL = {"anneal": 5, "damping": 0.1, "caution": 0.5, "row_decay": 0.1}

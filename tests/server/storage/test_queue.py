@@ -8,11 +8,12 @@ import pytest
 import redis
 from harness import RedisServer, eventually, free_port
 
+from dares.server.learning.batching import Ticket
 from dares.server.service import Storage
-from dares.server.storage.queue import QUEUED, Commit, Limits, QueueFullError, Ticket, discarded
-from dares.shared.errors import ServiceError
+from dares.server.storage.queue import Commit, Limits
+from dares.shared.errors import BusyError, ServiceError
 from dares.shared.protocol.terms import Terms
-from dares.shared.protocol.update import Label, Receipt, max_update_bytes
+from dares.shared.protocol.update import QUEUED, Label, Receipt, discarded, max_update_bytes
 
 APPLIED = Receipt(state="applied", version=1)
 
@@ -76,7 +77,7 @@ def test_a_full_queue_refuses_and_drops_nothing(connect, limit):
     queue = connect(**limit)
     for number in (1, 2):
         queue.put(ticket(number), bytes(10))
-    with pytest.raises(QueueFullError):
+    with pytest.raises(BusyError):
         queue.put(ticket(3), bytes(10))
     assert queue.put(ticket(1), bytes(10)) == QUEUED
     assert queue.counts() == {"accepted": 2, "queued": 2, "bytes": 20}
@@ -142,7 +143,7 @@ def test_redis_keeps_nothing_of_refused_writes(tmp_path, redis_url):
     with closing(Storage(tmp_path, redis_url, "leftovers", limits=Limits(1)).open()) as queue:
         queue.put(ticket(1), b"x")
         queue.put(ticket(1), b"x")
-        with pytest.raises(QueueFullError):
+        with pytest.raises(BusyError):
             queue.put(ticket(2), b"x")
         assert not queue.commit(Commit("head", 7, {"head": b"x"}))
     with redis.Redis.from_url(redis_url) as connection:
@@ -157,7 +158,7 @@ def test_a_redis_that_is_out_of_memory_refuses_uploads_and_still_drains(tmp_path
         queue = stack.enter_context(closing(Storage(tmp_path, server.url).open()))
         queue.put(ticket(1), b"x")
         stack.enter_context(redis.Redis.from_url(server.url)).config_set("maxmemory", 1)
-        with pytest.raises(QueueFullError):
+        with pytest.raises(BusyError):
             queue.put(ticket(2), b"x")
         assert queue.put(ticket(1), b"x") == QUEUED
         assert queue.lease("a", 60)

@@ -14,8 +14,7 @@ from dares.server.storage.backup import back_up, restore, roll_back
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.queue import Commit
 from dares.shared.catalog.schema import Schema
-from dares.shared.errors import DaresError, ServiceError, SettingsError
-from dares.shared.io.database import DamagedError
+from dares.shared.errors import DamagedError, DaresError, ServiceError, SettingsError
 from dares.shared.io.parsing import pack
 
 DOCUMENTS = "head", "model", "checkpoint"

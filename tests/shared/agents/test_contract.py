@@ -8,7 +8,7 @@ from harness import FIELDS, small_catalog
 from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Agent, Query
 from dares.shared.agents.ranker import Ranker
-from dares.shared.agents.registry import BUILT_IN, chosen_agent, named_agent
+from dares.shared.agents.registry import BUILT_IN, agent_for, chosen_agent, named_agent
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
 from dares.shared.episodes import Episode, Log, cut_episodes
@@ -140,7 +140,7 @@ def test_a_subset_gets_the_scores_of_the_whole(name, length):
 def test_the_model_file_gives_back_exactly_the_model(name):
     model = Bench(name).learner.model()
     read = Model.from_bytes(model.to_bytes())
-    read.check_fits(read.card.build_agent())
+    agent_for(read.card).check_fits(read)
     assert read.card == model.card
     for part in ("ranking", "training", "slots"):
         np.testing.assert_array_equal(getattr(read, part), getattr(model, part))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+import dares
 from dares.shared.agents.agent import Query
 from dares.shared.agents.paper.agent import PaperAgent
 from dares.shared.agents.paper.draws import as_uniform, random_bits
@@ -11,7 +12,6 @@ from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.negatives import sample_negatives, stacked_negatives
 from dares.shared.catalog.schema import Schema
 from dares.shared.episodes import Cut, Episode, EpisodeRules, Log, cut_episodes, events_of
-from dares.shared.settings import Settings
 
 CATALOG = [
     {"item": "a", "genre": "drama", "year": 1990},
@@ -57,7 +57,7 @@ def test_ranking_uses_the_same_network_as_training():
 
 
 def test_the_preset_has_the_settings_that_the_paper_states():
-    flat = Settings.of(preset="paper").flat()
+    flat = dares.Dares(preset="paper").settings()
     stated = {"units": 100, "l1": 0.001, "dropout": 0.3, "warmup": 3, "negatives": 1}
     stated |= {"learning_rate": 5e-5, "batch_size": 1, "plain": True, "clip": None}
     assert {name: flat[name] for name in stated} == stated

@@ -12,7 +12,7 @@ from dares import Dares, Dataset
 from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Query
 from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
-from dares.shared.agents.sequence.items import HOUR, age_bands
+from dares.shared.agents.sequence.window import HOUR, age_bands
 from dares.shared.agents.sequence.words import WordIndex
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable
@@ -147,9 +147,9 @@ def test_a_huge_table_is_refused_before_it_is_allocated():
 
 def test_word_overlap_is_the_cosine_of_tf_idf_vectors():
     titles = ["red jumbo bag", "blue jumbo bag", "red lantern", "teapot", ""]
-    records = [{"title": title} for title in titles]
-    words = Encoder.fit(FIELDS, records).items_and_words(records)[1]
-    related, cosines = WordIndex(words).overlap(np.array([0, 3]))
+    records = [{"item": str(n), "title": title} for n, title in enumerate(titles)]
+    items = ItemTable.build(records, Encoder.fit(FIELDS, records))
+    related, cosines = WordIndex(items).overlap(np.array([0, 3]))
     shared, own = math.log(6 / 2), math.log(6 / 1)
     red_bag, blue_bag = math.sqrt(3) * shared, math.hypot(shared, shared, own)
     expected = [

@@ -1,7 +1,6 @@
 """Learning from masked updates, live and in virtual time."""
 
 import time
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,6 @@ from harness import FIELDS
 from rig.devices import ITEMS, ticket_of, tiny_seed
 
 import dares
-from dares.client.consent import expiry
-from dares.client.options import ClientOptions
 from dares.server.learning.learner import Learner
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.sparse import SparseRows
@@ -19,11 +16,13 @@ from dares.shared.data.news import generate_news
 from dares.shared.data.splits import leave_k_out
 from dares.shared.errors import SettingsError
 from dares.shared.evaluation.one_plus_k import evaluate_one_plus_k
-from dares.shared.privacy.rounding import Payload, add, subtract
+from dares.shared.privacy.consent import Attempt, Consent, expiry
 from dares.shared.protocol.keyholder import Offer
-from dares.shared.protocol.update import Update
+from dares.shared.protocol.update import Payload, Update
 from dares.simulator.federation.virtual import VirtualFederation
 from dares.simulator.population import Population
+from dares.simulator.settings import Simulation
+from dares.simulator.training import Job
 
 
 def virtual(learner, catalog, histories):
@@ -41,7 +40,8 @@ def virtual(learner, catalog, histories):
         contexts=blank(len(clicks), encoder.context_width),
         profiles=blank(len(histories), encoder.user_width),
     )
-    return VirtualFederation(learner, ItemTable.build(catalog, encoder), people)
+    items = ItemTable.build(catalog, encoder)
+    return VirtualFederation(Job(learner, catalog, None, items, people, Simulation()))
 
 
 def test_an_impossible_sum_is_discarded_and_counted_and_the_model_stays(bench):
@@ -80,15 +80,13 @@ def test_the_server_discards_only_the_update_with_a_bad_envelope(bench):
 def test_masked_and_sealed_the_virtual_updates_give_the_very_same_weights(bench, batch_size):
     seed = tiny_seed(batch_size=batch_size, episode_length=4)
     live, learner = bench(seed=seed), seed.learner(ITEMS)
-    consent = ClientOptions(keyholder=live.keyholder.keyring.public_key(), min_batch_size=4)
+    consent = Consent(keyholder=live.keyholder.keyring.public_key(), min_batch_size=4)
     histories = np.random.default_rng(0).integers(len(ITEMS), size=(batch_size + 3, 6))
     for batch in virtual(learner, ITEMS, histories).run():
         for member in batch.members:
-            model = replace(batch.model, version=member.label.version, step=member.label.step)
             secret, expires = member.device.to_bytes(32), expiry(time.time(), live.terms)
-            update = consent.consent().wrap(
-                member.payload, model, bytes(32), secret, str(member.turn), expires
-            )
+            attempt = Attempt(consent, secret, str(member.turn), expires, bytes(32))
+            update = learner.scheme.seal(member.payload, member.label, attempt)
             live.queue.put(ticket_of(update), update.to_bytes())
         live.drain()
         assert np.array_equal(live.weights(), learner.optimizer.weights)
@@ -110,7 +108,7 @@ def test_real_clients_give_the_virtual_sum_but_for_rounding(federation):
     updates = [Update.from_bytes(body) for body in bodies if body]
     envelopes = {update.label.id: update.envelope.hex() for update in updates}
     masks = running.keyholder.answer(Offer(terms=learner.terms, envelopes=envelopes)).masks
-    total = subtract(add((update.payload for update in updates), learner.terms), masks)
+    total = learner.scheme.unmask(learner.scheme.add(update.payload for update in updates), masks)
     assert np.abs(batch.total.gradient).max() > 100
     assert np.abs(total.gradient - batch.total.gradient).max() <= len(updates)
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from dares.shared.privacy.masks import expand_mask, expand_noise
-from dares.shared.privacy.rounding import Payload, add, mean_gradient, subtract, to_payloads
+from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.terms import MAX_BATCH_SIZE, MAX_PARAMETERS, Budget
+from dares.shared.protocol.update import Payload
 
 # The noise generator's largest draw: Box and Muller's radius at the smallest uniform number.
 LARGEST_DRAW = np.sqrt(2 * 53 * np.log(2))
@@ -14,7 +15,7 @@ LOUDEST = Budget(epsilon=0.05, delta=1e-15, contributions=1000)
 
 def payload_of(gradient, terms, rng, counters=0):
     counters = np.broadcast_to(counters, (1, terms.n_counters))
-    return to_payloads(np.asarray(gradient, np.float32)[None], counters, terms, [rng])[0]
+    return scheme_for(terms).payloads(np.asarray(gradient, np.float32)[None], counters, rng)[0]
 
 
 def length(vector):
@@ -43,13 +44,15 @@ def test_masks_cancel_and_an_honest_sum_is_never_impossible(terms_of, seed):
     terms = terms_of(batch_size=size, size=int(rng.integers(1, 200)), clip=rng.uniform(0.1, 50))
     direction = rng.standard_normal(terms.size)
     payloads = [payload_of(1e3 * direction, terms, rng, 1000) for _ in range(size)]
-    masks = [expand_mask(rng.bytes(32), terms) for _ in range(size)]
-    uploads = [add(pair, terms) for pair in zip(payloads, masks, strict=True)]
-    total = subtract(add(uploads, terms), add(masks, terms))
+    scheme, seeds = scheme_for(terms), [rng.bytes(32) for _ in range(size)]
+    uploads = map(scheme.mask, payloads, seeds)
+    total = scheme.unmask(scheme.add(uploads), scheme.masks(seeds, b""))
     assert np.array_equal(total.gradient, sum(p.gradient.astype(np.int64) for p in payloads))
     assert np.array_equal(total.counters, sum(p.counters.astype(np.int64) for p in payloads))
     clipped = terms.clip * direction / length(direction)
-    assert mean_gradient(total, terms) == pytest.approx(clipped, abs=terms.clip / terms.limit)
+    assert scheme_for(terms).mean_gradient(total) == pytest.approx(
+        clipped, abs=terms.clip / terms.limit
+    )
 
 
 @pytest.mark.parametrize(
@@ -91,13 +94,13 @@ def test_a_zero_or_broken_gradient_is_sent_as_zeros(terms_of, value):
     terms = terms_of()
     payload = payload_of(np.full(terms.size, value), terms, np.random.default_rng(0))
     assert not payload.gradient.any()
-    assert not mean_gradient(payload, terms).any()
+    assert not scheme_for(terms).mean_gradient(payload).any()
 
 
 @pytest.mark.parametrize("budget", [None, Budget(epsilon=1)])
 def test_a_sum_with_a_mask_left_in_is_impossible(terms_of, budget):
     terms = terms_of(budget, batch_size=32)
     mask, noise = expand_mask(bytes(32), terms), expand_noise(bytes(32), terms)
-    assert mean_gradient(noise, terms) is not None
-    assert mean_gradient(Payload(mask.gradient, noise.counters), terms) is None
-    assert mean_gradient(Payload(noise.gradient, mask.counters), terms) is None
+    assert scheme_for(terms).mean_gradient(noise) is not None
+    assert scheme_for(terms).mean_gradient(Payload(mask.gradient, noise.counters)) is None
+    assert scheme_for(terms).mean_gradient(Payload(noise.gradient, mask.counters)) is None

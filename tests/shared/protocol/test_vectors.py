@@ -9,17 +9,16 @@ import safetensors.numpy
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from rig import second_client
 
-from dares.client import consent
-from dares.client.options import ClientOptions
 from dares.shared.agents.agent import Query
 from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable, item_keys
 from dares.shared.episodes import Cut, Episode, Log
+from dares.shared.privacy.consent import Attempt, Consent, expiry
 from dares.shared.privacy.envelope import LAYOUT, key_id, unseal
-from dares.shared.privacy.rounding import Payload, to_payloads
+from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.terms import Terms
-from dares.shared.protocol.update import Update
+from dares.shared.protocol.update import Label, Payload, Update
 
 VECTORS = json.loads(second_client.VECTORS.read_bytes())
 GIVEN, EXPECTED = VECTORS["given"], VECTORS["expected"]
@@ -96,7 +95,7 @@ def test_rounding(given, wanted):
     bits = (np.resize(given["draws"], 8) * 2**16).astype(np.uint16).view(np.uint64)
     rng = SimpleNamespace(bit_generator=SimpleNamespace(random_raw=lambda _: bits))
     numbers = np.array([given["gradient"]], np.float32), np.array([given["counters"]])
-    ((gradient, counters),) = to_payloads(*numbers, terms, [rng])
+    ((gradient, counters),) = scheme_for(terms).payloads(*numbers, rng)
     assert terms.limit == wanted["limit"]
     assert (gradient.tolist(), counters.tolist()) == (wanted["gradient"], wanted["counters"])
 
@@ -104,26 +103,18 @@ def test_rounding(given, wanted):
 @pytest.mark.parametrize(("given", "wanted"), UPDATES)
 def test_mask_envelope_and_update(monkeypatch, given, wanted):
     terms, sender = Terms(**given["terms"]), SimpleNamespace(**GIVEN["sender"])
-    chosen = SimpleNamespace(
-        token_hex=lambda _: sender.id, token_bytes=lambda _: bytes.fromhex(sender.seed)
+    chosen = SimpleNamespace(token_bytes=lambda _: bytes.fromhex(sender.seed))
+    monkeypatch.setattr("dares.shared.privacy.scheme.secrets", chosen)
+    attempt = Attempt(
+        Consent(keyholder=sender.keyholder_public),
+        bytes.fromhex(sender.secret),
+        f"{sender.episode} {GIVEN['sender']['pass']}",
+        expiry(sender.now, terms),
+        bytes.fromhex(sender.model_sha256),
     )
-    monkeypatch.setattr(consent, "secrets", chosen)
-    update = (
-        ClientOptions(keyholder=sender.keyholder_public)
-        .consent()
-        .wrap(
-            Payload(
-                np.array(wanted["gradient"], terms.dtype), np.array(wanted["counters"], np.int32)
-            ),
-            SimpleNamespace(
-                card=SimpleNamespace(terms=terms), version=sender.version, step=sender.step
-            ),
-            bytes.fromhex(sender.model_sha256),
-            bytes.fromhex(sender.secret),
-            f"{sender.episode} {GIVEN['sender']['pass']}",
-            consent.expiry(sender.now, terms),
-        )
-    )
+    numbers = np.array(wanted["gradient"], terms.dtype), np.array(wanted["counters"], np.int32)
+    label = Label(id=sender.id, version=sender.version, step=sender.step, terms=terms.short_digest)
+    update = scheme_for(terms).seal(Payload(*numbers), label, attempt)
     tensors = {
         "gradient": np.array(wanted["masked_gradient"], terms.dtype),
         "counters": np.array(wanted["masked_counters"], np.int32),
@@ -132,7 +123,7 @@ def test_mask_envelope_and_update(monkeypatch, given, wanted):
     metadata = {name: str(getattr(sender, name)) for name in ("id", "version", "step")}
     body = safetensors.numpy.save(tensors, metadata | {"terms": wanted["terms_label"]})
     received = Update.from_bytes(body)
-    received.check_fits(terms)
+    scheme_for(terms).check(received)
     assert (received.label, terms.digest().hex()) == (update.label, wanted["terms_digest"])
     assert np.array_equal(np.concatenate(received.payload), np.concatenate(update.payload))
 

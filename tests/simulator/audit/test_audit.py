@@ -11,7 +11,6 @@ import dares
 from dares.cli.main import app
 from dares.shared.data.news import generate_news
 from dares.shared.errors import SettingsError
-from dares.shared.settings import Settings
 from dares.simulator.audit import watching
 from dares.simulator.audit.clicks import ClickAttack
 from dares.simulator.audit.clues import Clues
@@ -19,6 +18,7 @@ from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.scenarios import attack, audit, settings_of
 from dares.simulator.audit.scoring import PRIOR, Guess, judge, precision
 from dares.simulator.audit.watching import Participation, Sighting
+from dares.simulator.settings import SimulatorSettings
 
 SMALL = {"slots": 128, "width": 32, "units": 8}
 
@@ -147,7 +147,7 @@ def test_each_scenario_changes_only_its_own_settings():
     )
     assert (masked.budget, masked.batching.batch_size) == (None, 16)
     assert plain.flat() == masked.flat() | {"plain": True}
-    assert repeated == Settings.of(batch_size=16, passes=3)
+    assert repeated == SimulatorSettings.of(batch_size=16, passes=3)
     assert noised.flat() == masked.flat() | noised.budget.model_dump()
     assert noised.budget.epsilon == 2
     for name, bad in [("masked", {"plain": True}), ("other", {}), ("masked", {"nonsense": 1})]:

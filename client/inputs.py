@@ -1,33 +1,19 @@
 """From stored events to the arrays that agents read."""
 
 import json
-import sqlite3
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from dares.client.public.view import View
-from dares.client.storage.store import Store
+from dares.client.storage.events import EventColumns, EventTable
 from dares.shared.arrays import Floats
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.sparse import SparseRows
 from dares.shared.episodes import Log
 from dares.shared.errors import DataError
-
-
-class Events(NamedTuple):
-    """Stored events, a column at a time."""
-
-    id: Sequence[int]
-    item: Sequence[str]
-    time: Sequence[float]
-    clicked: Sequence[bool]
-    rating: Sequence[float | None]
-    context: Sequence[str]
-    source: Sequence[str]
-    arm: Sequence[str | None]
 
 
 class Clicks:
@@ -36,43 +22,31 @@ class Clicks:
     A click is only ever added, with a higher id than any before, until the store is erased.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, events: EventTable) -> None:
+        self._events, self._lock = events, threading.Lock()
         self.forget()
 
     def forget(self) -> None:
-        with self._store.reading():
+        with self._lock:
             self._log: Log | None = None
             self._made_for: tuple[object, ...] = ()
             self._last_id = 0
 
     def log(self, view: View) -> Log:
-        with self._store.reading() as db:
-            profile, erasure, last_id = db.execute(
-                "SELECT (SELECT value FROM facts WHERE name = 'profile'), (SELECT value FROM facts "
-                "WHERE name = 'erasure'), coalesce(max(id), 0) FROM events"
-            ).fetchone()
+        with self._lock:
+            profile, erasure, last_id = self._events.marks()
             if self._made_for != (made_for := (view.items, profile, erasure)):
                 self._log, self._last_id = None, 0
-            since = "id > ? AND id <= ? AND +clicked ORDER BY id"  # + keeps it off the index
-            new = read_events(db, view, since, self._last_id, last_id)
+            new = self._events.clicks(view.items.positions, self._last_id, last_id)
             if new.id or self._log is None:
-                log = log_of(view, new, json.loads(profile or '"{}"'))
+                log = log_of(view, new, profile)
                 log = log if self._log is None else _joined(self._log, log)
                 self._log = log.take(log.times.argsort(kind="stable"))
             self._made_for, self._last_id = made_for, max(last_id, self._last_id)
             return self._log
 
 
-def read_events(db: sqlite3.Connection, view: View, condition: str, *values: object) -> Events:
-    """Those on items that the view lacks are left out."""
-    rows = db.execute(f"SELECT {', '.join(Events._fields)} FROM events WHERE {condition}", values)
-    positions = view.items.positions
-    kept = [row for row in rows if row[1] in positions]
-    return Events(*([row[n] for row in kept] for n in range(len(Events._fields))))
-
-
-def log_of(view: View, events: Events, profile: str) -> Log:
+def log_of(view: View, events: EventColumns, profile: str) -> Log:
     return Log(
         items=np.fromiter(map(view.items.positions.__getitem__, events.item), np.int64),
         clicked=np.array(events.clicked, bool),

@@ -1,26 +1,31 @@
 """How a new server begins: from a catalogue file, from a finished run, or from both."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from dares.server.learning.learner import Learner
 from dares.server.storage.recovery import FirstStart
-from dares.shared.agents.floors import FLOORED, weakness
+from dares.shared.agents.floors import FLOORED_RULES, weakness
+from dares.shared.agents.registry import agent_for
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import Schema
 from dares.shared.errors import SettingsError
 from dares.shared.io.parsing import parse
+from dares.shared.protocol.model import Model
 from dares.shared.settings import Settings
 
-if TYPE_CHECKING:
-    from dares.simulator.model import Dares
+
+class Pretrained(NamedTuple):
+    model: Model
+    settings: Settings
+    catalog: list[Record]
+    counted: str | None  # a field that the run added to its catalogue, and ranks badly without
 
 
-def seed_from(
+def first_start(
     catalog: str | None,
-    run: Path | None,
+    run: Callable[[], Pretrained] | None,
     changes: Mapping[str, Any],
     declared: Mapping[str, Any],
     reading: Mapping[str, Any],
@@ -28,40 +33,39 @@ def seed_from(
     """Nothing is read, or imported for reading, unless the server has no state yet."""
     if run and declared:
         raise SettingsError("--field cannot change the fields that a run was trained with")
-
-    @cache
-    def trained() -> "Dares | None":
-        from dares.simulator.runs import load_run
-
-        return load_run(run, changes.get("agent")) if run else None
+    trained = cache(lambda: run() if run else None)
 
     @cache
     def listed() -> tuple[list[Record], Schema]:
-        model = trained()
+        past = trained()
+        known = past.model.card.encoder.fields if past else _with_declared(Schema(), declared)
         if catalog is None:
-            if model is None:
+            if past is None:
                 raise SettingsError("the first start needs --catalog or --from-run")
-            return model.catalog, model.model.card.encoder.fields
-        known = model.model.card.encoder.fields if model else _with_declared(Schema(), declared)
+            return past.catalog, known
         from dares.shared.data.records import read_catalog
 
         records, fields = read_catalog(catalog, known, reading)
-        return _with_click_counts(records, model), _with_declared(fields, declared)
+        if past and (name := past.counted):
+            counts = {record["item"]: record[name] for record in past.catalog}
+            records = [{name: counts.get(record["item"], 0), **record} for record in records]
+        return records, _with_declared(fields, declared)
 
     def learner(records: list[Record]) -> Learner:
-        if (model := trained()) is None:
+        if (past := trained()) is None:
             return Learner.start(Settings.of(**changes), listed()[1], records)
         # The run lends its model and how to train it, but never weaker terms of privacy.
-        config, card = model.config, model.model.card
-        inherited = card.options | config.optimizer.model_dump()
+        config, card = past.settings, past.model.card
+        inherited = card.options | config.optimizer.model_dump(exclude={"seed"})
         inherited |= config.episodes.model_dump(exclude={"passes"}) | {"agent": config.agent}
-        if weakness(card.episodes, card.build_agent(config.agent)):
-            inherited = {name: value for name, value in inherited.items() if name not in FLOORED}
+        if weakness(card.episodes, agent_for(card, config.agent)):
+            floored = (*FLOORED_RULES, *config.agent.privacy_floors)
+            inherited = {name: value for name, value in inherited.items() if name not in floored}
         if config.batching.clip:
             inherited["clip"] = config.batching.clip
         started = Learner(Settings.of(**inherited | dict(changes)), card.encoder)
-        model.model.check_fits(started.agent)
-        started.adopt(model.model)
+        started.agent.check_fits(past.model)
+        started.adopt(past.model)
         started.follow(records)
         return started
 
@@ -76,13 +80,3 @@ def _with_declared(fields: Schema, declared: Mapping[str, Any]) -> Schema:
             raise SettingsError(f"a field is item.NAME, user.NAME or context.NAME, not {key!r}")
         sides[side][name] = kind
     return parse(Schema, sides, "--field", SettingsError)
-
-
-def _with_click_counts(records: list[Record], model: "Dares | None") -> list[Record]:
-    """A model that was trained with click counts ranks badly without them."""
-    from dares.simulator.population import CLICK_COUNT
-
-    if model is None or not model.config.simulation.click_counts:
-        return records
-    counts = {record["item"]: record[CLICK_COUNT] for record in model.catalog}
-    return [{CLICK_COUNT: counts.get(record["item"], 0), **record} for record in records]

@@ -1,0 +1,93 @@
+"""One update at a time: computed and sealed into the outbox, uploaded, and settled."""
+
+import secrets
+from typing import Literal
+
+import numpy as np
+
+from dares.client.public.view import View
+from dares.client.sending.episodes import Due
+from dares.client.storage.episodes import EpisodeTable, Outgoing
+from dares.shared.agents.agent import Agent
+from dares.shared.agents.floors import weakness
+from dares.shared.errors import PrivacyError, ServiceError, UpgradeError
+from dares.shared.io.connection import Connection
+from dares.shared.io.parsing import parse
+from dares.shared.privacy.consent import Attempt, Consent, expiry
+from dares.shared.privacy.scheme import scheme_for
+from dares.shared.protocol.model import Model
+from dares.shared.protocol.update import MAX_WAIT, Receipt
+
+State = Literal["empty", "refused", "queued", "applied", "discarded"]
+BINDING = ("terms.", "episodes.")  # a device must understand all of these to contribute
+
+
+def check_terms(model: Model, agent: Agent, consent: Consent) -> bool:
+    """Raise unless this device may train this model. True if only noise excuses its episodes."""
+    card = model.card
+    unknown = [f"options.{name}" for name in card.options.keys() - vars(agent.options)]
+    if unknown := unknown + [path for path in model.unknown if path.startswith(BINDING)]:
+        raise UpgradeError(
+            f"the server sets {min(unknown)!r:.60}, which this client does not know: it goes on "
+            "ranking, and sends nothing until dares is upgraded"
+        )
+    scheme_for(card.terms).check_consent(consent)
+    weak = None if consent.plain or consent.weak_episodes else weakness(card.episodes, agent)
+    # Only a budget that this client chose excuses them: a server could offer an idle one.
+    if weak and consent.max_epsilon is None:
+        raise PrivacyError(
+            f"the server sets {weak}, so a batch's sum is easier to sort into episodes: "
+            "nothing is sent unless the client sets weak_episodes=True (--weak-episodes)"
+        )
+    return bool(weak)
+
+
+def compute(table: EpisodeTable, due: Due, view: View, consent: Consent, now: float) -> None:
+    """Take the episode's gradient at the view's model, and seal it into the outbox."""
+    (model, agent), stored = view.loaded(), due.stored
+    terms, scheme = model.card.terms, scheme_for(model.card.terms)
+    gradients, counts = agent.gradients(model.training, view.items, [due.episode])
+    counters = terms.in_arm(counts) if due.live_counts is None else due.live_counts
+    (payload,) = scheme.payloads(gradients, counters, np.random.default_rng())
+    name, expires = f"{stored.id} {stored.passes}", stored.expires or expiry(now, terms)
+    attempt = Attempt(consent, table.store.secret(), name, expires, view.digest)
+    update = scheme.seal(payload, model.label(secrets.token_hex(16)), attempt)
+    body = update.to_bytes()
+    table.post(Outgoing(update.label.id, stored.id, stored.passes, scheme.noised, body), expires)
+
+
+def outcome(receipt: Receipt | None, *, uploading: bool) -> tuple[State, bool]:
+    """What became of an update, and whether the keyholder may have charged it to the budget."""
+    if receipt is None:  # an upload is computed again; a forgotten update may have been unmasked
+        return ("refused", False) if uploading else ("empty", True)
+    unmasked = receipt.state == "applied" or receipt.reason in ("impossible_sum", "budget_spent")
+    return receipt.state, unmasked
+
+
+def deliver(table: EpisodeTable, server: Connection, wait: float) -> tuple[State, int]:
+    """Upload the outbox, or ask what became of it. Also gives 1 if this call had it accepted."""
+    if (update := table.outgoing()) is None:
+        return "empty", 0
+    body, wait = update.body, min(wait, MAX_WAIT)
+    reply = server.request(
+        "POST" if body else "GET",
+        "/v1/updates" if body else f"/v1/updates/{update.id}",
+        accept=(200, 202, 409, 413, 422) if body else (200, 202, 404),
+        content=body,
+        params={"wait": f"{wait:.3f}"} if wait else None,
+        headers={"Content-Type": "application/octet-stream"} if body else None,
+        wait=wait,
+    )
+    receipt = parse(Receipt, reply.body, "the server's receipt") if reply.status < 300 else None
+    state, charged = outcome(receipt, uploading=bool(body))
+    if state == "queued" and not body:
+        return state, 0
+    with table.store.writing():
+        accepted = table.advance(update.episode, update.passes) if body and receipt else 0
+        if state == "queued":
+            table.keep_waiting(update)
+        else:
+            table.clear(update, spent=update.budgeted and charged)
+    if reply.status == 422:  # the same bytes would fail again, so the next sync computes anew
+        raise ServiceError(f"the server refused an update: {reply.detail}")
+    return state, accepted

@@ -1,0 +1,132 @@
+"""The table of events. `history` has the rules for what goes into it."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+from dares.client.history import LATE_SECONDS, Event, StoredEvent, credit, open_visit
+from dares.client.storage.store import Store
+
+COLUMNS = ", ".join(Event._fields)
+Row = tuple[int, bool, float]  # id, clicked, time
+
+
+class EventColumns(NamedTuple):
+    """Stored events, a column at a time."""
+
+    id: Sequence[int]
+    item: Sequence[str]
+    time: Sequence[float]
+    clicked: Sequence[bool]
+    rating: Sequence[float | None]
+    context: Sequence[str]
+    source: Sequence[str]
+    arm: Sequence[str | None]
+
+
+class EventTable:
+    def __init__(self, store: Store, idle_seconds: float) -> None:
+        self._store, self._idle = store, idle_seconds
+
+    def open_visit(self, now: float) -> int | None:
+        number, active = self._store.fact("visit", (0, None))
+        return open_visit(number, active, now, self._idle)
+
+    def end_visit(self) -> None:
+        with self._store.writing():
+            self._store.set_fact("visit", (self._store.fact("visit", (0, None))[0], None))
+
+    def show(self, events: Sequence[Event], now: float) -> None:
+        """Each is a skip until it is clicked. Showing an item again in one visit adds nothing."""
+        with self._store.writing():
+            visit = self._visit(now)
+            find = "SELECT 1 FROM events WHERE item = ? AND visit = ? AND source = 'shown'"
+            self._add([e for e in events if not self._store.run(find, e.item, visit)], visit)
+
+    def react(self, event: Event) -> None:
+        with self._store.writing() as db:
+            visit = self._visit(event.time)
+            row = db.execute(
+                f"SELECT id, visit, planned, consented, {COLUMNS} FROM events "
+                "WHERE item = ? AND source != 'imported' AND time > ? ORDER BY id DESC",
+                [event.item, event.time - LATE_SECONDS],
+            ).fetchone()
+            action, new = credit(event, visit, row and StoredEvent(Event(*row[4:]), *row[1:4]))
+            if action == "rate":
+                rate = "UPDATE events SET rating = coalesce(?, rating) WHERE id = ?"
+                db.execute(rate, [new.rating, row[0]])
+                return
+            if action == "replace":
+                db.execute("DELETE FROM events WHERE id = ?", [row[0]])
+            self._add([new], visit)
+
+    def add_earlier(self, events: Sequence[Event]) -> int:
+        """Import events as one finished visit, leaving out those already here. Gives how many."""
+        with self._store.writing() as db:
+            present, new = Counter(db.execute("SELECT item, time, clicked FROM events")), []
+            for event in events:
+                present[event[:3]] -= 1
+                if present[event[:3]] < 0:
+                    new.append(event)
+            # Imports count downwards, so that none is ever the visit under way.
+            (lowest,) = db.execute("SELECT min(visit) FROM events").fetchone()
+            self._add(new, min(lowest or 0, 0) - 1)
+        return len(new)
+
+    def skips(self, now: float) -> list[tuple[str, int]]:
+        """How often each item was lately shown and passed over, in visits that have ended."""
+        return self._store.run(
+            "SELECT item, count(*) FROM events INDEXED BY skips WHERE source = 'shown' AND "
+            "NOT clicked AND time > ? AND visit IS NOT ? GROUP BY item",
+            *(now - LATE_SECONDS, self.open_visit(now)),
+        )
+
+    def everything(self) -> Iterator[Event]:
+        return map(Event._make, self._store.run(f"SELECT {COLUMNS} FROM events ORDER BY time, id"))
+
+    def marks(self) -> tuple[str, str | None, int]:
+        """The profile, a mark that each erasure changes, and the latest event's id."""
+        ((profile, erasure, latest),) = self._store.run(
+            "SELECT (SELECT value FROM facts WHERE name = 'profile'), (SELECT value FROM facts "
+            "WHERE name = 'erasure'), coalesce(max(id), 0) FROM events"
+        )
+        return json.loads(profile or '"{}"'), erasure, latest
+
+    def clicks(self, items: Container[str], after: int, until: int) -> EventColumns:
+        since = "id > ? AND id <= ? AND +clicked ORDER BY id"  # + keeps it off the index
+        return self._columns(items, since, after, until)
+
+    def consented(self, items: Container[str]) -> EventColumns:
+        return self._columns(items, "consented ORDER BY time, id")
+
+    def unplanned(self, clicks: int) -> Iterator[tuple[int, list[Row], list[Row]]]:
+        """Each visit with events that no episode has: up to so many earlier clicks, and those."""
+        visits: dict[int, list[Row]] = defaultdict(list)
+        for row in self._store.run(
+            "SELECT visit, id, clicked, time FROM events INDEXED BY unplanned "
+            "WHERE consented AND NOT planned ORDER BY time, id"
+        ):
+            visits[row[0]].append(row[1:])
+        earlier = (
+            "SELECT id, clicked, time FROM events WHERE consented AND clicked "
+            "AND (time, id) < (?, ?) LIMIT ?"
+        )
+        for visit, rows in visits.items():
+            yield visit, self._store.run(earlier, rows[0][2], rows[0][0], clicks), rows
+
+    def _columns(self, items: Container[str], condition: str, *values: object) -> EventColumns:
+        find = f"SELECT {', '.join(EventColumns._fields)} FROM events WHERE {condition}"
+        kept = [row for row in self._store.run(find, *values) if row[1] in items]
+        return EventColumns(*([row[n] for row in kept] for n in range(len(EventColumns._fields))))
+
+    def _visit(self, now: float) -> int:
+        visit: int = self.open_visit(now) or self._store.fact("visit", (0, None))[0] + 1
+        self._store.set_fact("visit", (visit, now))
+        return visit
+
+    def _add(self, events: Sequence[Event], visit: int) -> None:
+        with self._store.writing() as db:
+            consented, marks = self._store.fact("contribute", True), "?, " * len(Event._fields)
+            add = f"INSERT INTO events ({COLUMNS}, visit, consented) VALUES ({marks}?, ?)"
+            db.executemany(add, [(*event, visit, consented) for event in events])

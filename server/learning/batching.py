@@ -1,0 +1,143 @@
+"""Admission, staleness and batching: the loop of a federation, without its I/O.
+
+The server and every simulation drive this one piece. Each brings its own way to keep the updates'
+numbers, and to reach a keyholder.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple, NoReturn, Self
+
+from pydantic import BaseModel
+
+from dares.server.learning.learner import IMPOSSIBLE, Learner
+from dares.shared.errors import DaresError, ProtocolError, ServiceError
+from dares.shared.io.parsing import Checked
+from dares.shared.protocol.keyholder import Answer, Ask, Offer
+from dares.shared.protocol.terms import Terms
+from dares.shared.protocol.update import Label, Payload, Receipt, discarded
+
+Summed = Callable[[list["Ticket"]], Payload]  # raises `ProtocolError` if a member's are damaged
+
+
+class Ticket(Checked):
+    """An update without its numbers."""
+
+    label: Label
+    envelope: str = ""  # hexadecimal
+    expires: int = 0  # Unix seconds
+
+
+class Admission(NamedTuple):
+    """What an update is held against when it arrives, while its device can still compute again."""
+
+    version: int
+    step: int
+    terms: Terms
+    max_staleness: int
+    floor: int = 0  # earlier versions belong to a history that was abandoned
+
+    @classmethod
+    def of(cls, learner: Learner) -> Self:
+        most = learner.settings.batching.max_staleness
+        return cls(learner.version, learner.step, learner.terms, most)
+
+    def refusal(self, label: Label) -> str | None:
+        """What is wrong with the model that an update is for, if anything."""
+        versions, steps = self.version - label.version, self.step - label.step
+        if not 0 <= steps <= versions:  # every step makes a version
+            return "is unknown"
+        if label.terms != self.terms.short_digest:
+            return "is under other terms"
+        # Age counts in versions, not steps: a batch leaves alone every row that changed hands
+        # since its oldest version, so a fresh step must not excuse an ancient one.
+        return "is too old" if label.version < self.floor or versions > self.max_staleness else None
+
+
+class BatchingStatus(BaseModel):
+    need: int = 0  # further devices, when a batch's worth of updates waits and holds no batch
+    keyholder_trouble: str | None = None
+    keyholder_mark: str = ""
+
+
+class Settled(NamedTuple):
+    members: list[Ticket]
+    receipt: Receipt  # of each
+    total: Payload | None = None  # unmasked, if they were a batch
+
+
+def no_keyholder(*_: object) -> NoReturn:
+    raise ServiceError("updates are masked, and the learner's process has no --keyholder")
+
+
+class Batcher:
+    def __init__(
+        self, learner: Learner, ask: Ask | None = None, status: BatchingStatus | None = None
+    ) -> None:
+        """`ask` takes an offer to the keyholder. Plain updates never need it."""
+        self._learner, self._ask, self._status = learner, ask, status or BatchingStatus()
+        self._spoiled: dict[str, bool] = {}  # news for the keyholder, by batch
+        self.waiting: dict[str, Ticket] = {}  # oldest first
+
+    def admit(self, ticket: Ticket) -> bool:
+        """False if the device must fetch the model, and compute again."""
+        if admitted := not Admission.of(self._learner).refusal(ticket.label):
+            self.waiting[ticket.label.id] = ticket
+        return admitted
+
+    def take_over(self, queued: Iterable[Ticket], now: float) -> dict[str, Receipt]:
+        """Wait with these alone, admitted elsewhere. Gives the receipts of those past using."""
+        self.waiting, dead = {}, {}
+        for ticket in queued:
+            if ticket.expires <= now:
+                dead[ticket.label.id] = discarded("expired")
+            elif ticket.label.terms != self._learner.terms.short_digest:
+                dead[ticket.label.id] = discarded("other_terms")
+            else:
+                self.waiting[ticket.label.id] = ticket
+        return dead
+
+    def settle(self, summed: Summed) -> Iterator[Settled]:
+        """Step on each batch among the waiting updates, and drop those that can join none."""
+        waiting, size = self.waiting, self._learner.terms.batch_size
+        offered = size  # the oldest usually make a batch, and a longer offer costs more
+        while len(waiting) >= size and (answer := self._select(offered)):
+            verdict, everything = answer.verdict, offered >= len(waiting)
+            for name, reason in verdict.unusable.items():
+                yield Settled([waiting.pop(name)], discarded(reason))
+            if verdict.members:
+                yield self._step([waiting.pop(name) for name in verdict.members], answer, summed)
+            elif everything:
+                self._status.need = verdict.need
+                return
+            else:
+                offered = len(waiting)
+
+    def _select(self, offered: int) -> Answer | None:
+        scheme, status = self._learner.scheme, self._status
+        if status.keyholder_trouble:
+            return None
+        offer = Offer(
+            terms=scheme.terms,
+            envelopes={name: own.envelope for name, own in islice(self.waiting.items(), offered)},
+            mark=status.keyholder_mark,
+            spoiled=self._spoiled,
+        )
+        try:
+            answer = scheme.select(offer, self._ask or no_keyholder)
+        except DaresError as error:  # the keyholder gives the same answer again: nothing is lost
+            status.keyholder_trouble = str(error)
+            return None
+        self._spoiled.clear()
+        status.keyholder_mark = answer.verdict.mark or status.keyholder_mark
+        return answer
+
+    def _step(self, members: list[Ticket], answer: Answer, summed: Summed) -> Settled:
+        try:
+            total = self._learner.scheme.unmask(summed(members), answer.masks)
+        except ProtocolError:
+            return Settled(members, discarded("damaged"))
+        receipt = self._learner.apply(total, [ticket.label for ticket in members])
+        if answer.verdict.batch:
+            self._spoiled[answer.verdict.batch] = receipt == IMPOSSIBLE
+        return Settled(members, receipt, total)
