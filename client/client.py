@@ -16,8 +16,7 @@ from dares.client.inputs import Clicks
 from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
 from dares.client.public.view import View
-from dares.client.ranking.choosing import Recommendations
-from dares.client.ranking.recommending import Request, id_of, ids_of, recommend
+from dares.client.ranking.recommending import Recommendations, Request, id_of, ids_of, recommend
 from dares.client.sending import episodes, outbox
 from dares.client.storage.episodes import EpisodeTable
 from dares.client.storage.events import EventTable

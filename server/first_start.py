@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dares.server.learning.learner import Learner
 from dares.server.storage.recovery import FirstStart
-from dares.shared.agents.floors import FLOORED_RULES, weakness
+from dares.shared.agents.agent import FLOORED_RULES
 from dares.shared.agents.registry import agent_for
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import Schema
@@ -43,7 +43,7 @@ def first_start(
             if past is None:
                 raise SettingsError("the first start needs --catalog or --from-run")
             return past.catalog, known
-        from dares.shared.data.records import read_catalog
+        from dares.shared.data.loading import read_catalog
 
         records, fields = read_catalog(catalog, known, reading)
         if past and (name := past.counted):
@@ -58,7 +58,7 @@ def first_start(
         config, card = past.settings, past.model.card
         inherited = card.options | config.optimizer.model_dump(exclude={"seed"})
         inherited |= config.episodes.model_dump(exclude={"passes"}) | {"agent": config.agent}
-        if weakness(card.episodes, agent_for(card, config.agent)):
+        if agent_for(card, config.agent).weakness(card.episodes):
             floored = (*FLOORED_RULES, *config.agent.privacy_floors)
             inherited = {name: value for name, value in inherited.items() if name not in floored}
         if config.batching.clip:

@@ -44,6 +44,11 @@ class EpisodeRules(Checked):
     passes: int = Field(1, ge=1, le=1000)  # how often each episode is sent
     visit_gap: int = Field(0, ge=0)  # idle seconds that end a visit in a replayed log; 0 for none
 
+    @property
+    def clicks(self) -> float:
+        """In a full episode of nothing but clicks."""
+        return self.episode_length / (1 + self.negatives)
+
 
 @dataclass(frozen=True, eq=False)
 class Cut:

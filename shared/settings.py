@@ -12,13 +12,9 @@ from dares.shared.agents.registry import chosen_agent
 from dares.shared.episodes import EpisodeRules
 from dares.shared.errors import SettingsError
 from dares.shared.io.parsing import Checked, Parsed, parse
-from dares.shared.protocol.terms import (
-    DEFAULT_BATCH_SIZE,
-    MAX_BATCH_SIZE,
-    MAX_LIFETIME,
-    ArmName,
-    Budget,
-)
+from dares.shared.privacy.accountant import noise_for
+from dares.shared.protocol import terms
+from dares.shared.protocol.terms import REPLAY_ARM, ArmName, Budget, Terms
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
@@ -34,26 +30,18 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 # Presets, agents' defaults and configuration files serve the simulator too. A server passes over
 # these, neither checking nor storing them.
-SIMULATOR_NAMES = (
-    "concurrency",
-    "workers",
-    "order",
-    "delay_spread",
-    "click_counts",
-    "validation",
-    "patience",
-    "personalize",
-)
+SIMULATOR_NAMES = ["concurrency", "workers", "order", "delay_spread", "click_counts"]
+SIMULATOR_NAMES += ["validation", "patience", "personalize"]
 
 
 class Batching(Checked):
     """How updates reach the model."""
 
     plain: bool = False
-    batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1, le=MAX_BATCH_SIZE)
+    batch_size: int = Field(terms.DEFAULT_BATCH_SIZE, ge=1, le=terms.MAX_BATCH_SIZE)
     clip: float | None = Field(1.0, ge=1e-6, le=1e6)
     max_staleness: int = Field(128, ge=0, le=1000)
-    lifetime: int = Field(86_400, ge=1, le=MAX_LIFETIME)
+    lifetime: int = Field(86_400, ge=1, le=terms.MAX_LIFETIME)
     arms: tuple[ArmName, ...] = Field(("agent", "control"), min_length=1, max_length=15)
 
 
@@ -95,13 +83,20 @@ class Settings:
         return Settings(agent, options, rules, batching, optimizer, budget)
 
     def __post_init__(self) -> None:
-        batching = self.batching
-        if not batching.plain and (batching.clip is None or batching.batch_size < 2):
-            raise SettingsError(
-                "masked updates need a clip and a batch_size of at least 2; plain=true has neither"
-            )
-        if self.budget and batching.plain:
-            raise SettingsError("epsilon needs masked updates, and plain is set")
+        self.terms(size=1)
+
+    def terms(self, size: int) -> Terms:
+        """For a model of so many numbers."""
+        batching, budget = self.batching, self.budget
+        given = batching.model_dump(include={"batch_size", "clip", "lifetime"}) | {
+            "masked": not batching.plain,
+            "size": size,
+            "arms": tuple(dict.fromkeys([REPLAY_ARM, *batching.arms])),
+            "counter_norm": 8 * self.episodes.episode_length,
+            "budget": budget,
+            "noise": noise_for(budget) if budget else 0.0,
+        }
+        return parse(Terms, given, "these settings cannot work together", SettingsError)
 
     def flat(self) -> dict[str, Any]:
         """Every setting by name, as JSON values. The agent appears by its name."""

@@ -85,21 +85,17 @@ class Dares(Recommender):
         simulation = self.config.simulation
         fitting, held = leave_k_out(data, share) if (share := simulation.validation) else (data, ())
         job = Job.start(self.config, fitting)
-        self.catalog, agent, items, people = (
-            job.catalog,
-            job.learner.agent,
-            job.items,
-            job.population,
-        )
+        self.catalog, agent = job.catalog, job.learner.agent
 
         def validate(model: Model) -> float:
-            self._serve(agent, model, items, people)
+            self._serve(agent, model, job.items, job.population)
             return evaluate_one_plus_k(
                 self, fitting, cast(Dataset, held), ks=[10], max_users=VALIDATION_USERS
             )["auc"]
 
         model, self.history = train(job, self._driver, validate if held else None, self._watch)
-        self._serve(agent, model, items, Population.of(data, agent.encoder) if held else people)
+        people = Population.of(data, agent.encoder) if held else job.population
+        self._serve(agent, model, job.items, people)
 
     def _serve(self, agent: Agent, model: Model, items: ItemTable, people: Population) -> None:
         self._serving = Ranker(agent, model, items.with_slots(model.slots)), people

@@ -12,12 +12,13 @@ from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.schema import Schema
 from dares.shared.catalog.sparse import SparseRows
 from dares.shared.data.dataset import Dataset
-from dares.shared.data.records import records_of
-from dares.shared.data.sorting import stable_order
+from dares.shared.data.loading import records_of
 from dares.shared.episodes import Log
 from dares.shared.errors import DataError
+from dares.shared.sorting import stable_order
 
 CLICK_COUNT = "click_count"
+SPARSE_PARTS = ("offsets", "columns", "values")
 
 
 def catalog_of(train: Dataset, *, click_counts: bool) -> tuple[list[Record], Schema]:
@@ -90,25 +91,18 @@ class Population:
 
     def arrays(self) -> dict[str, Array]:
         flat = {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
-        for name in ("contexts", "profiles"):
-            for part in ("offsets", "columns", "values"):
-                flat[f"{name}.{part}"] = getattr(getattr(self, name), part)
-        return flat
+        rows = {"contexts": self.contexts, "profiles": self.profiles}
+        return flat | {f"{name}.{p}": getattr(rows[name], p) for name in rows for p in SPARSE_PARTS}
 
     @classmethod
     def from_arrays(cls, flat: dict[str, Array], encoder: Encoder) -> Self:
         def sparse(name: str, width: int) -> SparseRows:
-            offsets, columns, values = (
-                flat[f"{name}.{p}"] for p in ("offsets", "columns", "values")
-            )
+            offsets, columns, values = (flat[f"{name}.{part}"] for part in SPARSE_PARTS)
             return SparseRows(offsets, columns, values, width)
 
-        return cls(
-            *(flat["starts"], flat["items"], flat["clicked"], flat["times"]),
-            sparse("contexts", encoder.context_width),
-            sparse("profiles", encoder.user_width),
-            flat.get("ratings"),
-        )
+        events = flat["starts"], flat["items"], flat["clicked"], flat["times"]
+        rows = sparse("contexts", encoder.context_width), sparse("profiles", encoder.user_width)
+        return cls(*events, *rows, flat.get("ratings"))
 
 
 def _contexts(data: Dataset, encoder: Encoder, order: Ints) -> SparseRows:

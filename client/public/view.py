@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 from pydantic_core import from_json, to_json
@@ -117,5 +117,4 @@ class View:
 
 
 def parsed(records: Iterable[bytes]) -> list[Record]:
-    found: list[Record] = from_json(b"[%b]" % b",".join(records))
-    return found
+    return cast(list[Record], from_json(b"[%b]" % b",".join(records)))

@@ -1,51 +1,11 @@
 """From scores to the list that is shown, with exploration whose probabilities are exact."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dares.shared.arrays import Array, Ints
-from dares.shared.best import top
-
-
-class Fallback(NamedTuple):
-    reason: str
-    ranking: str  # what was used instead
-
-
-NO_CATALOG = Fallback("no catalogue yet", "nothing")
-NO_MODEL = Fallback("no model yet", "the operator's priority, then the newest items")
-NO_HISTORY = Fallback("no history yet", "what the model expects of a new person")
-
-
-@dataclass(frozen=True)
-class Recommendation:
-    item: str
-    score: float  # the logit of *recommend*, less the penalty for skips; 0 if there is no model yet
-    probability: float  # that this call would show this item
-    explored: bool  # drawn at random, not for its score
-    fields: Mapping[str, Any]  # all of the item's catalogue fields. They are text, not markup
-    fallback: Fallback | None
-
-    @property
-    def title(self) -> str:
-        return str(self.fields.get("title", self.item))
-
-    @property
-    def link(self) -> str | None:
-        """The item's address, unless following it would run a script."""
-        link = str(self.fields.get("link", ""))
-        return link if link.lower().startswith(("https://", "http://", "/")) else None
-
-
-class Recommendations(list[Recommendation]):
-    """A list, best first. `fallback` says when, and to what, ranking fell back."""
-
-    def __init__(self, shown: Iterable[Recommendation], fallback: Fallback | None) -> None:
-        super().__init__(shown)
-        self.fallback = fallback
+from dares.shared.sorting import top
 
 
 class Choice(NamedTuple):

@@ -1,8 +1,9 @@
 """Ranking on the device: which items are eligible, their scores, and the fallbacks."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic_core import from_json
@@ -10,19 +11,50 @@ from pydantic_core import from_json
 from dares.client.inputs import contexts_of
 from dares.client.options import ClientOptions
 from dares.client.public.view import View
-from dares.client.ranking.choosing import (
-    NO_CATALOG,
-    NO_HISTORY,
-    NO_MODEL,
-    Recommendation,
-    Recommendations,
-    choose,
-)
+from dares.client.ranking.choosing import choose
 from dares.shared.agents.agent import Query
 from dares.shared.arrays import Ints
 from dares.shared.episodes import Log
 from dares.shared.errors import DataError
 from dares.shared.protocol.catalog import item_id
+
+
+class Fallback(NamedTuple):
+    reason: str
+    ranking: str  # what was used instead
+
+
+NO_CATALOG = Fallback("no catalogue yet", "nothing")
+NO_MODEL = Fallback("no model yet", "the operator's priority, then the newest items")
+NO_HISTORY = Fallback("no history yet", "what the model expects of a new person")
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    item: str
+    score: float  # the logit of *recommend*, less the penalty for skips; 0 if there is no model yet
+    probability: float  # that this call would show this item
+    explored: bool  # drawn at random, not for its score
+    fields: Mapping[str, Any]  # all of the item's catalogue fields. They are text, not markup
+    fallback: Fallback | None
+
+    @property
+    def title(self) -> str:
+        return str(self.fields.get("title", self.item))
+
+    @property
+    def link(self) -> str | None:
+        """The item's address, unless following it would run a script."""
+        link = str(self.fields.get("link", ""))
+        return link if link.lower().startswith(("https://", "http://", "/")) else None
+
+
+class Recommendations(list[Recommendation]):
+    """A list, best first. `fallback` says when, and to what, ranking fell back."""
+
+    def __init__(self, shown: Iterable[Recommendation], fallback: Fallback | None) -> None:
+        super().__init__(shown)
+        self.fallback = fallback
 
 
 class Request(NamedTuple):
@@ -47,10 +79,7 @@ def ids_of(name: str, items: Iterable[object]) -> list[str]:
 
 
 def recommend(
-    view: View,
-    request: Request,
-    options: ClientOptions,
-    rng: np.random.Generator,
+    view: View, request: Request, options: ClientOptions, rng: np.random.Generator
 ) -> Recommendations:
     items, positions, clicks = view.items, view.items.positions, request.clicks
     if not len(items):

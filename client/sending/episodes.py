@@ -11,16 +11,9 @@ from dares.client.inputs import log_of
 from dares.client.public.view import View
 from dares.client.storage.episodes import EpisodeTable, StoredEpisode
 from dares.client.storage.events import EventTable
+from dares.shared import episodes
 from dares.shared.arrays import Ints
-from dares.shared.episodes import (
-    Cut,
-    Episode,
-    EpisodeRules,
-    count_steps,
-    cut_episodes,
-    events_of,
-    split_visits,
-)
+from dares.shared.episodes import Cut, Episode, EpisodeRules, count_steps, cut_episodes, events_of
 from dares.shared.privacy.consent import Consent
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.model import Card
@@ -53,7 +46,7 @@ def plan(
             if visit == open_visit:
                 ends = np.cumsum(count_steps(clicked[new], rules))
                 new = new[ends <= ends[-1] - ends[-1] % rules.episode_length]
-            parts = split_visits(new, times, rules) if visit < 0 else [new]  # an import
+            parts = episodes.split_visits(new, times, rules) if visit < 0 else [new]  # an import
             cuts = (cut for part in parts for cut in cut_episodes(clicked, part, rules, rng))
             stored = (json.dumps([*_named(cut, ids), needs_noise]) for cut in cuts)
             table.add(stored, ids[new].tolist())

@@ -9,7 +9,6 @@ from dares.client.public.view import View
 from dares.client.sending.episodes import Due
 from dares.client.storage.episodes import EpisodeTable, Outgoing
 from dares.shared.agents.agent import Agent
-from dares.shared.agents.floors import weakness
 from dares.shared.errors import PrivacyError, ServiceError, UpgradeError
 from dares.shared.io.connection import Connection
 from dares.shared.io.parsing import parse
@@ -32,7 +31,7 @@ def check_terms(model: Model, agent: Agent, consent: Consent) -> bool:
             "ranking, and sends nothing until dares is upgraded"
         )
     scheme_for(card.terms).check_consent(consent)
-    weak = None if consent.plain or consent.weak_episodes else weakness(card.episodes, agent)
+    weak = None if consent.plain or consent.weak_episodes else agent.weakness(card.episodes)
     # Only a budget that this client chose excuses them: a server could offer an idle one.
     if weak and consent.max_epsilon is None:
         raise PrivacyError(

@@ -39,13 +39,11 @@ class Store(Database):
         super().__init__(path, "the store", MIGRATIONS, kind=0x64724356)
 
     def fact(self, name: str, default: Any = None) -> Any:
-        with self.reading() as db:
-            row = db.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
-        return json.loads(row[0]) if row else default
+        rows = self.run("SELECT value FROM facts WHERE name = ?", name)
+        return json.loads(rows[0][0]) if rows else default
 
     def set_fact(self, name: str, value: object) -> None:
-        with self.writing() as db:
-            db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
+        self.run("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, json.dumps(value))
 
     def secret(self) -> bytes:
         with self.writing():
@@ -70,6 +68,5 @@ class Store(Database):
             self.set_fact("erasure", secrets.token_hex(8))  # tells others to drop what they hold
             if consent is not None:  # a refusal must outlive the data
                 self.set_fact("contribute", consent)
-        with self.reading() as db:
-            db.execute("VACUUM")
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.run("VACUUM")
+        self.run("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from dares.server.storage.catalog import CatalogLog
-from dares.server.storage.head import HEAD, MODEL, Head, Publication, parse_head
+from dares.server.storage.head import HEAD, MODEL, Head, Publication
 from dares.server.storage.queue import Queue
 from dares.shared.errors import DamagedError, ServiceError
 from dares.shared.io.compression import compressed
@@ -105,7 +105,7 @@ class Published:
                 self.catalog.refresh(patient=False)
                 self._catalog_at = time.monotonic()
             stored, *models = self._queue.read_all(*names)
-            head = parse_head(stored.body)
+            head = Head.from_bytes(stored.body)
             if head.version < seen or not all(head.names(model.body) for model in models):
                 raise DamagedError("the stored model is damaged, or has gone back")
             return head, stored.revision, [model.body for model in models]

@@ -14,17 +14,10 @@ from dares.server.hosting.guards import Bodies
 from dares.server.hosting.keys import RoleCheck, Roles
 from dares.server.hosting.web import BINARY, refusals, takes
 from dares.server.learning.batching import Ticket
-from dares.server.storage.queue import Queue
+from dares.server.storage.queue import QUEUED, Queue
 from dares.server.trainer import Trainer
 from dares.shared.privacy.scheme import scheme_for
-from dares.shared.protocol.update import (
-    ID_PATTERN,
-    MAX_WAIT,
-    QUEUED,
-    Receipt,
-    Update,
-    max_update_bytes,
-)
+from dares.shared.protocol.update import ID_PATTERN, MAX_WAIT, Receipt, Update, max_update_bytes
 
 WRITERS = 16
 Wait = Annotated[

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from dares.server.api.published import FRESH_SECONDS, Published
-from dares.server.storage.queue import Commit, Queue
+from dares.server.storage.queue import QUEUED, Commit, Queue
 from dares.shared.errors import ServiceError
-from dares.shared.protocol.update import QUEUED, Receipt
+from dares.shared.protocol.update import Receipt
 
 
 class Waiters:

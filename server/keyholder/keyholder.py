@@ -24,7 +24,6 @@ from dares.shared.protocol.keyholder import (
     KeyholderPolicy,
     KeyholderStatus,
     Offer,
-    Verdict,
 )
 
 LEDGER_FILE = "ledger.db"
@@ -70,24 +69,17 @@ class Keyholder:
         with self._lock:
             self._notice_loss(offer.mark)
             claims, unusable = self._open(offer.envelopes)
-            decision = self.ledger.decide(
-                claims, terms, self._clock(), self.policy.rate, spoiled if self._issuer else None
-            )
-            mark = self._mark(self.ledger.batches(), int(self._clock()))
-            for update in (*decision.members, *decision.unusable):
+            news = spoiled if self._issuer else None
+            verdict = self.ledger.decide(claims, terms, self._clock(), self.policy.rate, news)
+            verdict.mark = self._mark(self.ledger.batches(), int(self._clock()))
+            verdict.unusable = unusable | verdict.unusable
+            for update in (*verdict.members, *verdict.unusable):
                 self._opened.pop((update, offer.envelopes[update]), None)
-        verdict = Verdict(
-            members=decision.members,
-            unusable=unusable | decision.unusable,
-            need=decision.need,
-            batch=decision.batch.hex(),
-            mark=mark,
-        )
-        if not decision.members:
+        if not verdict.members:
             return Answer(verdict)
         # The same batch always gets the same noise, so asking again cannot average it away.
-        noise = hmac.digest(self.keyring.noise_secret, decision.batch, "sha256")
-        return Answer(verdict, scheme.masks((claims[u].seed for u in decision.members), noise))
+        noise = hmac.digest(self.keyring.noise_secret, bytes.fromhex(verdict.batch), "sha256")
+        return Answer(verdict, scheme.masks((claims[u].seed for u in verdict.members), noise))
 
     def status(self) -> KeyholderStatus:
         budget, most = self.policy.budget, self.ledger.most_contributions()

@@ -3,21 +3,15 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from sqlite3 import Connection
+from typing import Any, cast
 
-from dares.server.keyholder import suspicion
-from dares.server.keyholder.selection import (
-    RATE_PERIOD,
-    Decision,
-    Records,
-    Spent,
-    Standing,
-    digest,
-    select,
-    slack,
-)
+from dares.server.keyholder import selection, suspicion
+from dares.server.keyholder.selection import RATE_PERIOD, Records, digest, select, slack
 from dares.shared.errors import PrivacyError, SettingsError
 from dares.shared.io.database import Database
 from dares.shared.privacy.envelope import Claim
+from dares.shared.protocol.keyholder import Verdict
 from dares.shared.protocol.terms import Budget, Terms
 
 SCHEMA = """
@@ -63,7 +57,7 @@ class Ledger:
         now: float,
         rate: int | None = None,
         spoiled: Mapping[bytes, bool] | None = None,
-    ) -> Decision:
+    ) -> Verdict:
         """Select a batch, and record it durably before anyone hears of it.
 
         `spoiled` is news of earlier batches. None says that pseudonyms are not worth watching.
@@ -75,40 +69,32 @@ class Ledger:
                 _check_resumed(restored, terms, now)
             if spoiled:
                 self.suspects.hear(spoiled, now)
-            records = self._records(claims, restored)
-            decision = select(claims, records, terms, now, rate)
-            if decision.members and not decision.repeated:
-                members = [claims[update] for update in decision.members]
-                self._spend(members, decision.batch, now)
+            records = self._records(db, claims)
+            verdict, repeated = select(claims, records, terms, now, rate)
+            if verdict.members and not repeated:
+                members, batch = [claims[u] for u in verdict.members], bytes.fromhex(verdict.batch)
+                self._spend(members, batch, now)
                 if rate or terms.budget:  # otherwise there is no reason to keep a pseudonym
                     self._count(members, records, now, for_ever=terms.budget is not None)
                 if spoiled is not None:
-                    self.suspects.watch(decision.batch, [c.pseudonym for c in members], now)
-            return decision
+                    self.suspects.watch(batch, [claim.pseudonym for claim in members], now)
+            return verdict
 
     def batches(self) -> int:
         """How many it has ever unmasked."""
-        with self._db.reading() as db:
-            return int(db.execute("SELECT batches FROM facts").fetchone()[0])
+        return int(self._fact("batches"))
 
     def restored(self) -> float | None:
         """The time before which its records are incomplete, if they are."""
-        with self._db.reading() as db:
-            time: float | None = db.execute("SELECT restored FROM facts").fetchone()[0]
-        return time
+        return cast(float | None, self._fact("restored"))
 
     def admit_loss(self, now: float, batches: int = 0) -> None:
         """Until `now`, batches were unmasked that are not on record here: `batches` in all."""
-        with self._db.writing() as db:
-            db.execute(
-                "UPDATE facts SET restored = max(clock, :now, coalesce(restored, 0)), "
-                "batches = max(batches, :batches)",
-                {"now": now, "batches": batches},
-            )
+        lost = "restored = max(clock, ?, coalesce(restored, 0)), batches = max(batches, ?)"
+        self._db.run(f"UPDATE facts SET {lost}", now, batches)
 
     def revoke(self, pseudonym: bytes) -> None:
-        with self._db.writing() as db:
-            db.execute("INSERT OR IGNORE INTO revoked VALUES (?)", [pseudonym])
+        self._db.run("INSERT OR IGNORE INTO revoked VALUES (?)", pseudonym)
 
     def reinstate(self, pseudonym: bytes) -> None:
         """End a revocation or a suspension."""
@@ -117,33 +103,31 @@ class Ledger:
             self.suspects.clear(pseudonym)
 
     def revoked(self) -> list[bytes]:
-        with self._db.reading() as db:
-            return [pseudonym for (pseudonym,) in db.execute("SELECT * FROM revoked")]
+        return [pseudonym for (pseudonym,) in self._db.run("SELECT * FROM revoked")]
 
     def budget(self) -> Budget | None:
-        with self._db.reading() as db:
-            (pinned,) = db.execute("SELECT budget FROM facts").fetchone()
-        return Budget.model_validate_json(pinned) if pinned else None
+        return Budget.model_validate_json(pinned) if (pinned := self._fact("budget")) else None
 
     def most_contributions(self) -> int:
         """By any one device. After a loss, that may be all that the budget allows."""
-        with self._db.reading() as db:
-            most: int = db.execute("SELECT most_contributions FROM facts").fetchone()[0]
+        most: int = self._fact("most_contributions")
         return budget.contributions if self.restored() and (budget := self.budget()) else most
 
     def close(self) -> None:
         self._db.close()
 
-    def _records(self, claims: Mapping[str, Claim], restored: float | None) -> Records:
+    def _fact(self, name: str) -> Any:
+        return self._db.run(f"SELECT {name} FROM facts")[0][0]
+
+    def _records(self, db: Connection, claims: Mapping[str, Claim]) -> Records:
         spent, devices = {}, {}
-        with self._db.reading() as db:
-            for claim in claims.values():
-                find = "SELECT claim, batch FROM spent WHERE tag = ?"
-                if row := db.execute(find, [claim.tag]).fetchone():
-                    spent[claim.tag] = Spent(*row)
-                standing = db.execute(STANDING, [claim.pseudonym]).fetchone()
-                devices[claim.pseudonym] = Standing(*standing)
-        return Records(spent, devices, restored)
+        for claim in claims.values():
+            find = "SELECT claim, batch FROM spent WHERE tag = ?"
+            if row := db.execute(find, [claim.tag]).fetchone():
+                spent[claim.tag] = selection.Spent(*row)
+            standing = db.execute(STANDING, [claim.pseudonym]).fetchone()
+            devices[claim.pseudonym] = selection.Standing(*standing)
+        return Records(spent, devices, self.restored())
 
     def _spend(self, members: list[Claim], batch: bytes, now: float) -> None:
         with self._db.writing() as db:

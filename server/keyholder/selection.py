@@ -3,12 +3,12 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dares.shared.privacy.consent import TIME_STEPS
 from dares.shared.privacy.envelope import LAYOUT, Claim
 from dares.shared.privacy.scheme import scheme_for
+from dares.shared.protocol.keyholder import Verdict
 from dares.shared.protocol.terms import MAX_LIFETIME, Terms
 
 RATE_PERIOD = 3600  # seconds
@@ -41,17 +41,6 @@ class Records(NamedTuple):
     restored: float | None = None  # the ledger knows nothing of the time before this
 
 
-@dataclass
-class Decision:
-    """Offered updates that are neither members nor unusable are deferred."""
-
-    members: list[str] = field(default_factory=list)  # a whole batch, or none
-    unusable: dict[str, str] = field(default_factory=dict)  # update id -> reason
-    need: int = 0  # further devices, when there is no batch
-    batch: bytes = b""
-    repeated: bool = False  # this batch was answered before, and spends nothing more
-
-
 def digest(claim: Claim) -> bytes:
     return hashlib.sha256(LAYOUT.pack(*claim)).digest()[:16]
 
@@ -63,30 +52,33 @@ def slack(terms: Terms) -> int:
 
 def select(
     claims: Mapping[str, Claim], records: Records, terms: Terms, now: float, rate: int | None
-) -> Decision:
-    """Pick exactly `terms.batch_size` updates, oldest first, from as many devices; or none."""
-    decision, agreed = Decision(), terms.digest()
+) -> tuple[Verdict, bool]:
+    """Pick exactly `terms.batch_size` updates, oldest first, from as many devices; or none.
+
+    With True, this batch was answered before, and spends nothing more.
+    """
+    unusable, agreed = dict[str, str](), terms.digest()
     reach, allowed = terms.lifetime + slack(terms), scheme_for(terms).contributions
     fresh: dict[str, Claim] = {}
     answered: dict[bytes, dict[bytes, str]] = defaultdict(dict)  # batch -> tag -> update id
     for update, claim in claims.items():
         spent, standing = records.spent.get(claim.tag), records.devices[claim.pseudonym]
         if claim.terms != agreed:
-            decision.unusable[update] = "other_terms"
+            unusable[update] = "other_terms"
         elif not now < claim.expires <= now + MAX_AHEAD:
-            decision.unusable[update] = "expired"
+            unusable[update] = "expired"
         elif spent and spent.claim == digest(claim):
             answered[spent.batch].setdefault(claim.tag, update)
         elif spent:
-            decision.unusable[update] = "replayed"
+            unusable[update] = "replayed"
         elif records.restored is not None and claim.expires <= records.restored + reach:
-            decision.unusable[update] = "before_restore"  # it may have been unmasked already
+            unusable[update] = "before_restore"  # it may have been unmasked already
         elif now < standing.suspended_until:
-            decision.unusable[update] = "suspended"
+            unusable[update] = "suspended"
         elif standing.revoked:
-            decision.unusable[update] = "revoked"
+            unusable[update] = "revoked"
         elif standing.contributions >= allowed:
-            decision.unusable[update] = "budget_spent"
+            unusable[update] = "budget_spent"
         elif claim.expires > now + reach:
             continue
         elif rate is None or standing.period != now // RATE_PERIOD or standing.in_period < rate:
@@ -96,16 +88,14 @@ def select(
     # never part of one, so that no two answers can be subtracted from each other.
     for batch, members in answered.items():
         if len(members) == terms.batch_size:
-            decision.members, decision.batch, decision.repeated = [*members.values()], batch, True
-            return decision
+            again = [*members.values()]
+            return Verdict(members=again, unusable=unusable, need=0, batch=batch.hex()), True
 
     chosen = _one_per_device(_one_model_per_version(fresh))[: terms.batch_size]
-    decision.need = terms.batch_size - len(chosen)
-    if not decision.need:
-        decision.members = chosen
-        digests = sorted(digest(claims[update]) for update in chosen)
-        decision.batch = hashlib.sha256(b"".join(digests)).digest()[:16]
-    return decision
+    if need := terms.batch_size - len(chosen):
+        return Verdict(members=[], unusable=unusable, need=need), False
+    batch = hashlib.sha256(b"".join(sorted(digest(claims[u]) for u in chosen))).digest()[:16]
+    return Verdict(members=chosen, unusable=unusable, need=0, batch=batch.hex()), False
 
 
 def _one_model_per_version(claims: Mapping[str, Claim]) -> dict[str, Claim]:

@@ -63,13 +63,10 @@ class Suspects:
                     self._judge([joined[at : at + PSEUDONYM_BYTES] for at in starts], news, now)
 
     def suspended(self, now: float) -> int:
-        with self._db.reading() as db:
-            count = "SELECT count(*) FROM suspects WHERE until > ?"
-            return int(db.execute(count, [now]).fetchone()[0])
+        return int(self._db.run("SELECT count(*) FROM suspects WHERE until > ?", now)[0][0])
 
     def clear(self, pseudonym: bytes) -> None:
-        with self._db.writing() as db:
-            db.execute("DELETE FROM suspects WHERE pseudonym = ?", [pseudonym])
+        self._db.run("DELETE FROM suspects WHERE pseudonym = ?", pseudonym)
 
     def _judge(self, members: list[bytes], spoiled: bool, now: float) -> None:
         with self._db.writing() as db:

@@ -13,12 +13,9 @@ from dares.shared.arrays import Floats, Ints, Keys
 from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.schema import Schema
 from dares.shared.catalog.text import TOKENIZER_VERSION
-from dares.shared.errors import SettingsError
-from dares.shared.io.parsing import parse
-from dares.shared.privacy.accountant import noise_for
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.model import Card, Model, to_half
-from dares.shared.protocol.terms import COUNTERS, REPLAY_ARM, Terms
+from dares.shared.protocol.terms import COUNTERS, Terms
 from dares.shared.protocol.update import Label, Payload, Receipt, discarded
 from dares.shared.settings import Settings
 
@@ -32,12 +29,12 @@ class Learner:
         self.agent = agent = settings.agent(settings.options, encoder)
         self.card = Card(
             agent=agent.name,
-            agent_version=agent.version,
+            agent_version=agent.formula_version,
             tokenizer_version=TOKENIZER_VERSION,
             options=settings.options.model_dump(mode="json"),
             encoder=encoder,
             episodes=settings.episodes,
-            terms=_terms(settings, agent.layout.size),
+            terms=settings.terms(agent.layout.size),
         )
         self.scheme = scheme_for(self.card.terms)
         weights = agent.layout.join(agent.initial(np.random.default_rng(settings.optimizer.seed)))
@@ -125,19 +122,3 @@ class Learner:
 
 def as_downloaded(weights: Floats) -> Floats:
     return torch.from_numpy(to_half(weights)).float().numpy()
-
-
-def _terms(settings: Settings, size: int) -> Terms:
-    batching, budget = settings.batching, settings.budget
-    terms = {
-        "masked": not batching.plain,
-        "batch_size": batching.batch_size,
-        "size": size,
-        "clip": batching.clip,
-        "arms": tuple(dict.fromkeys([REPLAY_ARM, *batching.arms])),
-        "counter_norm": 8 * settings.episodes.episode_length,
-        "lifetime": batching.lifetime,
-        "budget": budget,
-        "noise": noise_for(budget) if budget else 0.0,
-    }
-    return parse(Terms, terms, "these settings cannot work together", SettingsError)

@@ -8,7 +8,7 @@ import numpy as np
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog, decompressed
 from dares.server.storage.checkpoint import Checkpoint
-from dares.server.storage.head import CHECKPOINT, HEAD, LearnerStatus, WorkingCopy, parse_head
+from dares.server.storage.head import CHECKPOINT, HEAD, Head, LearnerStatus, WorkingCopy
 from dares.server.storage.queue import Queue
 from dares.server.storage.recovery import publish, succeed
 from dares.shared.agents.registry import named_agent
@@ -63,7 +63,7 @@ def _go_back(queue: Queue, archive: Archive, old: Checkpoint, agent: str | None,
         stored_head, current = queue.read_all(HEAD, CHECKPOINT)
         head, settings = None, {}
         with suppress(DamagedError):
-            head = parse_head(stored_head.body)
+            head = Head.from_bytes(stored_head.body)
         with suppress(ProtocolError):  # today's settings stay: earlier ones may be less private
             facts = Checkpoint.from_bytes(current.body).facts
             settings = facts.settings | {"agent": named_agent(facts.card.agent, agent)}

@@ -15,13 +15,8 @@ from dares.shared.catalog.schema import Schema
 from dares.shared.errors import DamagedError, DataError, ProtocolError
 from dares.shared.io.compression import compressed, inflated
 from dares.shared.io.parsing import Parsed, parse
-from dares.shared.protocol.catalog import (
-    MAX_CATALOG_BYTES,
-    MAX_ITEMS,
-    CatalogChange,
-    checked_items,
-    item_id,
-)
+from dares.shared.protocol import catalog
+from dares.shared.protocol.catalog import MAX_CATALOG_BYTES, MAX_ITEMS, CatalogChange, item_id
 
 HEAD = "catalog"
 MAX_CHANGES = 1000  # in the log, before it starts again from a whole catalogue
@@ -106,7 +101,7 @@ class CatalogLog:
 
     def replace(self, records: Iterable[Record], fields: Schema) -> None:
         """Make these the whole catalogue. Only the difference is logged."""
-        wanted = checked_items(records, fields)
+        wanted = catalog.checked_items(records, fields)
         with self._lock:
             self.refresh()
             while not self._write(wanted, [item for item in self._items if item not in wanted]):
@@ -119,7 +114,7 @@ class CatalogLog:
             while True:
                 self.refresh()
                 merged = ({**self._items.get(item_id(r.get("item")), {}), **r} for r in records)
-                wanted = checked_items(merged, fields)
+                wanted = catalog.checked_items(merged, fields)
                 if both := wanted.keys() & gone:
                     raise DataError(f"the item {min(both)!r:.60} is both listed and retired")
                 if self._write(wanted, gone):
@@ -172,10 +167,7 @@ class CatalogLog:
         return self._commit(span, change, dropped, self._revision)
 
     def _commit(self, span: Span, change: CatalogChange, dropped: range, revision: int) -> bool:
-        write = {
-            HEAD: span.model_dump_json().encode(),
-            f"{HEAD}/{span.last}": _as_json(change),
-        }
+        write = {HEAD: span.model_dump_json().encode(), f"{HEAD}/{span.last}": _as_json(change)}
         delete = [f"{HEAD}/{version}" for version in dropped]
         if not self._queue.commit(Commit(HEAD, revision, write, delete)):
             return False

@@ -66,21 +66,16 @@ class Checkpoint(NamedTuple):
         facts = self.facts
         stored = facts.settings | {"agent": named_agent(facts.card.agent, own)}
         learner = Learner(Settings.of(**stored | dict(changes or {})), facts.card.encoder)
-        state = learner.optimizer.state
-        same_shape = (
-            learner.agent.layout == agent_for(facts.card, own).layout
-            and learner.agent.name == facts.card.agent
-        )
-        if not same_shape:
+        before, after = agent_for(facts.card, own), learner.agent
+        if (before.name, before.layout) != (after.name, after.layout):
             raise SettingsError(
                 f"the stored model is of the {facts.card.agent} agent with {facts.card.options}, "
                 "and these settings change its shape: use a new state folder"
             )
         learner.optimizer.start_from(self.arrays[OPTIMIZER + "weights"])
-        for name, array in state.items():
-            if (
-                kept := self.arrays.get(OPTIMIZER + name)
-            ) is not None and kept.shape == array.shape:
+        for name, array in learner.optimizer.state.items():
+            kept = self.arrays.get(OPTIMIZER + name)
+            if kept is not None and kept.shape == array.shape:
                 array[...] = kept
         learner.slots = np.array(self.arrays["slots"])
         learner.slot_since = np.array(self.arrays["slot_since"])

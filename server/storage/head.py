@@ -4,7 +4,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -51,6 +51,10 @@ class Head(BaseModel):
     arms: dict[str, dict[str, int]]
     status: LearnerStatus = Field(alias="situation")  # its name in stored queues
 
+    @classmethod
+    def from_bytes(cls, body: bytes) -> Self:
+        return parse(cls, body, "the queue's head is missing or damaged", DamagedError)
+
     def refusal(self, label: Label) -> str | None:
         limits = self.terms, self.max_staleness, self.status.floor
         return Admission(self.version, self.step, *limits).refusal(label)
@@ -96,7 +100,3 @@ class WorkingCopy(NamedTuple):
         )
         write[HEAD] = head.model_dump_json().encode()
         return Publication(head, Commit(HEAD, self.revision, write, settle=settle))
-
-
-def parse_head(body: bytes) -> Head:
-    return parse(Head, body, "the queue's head is missing or damaged", DamagedError)

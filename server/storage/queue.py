@@ -13,6 +13,8 @@ from dares.server.learning.batching import Ticket
 from dares.shared.protocol.terms import Terms
 from dares.shared.protocol.update import Receipt, max_update_bytes
 
+QUEUED = Receipt(state="queued")
+
 
 class Limits(NamedTuple):
     updates: int = 20_000

@@ -16,9 +16,9 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from dares.server.learning.batching import Ticket
-from dares.server.storage.queue import Commit, Document, Limits, Queue, counter_of
+from dares.server.storage.queue import QUEUED, Commit, Document, Limits, Queue, counter_of
 from dares.shared.errors import BusyError, ServiceError, SettingsError
-from dares.shared.protocol.update import QUEUED, Receipt
+from dares.shared.protocol.update import Receipt
 
 FORMAT = b"1"
 TIMEOUT = 10  # seconds

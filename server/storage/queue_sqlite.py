@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dares.server.learning.batching import Ticket
-from dares.server.storage.queue import Commit, Document, Limits, Queue, counter_of
+from dares.server.storage.queue import QUEUED, Commit, Document, Limits, Queue, counter_of
 from dares.shared.errors import BusyError
 from dares.shared.io.database import Database
-from dares.shared.protocol.update import QUEUED, Receipt
+from dares.shared.protocol.update import Receipt
 
 SCHEMA = """
 CREATE TABLE updates (place INTEGER PRIMARY KEY, id TEXT UNIQUE, ticket TEXT, body BLOB);
@@ -38,11 +38,8 @@ class SqliteQueue(Queue):
         with self._db.writing() as db:
             if known := self.receipts([ticket.label.id])[0]:
                 return known
-            counts = Counter(self.counts())
-            if (
-                counts["queued"] >= self.limits.updates
-                or counts["bytes"] + len(body) > self.limits.bytes
-            ):
+            counts, limits = Counter(self.counts()), self.limits
+            if counts["queued"] >= limits.updates or counts["bytes"] + len(body) > limits.bytes:
                 raise BusyError("the queue is full")
             row = ticket.label.id, ticket.model_dump_json(), body
             db.execute("INSERT INTO updates (id, ticket, body) VALUES (?, ?, ?)", row)
@@ -50,25 +47,18 @@ class SqliteQueue(Queue):
         return None
 
     def receipts(self, ids: Sequence[str]) -> list[Receipt | None]:
-        find = (
-            "SELECT receipt FROM receipts WHERE id = :id "
-            "UNION ALL SELECT :queued FROM updates WHERE id = :id"
-        )
+        find = "SELECT receipt FROM receipts WHERE id = ?"
+        find += " UNION ALL SELECT ? FROM updates WHERE id = ?"
         queued = QUEUED.model_dump_json()
-        with self._db.reading() as db:
-            rows = [db.execute(find, {"id": name, "queued": queued}).fetchall() for name in ids]
+        rows = (self._db.run(find, name, queued, name) for name in ids)
         return [Receipt.model_validate_json(found[0][0]) if found else None for found in rows]
 
     def window(self, limit: int) -> list[Ticket]:
-        with self._db.reading() as db:
-            rows = db.execute("SELECT ticket FROM updates ORDER BY place LIMIT ?", [limit])
-            return [Ticket.model_validate_json(ticket) for (ticket,) in rows]
+        rows = self._db.run("SELECT ticket FROM updates ORDER BY place LIMIT ?", limit)
+        return [Ticket.model_validate_json(ticket) for (ticket,) in rows]
 
     def bodies(self, ids: Sequence[str]) -> list[bytes | None]:
-        with self._db.reading() as db:
-            rows = [
-                db.execute("SELECT body FROM updates WHERE id = ?", [i]).fetchall() for i in ids
-            ]
+        rows = (self._db.run("SELECT body FROM updates WHERE id = ?", name) for name in ids)
         return [found[0][0] if found else None for found in rows]
 
     def commit(self, commit: Commit) -> bool:
@@ -98,13 +88,11 @@ class SqliteQueue(Queue):
     def read_all(self, *names: str) -> list[Document]:
         marks = ", ".join("?" * len(names))
         find = f"SELECT name, revision, body FROM documents WHERE name IN ({marks})"
-        with self._db.reading() as db:
-            found = {name: Document(*rest) for name, *rest in db.execute(find, names)}
+        found = {name: Document(*rest) for name, *rest in self._db.run(find, *names)}
         return [found.get(name, Document(0, b"")) for name in names]
 
     def counts(self) -> dict[str, int]:
-        with self._db.reading() as db:
-            return dict(db.execute("SELECT name, value FROM counts"))
+        return dict(self._db.run("SELECT name, value FROM counts"))
 
     def lease(self, owner: str, seconds: float, *, force: bool = False) -> bool:
         now = time.time()
@@ -113,8 +101,7 @@ class SqliteQueue(Queue):
             return bool(db.execute(take, [owner, now + seconds, owner, now, force]).rowcount)
 
     def has_learner(self) -> bool:
-        with self._db.reading() as db:
-            return bool(db.execute("SELECT until > ? FROM lease", [time.time()]).fetchone()[0])
+        return bool(self._db.run("SELECT until > ? FROM lease", time.time())[0][0])
 
     def close(self) -> None:
         self._db.close()

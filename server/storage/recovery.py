@@ -10,15 +10,7 @@ from dares.server.learning.learner import Learner
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
-from dares.server.storage.head import (
-    CHECKPOINT,
-    HEAD,
-    MODEL,
-    Head,
-    LearnerStatus,
-    WorkingCopy,
-    parse_head,
-)
+from dares.server.storage.head import CHECKPOINT, HEAD, MODEL, Head, LearnerStatus, WorkingCopy
 from dares.server.storage.queue import Queue
 from dares.shared.catalog.features import Record
 from dares.shared.errors import DamagedError, ProtocolError
@@ -45,7 +37,7 @@ def resume(
     stored_head, model, stored = queue.read_all(HEAD, MODEL, CHECKPOINT)
     head, own = None, changes.get("agent")
     with suppress(DamagedError):
-        head = parse_head(stored_head.body)
+        head = Head.from_bytes(stored_head.body)
     status = head.status.model_copy() if head else LearnerStatus()
     try:
         checkpoint = Checkpoint.from_bytes(stored.body)

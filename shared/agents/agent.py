@@ -1,21 +1,23 @@
 """The protocol that every agent follows."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from dares.shared.arrays import Floats, Ints, Tensor
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable
-from dares.shared.episodes import Episode, Log
+from dares.shared.episodes import VISIT_GAP, Episode, EpisodeRules, Log
 from dares.shared.errors import ProtocolError
 from dares.shared.io.parsing import Checked
 from dares.shared.protocol.layout import Layout
 from dares.shared.protocol.model import Model
 
+FLOORED_RULES = ("episode_length", "negatives", "visit_gap")  # beside `Agent.privacy_floors`
 Weights = Mapping[str, Tensor]
 Loss = Callable[[Weights, ItemTable, Sequence[Episode]], tuple[Tensor, Ints]]
 Cohort = tuple[Floats, Sequence[Episode]]  # flat weights, and the devices that fetched them
@@ -49,7 +51,7 @@ class Agent(ABC):
     """A network and its loss. An agent holds no weights and no data, and does no I/O."""
 
     name: ClassVar[str]
-    version: ClassVar[int] = 1  # of the formulas: raise it when scores or gradients change
+    formula_version: ClassVar[int] = 1  # raise it when the same weights come to mean something else
     options_type: ClassVar[type[Options]] = Options
     defaults: ClassVar[Mapping[str, Any]] = {}  # this agent's values for the federation's settings
     repeat_defaults: ClassVar[Mapping[str, Any]] = {}  # those that differ with several passes
@@ -63,8 +65,7 @@ class Agent(ABC):
     @classmethod
     def sized_for(cls, options: Any, encoder: Encoder, n_items: int) -> Options:
         """Fill in options that depend on the first catalogue's size. They never change again."""
-        sized: Options = options
-        return sized
+        return cast(Options, options)
 
     @abstractmethod
     def initial(self, rng: np.random.Generator) -> dict[str, Floats]:
@@ -133,6 +134,23 @@ class Agent(ABC):
     def capacity(self) -> int:
         """How many items can have a row of their own."""
         return self.layout.shapes[self.row_tensors[0]][0] if self.row_tensors else 0
+
+    def weakness(self, rules: EpisodeRules) -> str | None:
+        """The first setting that hides an episode in its batch less well than its default does."""
+        usual = EpisodeRules.model_construct(**self.defaults)  # which leaves other names out
+        # Sampled negatives take the place of clicks, and a short gap cuts imported history up.
+        floors = {
+            "episode_length": (rules.episode_length, usual.episode_length),
+            "clicks per episode": (rules.clicks, usual.clicks),
+            "visit_gap": (rules.visit_gap or math.inf, usual.visit_gap or VISIT_GAP),
+        }
+        for name in self.privacy_floors:
+            least = self.defaults.get(name, self.options_type.model_fields[name].default)
+            floors[name] = getattr(self.options, name), least
+        for name, (value, floor) in floors.items():
+            if value < floor:
+                return f"{name} to {value:g}, below the {floor:g} of the {self.name} agent"
+        return None
 
     def check_fits(self, model: Model) -> None:
         if self.layout != model.layout or self.capacity != len(model.slots):

@@ -22,7 +22,7 @@ class Library(NamedTuple):
     look_up: Callable[[Any, Ints], Any]
 
 
-def _softmax(logits: Floats) -> Floats:
+def softmax(logits: Array) -> Floats:
     weights: Floats = np.exp(logits - logits.max(-1, keepdims=True))
     weights /= weights.sum(-1, keepdims=True)
     return weights
@@ -33,7 +33,7 @@ NUMPY = Library(  # for one device
     detach=np.asarray,
     concatenate=np.concatenate,
     relu=lambda inputs: np.maximum(inputs, 0, out=inputs),
-    softmax=_softmax,
+    softmax=softmax,
     look_up=lambda tables, index: tables.take(index[0], axis=2),
 )
 

@@ -12,17 +12,20 @@ from dares.shared.protocol.model import Card
 BUILT_IN: dict[str, type[Agent]] = {agent.name: agent for agent in (SequenceAgent, PaperAgent)}
 
 
+def imported(path: str, what: str) -> object:
+    """What `module:Class` names."""
+    module, _, attribute = path.partition(":")
+    try:
+        return getattr(import_module(module), attribute)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise SettingsError(f"cannot import the {what} {path!r}: {error}") from error
+
+
 def chosen_agent(choice: str | type[Agent]) -> type[Agent]:
     """The agent that *this user* asked for: a built-in name, `module:Class` or a class."""
     found: object = choice
-    if isinstance(choice, str) and ":" in choice:
-        module, _, attribute = choice.partition(":")
-        try:
-            found = getattr(import_module(module), attribute)
-        except (ImportError, AttributeError, ValueError, TypeError) as error:
-            raise SettingsError(f"cannot import the agent {choice!r}: {error}") from error
-    elif isinstance(choice, str):
-        found = BUILT_IN.get(choice)
+    if isinstance(choice, str):
+        found = imported(choice, "agent") if ":" in choice else BUILT_IN.get(choice)
     if not (isinstance(found, type) and issubclass(found, Agent)):
         raise SettingsError(
             f"unknown agent {choice!r}: use {', '.join(BUILT_IN)}, or module:Class for a "
@@ -42,10 +45,10 @@ def named_agent(name: str, own: str | type[Agent] | None = None) -> type[Agent]:
 def agent_for(card: Card, own: str | type[Agent] | None = None) -> Agent:
     """The agent that runs a model. Options of a later release are passed over."""
     kind = named_agent(card.agent, own)
-    if card.agent_version != kind.version:
+    if card.agent_version != kind.formula_version:
         raise UpgradeError(
             f"the model has version {card.agent_version} of the {kind.name} agent, and this "
-            f"program has version {kind.version}: upgrade the one that is older"
+            f"program has version {kind.formula_version}: upgrade the one that is older"
         )
     options = parse(kind.options_type, card.options, "the model's options", extra="ignore")
     return kind(options, card.encoder)

@@ -76,9 +76,6 @@ class Encoder(Checked):
     def context_width(self) -> int:
         return _width(self.fields.context, PERSONAL_WIDTHS)
 
-    def items(self, records: Sequence[Record]) -> SparseRows:
-        return self._encode(records, self.fields.item, public=True)[0]
-
     def items_and_words(self, records: Sequence[Record]) -> tuple[SparseRows, SparseRows]:
         """Words are a one for each distinct word, tag and category, whatever its field."""
         content, tokens = self._encode(records, self.fields.item, public=True)

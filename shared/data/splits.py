@@ -16,8 +16,8 @@ from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.reading import engine
 from dares.shared.data.rows import queries
-from dares.shared.data.sorting import stable_order
 from dares.shared.errors import DataError, SettingsError
+from dares.shared.sorting import stable_order
 
 Mask = NDArray[np.bool_]
 Counts = NDArray[np.int64]

@@ -94,9 +94,9 @@ def as_text(summary: dict[str, Any]) -> str:
         rows[f"{owner} fields"] = listed or "none"
     if summary["extra_columns"]:
         rows["extra columns"] = ", ".join(summary["extra_columns"])
-    return "\n".join(f"{label:<16}{_printable(text)}" for label, text in rows.items())
+    return "\n".join(f"{label:<16}{_escaped(text)}" for label, text in rows.items())
 
 
-def _printable(text: str) -> str:
+def _escaped(text: str) -> str:
     """A header must not be able to send escape codes to the terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dares.shared.arrays import Ints
 from dares.shared.checks import at_least
+from dares.shared.data.dataset import Dataset
 from dares.shared.data.reading.ids import Ids
-from dares.shared.data.sorting import stable_order
 from dares.shared.errors import DataError, UnknownIdError
-from dares.shared.evaluation.histories import Histories, Positions, Reals, rows_of
-
-if TYPE_CHECKING:
-    from dares.shared.data.dataset import Dataset
+from dares.shared.evaluation.histories import Histories, Reals, rows_of
+from dares.shared.sorting import stable_order
 
 TABLE_CELLS = 2**22  # scores asked of a model at once
 
@@ -39,7 +38,7 @@ class BatchPredictor(Protocol):
     @property
     def scores_in_batches(self) -> bool: ...
 
-    def score_users(self, users: Positions) -> Reals:
+    def score_users(self, users: Ints) -> Reals:
         """[users, catalogue] scores, by position in `users` and `items`."""
 
 
@@ -55,7 +54,7 @@ class Cases:
 
     @classmethod
     def from_split(
-        cls, train: "Dataset", test: "Dataset", *, skip_unknown: bool = False, repeats: bool = False
+        cls, train: Dataset, test: Dataset, *, skip_unknown: bool = False, repeats: bool = False
     ) -> Self:
         """Unless `repeats`, drop test rows whose item the user already clicked in training."""
         user_ids, item_ids = Ids("user", train.users["user"]), Ids("item", train.items["item"])
@@ -77,13 +76,13 @@ class Cases:
 
         return cls(user_ids, item_ids, seen, group(hit), group(kept & ~_among(pairs, pairs[hit])))
 
-    def touched(self, user: int) -> Positions:
+    def touched(self, user: int) -> Ints:
         """The user's clicks on both sides of the split, sorted: never drawn as negatives."""
         return np.sort(np.concatenate([self.train[user], self.test[user]]))
 
     def scores(
-        self, model: Predictor, users: Positions, candidates: Callable[[int], Positions]
-    ) -> Iterator[tuple[int, Positions, Reals]]:
+        self, model: Predictor, users: Ints, candidates: Callable[[int], Ints]
+    ) -> Iterator[tuple[int, Ints, Reals]]:
         """Yield each user with their candidates and the model's scores for them."""
         if isinstance(model, BatchPredictor) and model.scores_in_batches:
             scored = self._scores_in_batches(model, users, candidates)
@@ -99,8 +98,8 @@ class Cases:
             raise UnknownIdError(message) from error
 
     def _scores_in_batches(
-        self, model: BatchPredictor, users: Positions, candidates: Callable[[int], Positions]
-    ) -> Iterator[tuple[int, Positions, Reals]]:
+        self, model: BatchPredictor, users: Ints, candidates: Callable[[int], Ints]
+    ) -> Iterator[tuple[int, Ints, Reals]]:
         rows = _translate(users, self.users, model.users)
         columns = _translate(np.arange(len(self.items)), self.items, model.items)
         size = max(1, TABLE_CELLS // len(model.items))
@@ -111,8 +110,8 @@ class Cases:
                 yield user, items, row[columns[items]]
 
     def _scores_one_by_one(
-        self, model: Predictor, users: Positions, candidates: Callable[[int], Positions]
-    ) -> Iterator[tuple[int, Positions, Reals]]:
+        self, model: Predictor, users: Ints, candidates: Callable[[int], Ints]
+    ) -> Iterator[tuple[int, Ints, Reals]]:
         for user in users.tolist():
             items = candidates(user)
             distinct, back = np.unique(items, return_inverse=True)
@@ -128,7 +127,7 @@ def one_score_each(scores: ArrayLike, count: int) -> Reals:
     return array
 
 
-def choose_users(eligible: NDArray[np.bool_], max_users: int | None, seed: int) -> Positions:
+def choose_users(eligible: NDArray[np.bool_], max_users: int | None, seed: int) -> Ints:
     """The eligible users, or a seeded sample of them."""
     users = np.flatnonzero(eligible)
     if not len(users):
@@ -140,14 +139,14 @@ def choose_users(eligible: NDArray[np.bool_], max_users: int | None, seed: int) 
     return np.sort(np.random.default_rng(seed).permutation(users)[:max_users])
 
 
-def _translate(codes: Positions, source: Ids, target: Ids, skip_unknown: bool = False) -> Positions:
+def _translate(codes: Ints, source: Ids, target: Ids, skip_unknown: bool = False) -> Ints:
     if source.ids == target.ids:
         return codes
     used, back = np.unique(codes, return_inverse=True)
     return target.positions(source.at(used), skip_unknown=skip_unknown)[back]
 
 
-def _among(values: Positions, pool: Positions) -> NDArray[np.bool_]:
+def _among(values: Ints, pool: Ints) -> NDArray[np.bool_]:
     """`np.isin` without its costly passes for distinct values. Sorted searches stay in cache."""
     pool, order, found = np.sort(pool), stable_order(values), np.zeros(len(values), bool)
     if len(pool):

@@ -2,38 +2,35 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from dares.shared.arrays import Ints
 from dares.shared.catalog.negatives import sample_negatives
-from dares.shared.data.sorting import stable_order
+from dares.shared.data.dataset import Dataset
+from dares.shared.errors import DataError
+from dares.shared.sorting import stable_order
 
-if TYPE_CHECKING:
-    from dares.shared.data.dataset import Dataset
-
-Positions = NDArray[np.int64]
 Reals = NDArray[np.floating]
 
-_OF_DATASET: "WeakKeyDictionary[Dataset, Histories]" = WeakKeyDictionary()
+_OF_DATASET: WeakKeyDictionary[Dataset, "Histories"] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Histories:
     """User `u` owns `items[starts[u]:starts[u + 1]]`, oldest first, with no item twice."""
 
-    starts: Positions
-    items: Positions
+    starts: Ints
+    items: Ints
     ratings: Reals  # aligned with `items`; NaN where a row has none
     n_items: int
 
     @classmethod
-    def from_rows(
-        cls, users: Positions, items: Positions, ratings: Reals, shape: tuple[int, int]
-    ) -> Self:
+    def from_rows(cls, users: Ints, items: Ints, ratings: Reals, shape: tuple[int, int]) -> Self:
         """Group rows given in time order. A repeated pair keeps its first place and last rating."""
         rows = stable_order(users)
         users, items, ratings = users[rows], items[rows].astype(np.int64), ratings[rows]
@@ -48,7 +45,7 @@ class Histories:
         return cls(starts, items, ratings, shape[1])
 
     @staticmethod
-    def from_dataset(data: "Dataset") -> "Histories":
+    def from_dataset(data: Dataset) -> "Histories":
         """The clicks of a data set: every row but those whose `clicked` is false.
 
         Every model and protocol that reads this data set shares them, so they are read-only.
@@ -65,23 +62,23 @@ class Histories:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def __getitem__(self, user: int) -> Positions:
+    def __getitem__(self, user: int) -> Ints:
         return self.items[self.starts[user] : self.starts[user + 1]]
 
     def ratings_of(self, user: int) -> Reals:
         return self.ratings[self.starts[user] : self.starts[user + 1]]
 
     @cached_property
-    def lengths(self) -> Positions:
+    def lengths(self) -> Ints:
         return np.diff(self.starts)
 
     @property
-    def users(self) -> Positions:
+    def users(self) -> Ints:
         """The owner of each entry of `items`."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @property
-    def item_counts(self) -> Positions:
+    def item_counts(self) -> Ints:
         """How many users have each item."""
         return np.bincount(self.items, minlength=self.n_items)
 
@@ -92,7 +89,7 @@ class Histories:
         # Copied, because SciPy sorts indices in place and would lose the time order.
         return scipy.sparse.csr_array((cells, self.items, self.starts), shape=shape, copy=True)
 
-    def windows(self, users: Positions, length: int, ends: Positions | None = None) -> Positions:
+    def windows(self, users: Ints, length: int, ends: Ints | None = None) -> Ints:
         """[users, length]: the items just before entry `ends` (default: the latest ones).
 
         Short histories are padded on the left with `n_items`.
@@ -104,15 +101,15 @@ class Histories:
         windows[present] = self.items[entries[present]]
         return windows
 
-    def negatives(self, user: int, each: int, rng: np.random.Generator) -> Positions:
+    def negatives(self, user: int, each: int, rng: np.random.Generator) -> Ints:
         """[the user's clicks, each]: items they never clicked, or -1 if there are none."""
         shape = (len(self[user]), each)
         drawn = sample_negatives(self.n_items, self[user], shape[0] * each, rng)
         return drawn.reshape(shape) if len(drawn) else np.full(shape, -1)
 
     def points(
-        self, users: Positions, negatives: int, rng: np.random.Generator
-    ) -> tuple[Positions, Positions, Positions]:
+        self, users: Ints, negatives: int, rng: np.random.Generator
+    ) -> tuple[Ints, Ints, Ints]:
         """These users' clicks and so many negatives for each.
 
         Gives each point's place in `users`, its item, and its entry here (-1 for a negative).
@@ -125,7 +122,7 @@ class Histories:
         return rows[click], items[click, column], np.where(column == 0, entries[click], -1)
 
 
-def rows_of(data: "Dataset") -> tuple[Positions, Positions, Reals, NDArray[np.bool_]]:
+def rows_of(data: Dataset) -> tuple[Ints, Ints, Reals, NDArray[np.bool_]]:
     """Users, items, ratings and clicks in time order, with absent columns filled in."""
     codes = data.codes()
     size = len(codes.user)
@@ -135,3 +132,30 @@ def rows_of(data: "Dataset") -> tuple[Positions, Positions, Reals, NDArray[np.bo
         np.full(size, np.nan) if codes.rating is None else np.asarray(codes.rating, np.float64),
         np.ones(size, bool) if codes.clicked is None else np.asarray(codes.clicked) > 0,
     )
+
+
+@dataclass(frozen=True)
+class RatingScale:
+    """A linear map that takes `low` to 0 and `high` to 1."""
+
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not self.low < self.high:
+            raise DataError(f"a rating scale must rise, not run from {self.low} to {self.high}")
+
+    @classmethod
+    def of(cls, histories: Histories) -> Self:
+        """From 0, which stands for no click, or from a rating below that, to the top rating."""
+        ratings = histories.ratings[~np.isnan(histories.ratings)]
+        if not len(ratings):
+            raise DataError("the training data has no ratings to rescale")
+        return cls(min(0.0, float(ratings.min())), float(ratings.max()))
+
+    def to_unit(self, ratings: ArrayLike) -> Reals:
+        return (np.asarray(ratings, np.float64) - self.low) / (self.high - self.low)
+
+    def from_unit(self, scores: ArrayLike) -> Reals:
+        """Scores outside 0 to 1 stop at the ends of the scale."""
+        return np.interp(np.asarray(scores, np.float64), (0, 1), (self.low, self.high))

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dares.shared.arrays import Ints
 from dares.shared.checks import at_least
 from dares.shared.errors import DataError
-from dares.shared.evaluation.histories import Histories, Positions, Reals
+from dares.shared.evaluation.histories import Histories, Reals
 from dares.shared.evaluation.results import PerUser
 
 
@@ -18,15 +19,15 @@ class Rankings:
     """Every user's list, best first, cut at `k`. Arrays are [users, at most k] unless noted."""
 
     k: int
-    items: Positions  # -1 past the end of a short list
+    items: Ints  # -1 past the end of a short list
     grades: Reals  # above 0 where the listed item is relevant
     ideal: Reals  # the user's relevant grades, highest first, then zeros
-    n_relevant: Positions  # [users]
-    users: Positions  # [users], rows of `train`
+    n_relevant: Ints  # [users]
+    users: Ints  # [users], rows of `train`
     train: Histories | None = None
 
     @classmethod
-    def empty(cls, users: Positions, k: int, width: int, train: Histories | None = None) -> Self:
+    def empty(cls, users: Ints, k: int, width: int, train: Histories | None = None) -> Self:
         """Rankings to be filled with `put`; no list is longer than `width`."""
         at_least("k", k)
         shape = (len(users), max(1, min(k, width)))
@@ -57,7 +58,7 @@ class Rankings:
             rankings.put(row, positions, np.array([grades.pop(item, 0) for item in items]), truth)
         return rankings
 
-    def put(self, row: int, items: Positions, grades: Reals, truth: Reals) -> None:
+    def put(self, row: int, items: Ints, grades: Reals, truth: Reals) -> None:
         """Record one user's list, its grades, and the grades of all their test items."""
         width = self.items.shape[1]
         best = np.sort(truth[truth > 0])[::-1]
@@ -78,7 +79,7 @@ class Rankings:
         return self.grades > 0
 
     @property
-    def ranks(self) -> Positions:
+    def ranks(self) -> Ints:
         """[at most k]: 1, 2, 3, ..."""
         return np.arange(1, self.items.shape[1] + 1)
 
@@ -157,7 +158,7 @@ class Predictions:
 
     predicted: Reals
     actual: Reals
-    counts: Positions  # [users]: how many consecutive entries each user owns
+    counts: Ints  # [users]: how many consecutive entries each user owns
 
     def mean_by_user(self, values: Reals) -> PerUser:
         """Pooled so that every rating, not every user, weighs the same."""

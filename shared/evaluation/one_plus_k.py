@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dares.shared.arrays import Ints
 from dares.shared.catalog.negatives import sample_negatives
 from dares.shared.checks import at_least
+from dares.shared.data.dataset import Dataset
 from dares.shared.errors import SettingsError
 from dares.shared.evaluation.cases import Cases, Predictor, choose_users
-from dares.shared.evaluation.histories import Positions, Reals
+from dares.shared.evaluation.histories import Reals
 from dares.shared.evaluation.metrics import auc, share
 from dares.shared.evaluation.results import PerUser, Result
-
-if TYPE_CHECKING:
-    from dares.shared.data.dataset import Dataset
 
 KS = (1, 5, 10, 50, 100)
 KEPT_SCORES = 2**23
@@ -23,8 +21,8 @@ KEPT_SCORES = 2**23
 
 def one_plus_k(
     model: Predictor,
-    train: "Dataset",
-    test: "Dataset",
+    train: Dataset,
+    test: Dataset,
     ks: Sequence[int] = KS,
     threshold: float | None = None,
     seed: int = 0,
@@ -35,8 +33,8 @@ def one_plus_k(
 
 def evaluate_one_plus_k(
     model: Predictor,
-    train: "Dataset",
-    test: "Dataset",
+    train: Dataset,
+    test: Dataset,
     *,
     ks: Sequence[int] = KS,
     threshold: float | None = None,
@@ -64,7 +62,7 @@ def evaluate_one_plus_k(
     users = choose_users((cases.test.lengths > 0) & has_negatives, max_users, seed)
     clicks = cases.test.lengths[users]
 
-    def negatives(user: int) -> Positions:
+    def negatives(user: int) -> Ints:
         rng = np.random.default_rng([seed, user])
         count = max(ks) * len(cases.test[user])
         return sample_negatives(len(cases.items), cases.touched(user), count, rng)
@@ -73,7 +71,7 @@ def evaluate_one_plus_k(
     # fit in memory are kept, and the users beyond those are scored a second time.
     beyond = users[max(ks) * clicks.cumsum() > KEPT_SCORES]
 
-    def at_first(user: int) -> Positions:
+    def at_first(user: int) -> Ints:
         later = len(beyond) and user >= beyond[0]
         return cases.test[user] if later else np.append(cases.test[user], negatives(user))
 
@@ -83,7 +81,7 @@ def evaluate_one_plus_k(
     again = (scores for _, _, scores in cases.scores(model, beyond, negatives))
     half = np.median(np.concatenate(hits).astype(np.float64))
 
-    def recommended(scores: Reals) -> Positions:
+    def recommended(scores: Reals) -> Ints:
         """[2, draws]: how many pass each rule, in scores of shape [draws, clicks]."""
         at_half = (scores >= half).sum(axis=1)
         own = at_half if threshold is None else (scores > np.float64(threshold)).sum(axis=1)

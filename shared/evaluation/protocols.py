@@ -2,22 +2,20 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from dares.shared.best import top
+from dares.shared.arrays import Ints
 from dares.shared.checks import at_least
+from dares.shared.data.dataset import Dataset
 from dares.shared.errors import DataError, SettingsError
 from dares.shared.evaluation import beyond_accuracy, metrics
 from dares.shared.evaluation.cases import Cases, Predictor, choose_users
-from dares.shared.evaluation.histories import Positions, Reals
+from dares.shared.evaluation.histories import RatingScale, Reals
 from dares.shared.evaluation.metrics import PredictionMetric, Predictions, RankingMetric, Rankings
-from dares.shared.evaluation.rating_scale import RatingScale
 from dares.shared.evaluation.results import PerUser, Result
-
-if TYPE_CHECKING:
-    from dares.shared.data.dataset import Dataset
+from dares.shared.sorting import top
 
 RANKING_METRICS: dict[str, RankingMetric] = {
     "precision": metrics.precision,
@@ -46,8 +44,8 @@ Metric = TypeVar("Metric", bound=Callable[..., object])
 
 def evaluate_ranking(
     model: Predictor,
-    train: "Dataset",
-    test: "Dataset",
+    train: Dataset,
+    test: Dataset,
     *,
     negatives: int | None = None,
     k: int | Iterable[int] = 10,
@@ -78,7 +76,7 @@ def evaluate_ranking(
     relevant = np.bincount(cases.test.users[grades > 0], minlength=len(cases.users))
     users = choose_users(relevant > 0, max_users, seed)
 
-    def candidates(user: int) -> Positions:
+    def candidates(user: int) -> Ints:
         return np.concatenate([cases.test[user], _others(cases, user, negatives, seed)])
 
     lists = Rankings.empty(users, max(ks), len(cases.items), cases.train)
@@ -93,7 +91,7 @@ def evaluate_ranking(
 
 
 def next_item(
-    model: Predictor, train: "Dataset", test: "Dataset", seed: int = 0, max_users: int | None = None
+    model: Predictor, train: Dataset, test: Dataset, seed: int = 0, max_users: int | None = None
 ) -> dict[str, float]:
     """`hr10_sampled` and `ndcg10_sampled` against 99 negatives; `hr10_full` and `ndcg10_full`."""
     figures: dict[str, float] = {}
@@ -107,8 +105,8 @@ def next_item(
 
 def evaluate_predictions(
     model: Predictor,
-    train: "Dataset",
-    test: "Dataset",
+    train: Dataset,
+    test: Dataset,
     *,
     metrics: Iterable[str | PredictionMetric] | Mapping[str, PredictionMetric] = ("mae", "rmse"),
     k: int | None = None,
@@ -142,7 +140,7 @@ def evaluate_predictions(
     return _result(cases.users.at(users), {name + suffix: f(pairs) for name, f in chosen.items()})
 
 
-def _others(cases: Cases, user: int, negatives: int | None, seed: int) -> Positions:
+def _others(cases: Cases, user: int, negatives: int | None, seed: int) -> Ints:
     if negatives == 0:
         return cases.passed[user]
     n_items, touched = len(cases.items), cases.touched(user)
@@ -150,7 +148,7 @@ def _others(cases: Cases, user: int, negatives: int | None, seed: int) -> Positi
         return np.delete(np.arange(n_items), touched)
     rng = np.random.default_rng([seed, user])
     drawn = rng.choice(n_items, min(n_items, negatives + len(touched)), replace=False)
-    untouched: Positions = drawn[touched.take(touched.searchsorted(drawn), mode="clip") != drawn]
+    untouched: Ints = drawn[touched.take(touched.searchsorted(drawn), mode="clip") != drawn]
     return untouched[:negatives]
 
 

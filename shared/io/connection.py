@@ -115,7 +115,7 @@ class Connection:
         raise failure
 
     def fetch(self, kind: type[Parsed], path: str, what: str, **options: Any) -> Parsed:
-        return parse(kind, self.request("GET", path, **options).body, what)
+        return parse(kind, self.request("GET", path, **options).body, what, extra="ignore")
 
     def close(self) -> None:
         if self._owns_http:

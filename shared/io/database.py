@@ -58,36 +58,28 @@ class Database:
                 for statement in script.split(";"):  # `executescript` would end the transaction
                     db.execute(statement)
                 db.execute(f"PRAGMA user_version={number}")
-        with self.reading() as db:
-            db.execute("PRAGMA journal_mode=WAL")
-
-    @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
-        """For single statements, each of which sees one consistent state."""
-        with self._lock, self._reporting():
-            yield self._db
+        self.run("PRAGMA journal_mode=WAL")
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """One transaction, which excludes other writers from its start. It may be nested."""
-        with self.reading() as db:
-            if db.in_transaction:
-                yield db
+        with self._lock, self._reporting():
+            if self._db.in_transaction:
+                yield self._db
                 return
-            db.execute("BEGIN IMMEDIATE")
-            with db:
-                yield db
+            self._db.execute("BEGIN IMMEDIATE")
+            with self._db:
+                yield self._db
 
     def run(self, statement: str, *values: object) -> list[Any]:
         """One statement, by itself or in the transaction under way. Gives its rows."""
-        with self.reading() as db:
-            return db.execute(statement, values).fetchall()
+        with self._lock, self._reporting():
+            return self._db.execute(statement, values).fetchall()
 
     def check(self) -> None:
         """Read the whole file, and raise `DamagedError` if its structure is broken."""
-        with self.reading() as db:
-            if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-                raise DamagedError(f"{self._name} is damaged: {ADVICE}")
+        if self.run("PRAGMA quick_check(1)") != [("ok",)]:
+            raise DamagedError(f"{self._name} is damaged: {ADVICE}")
 
     def skip_syncs(self) -> None:
         """For a file that will be thrown away."""

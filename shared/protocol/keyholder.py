@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, NamedTuple, Protocol, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from dares.shared.errors import ProtocolError
 from dares.shared.io.connection import Connection
@@ -16,9 +16,7 @@ MAX_REPORTS = 32
 MAX_OFFER_BYTES = 2**12 + MAX_OFFERED * (2 * ENVELOPE_BYTES + 64)
 
 
-class Offer(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Offer(Checked):
     terms: Terms
     envelopes: dict[Annotated[str, Field(pattern=ID_PATTERN)], str] = Field(
         max_length=MAX_OFFERED, description="By update id, oldest first, in hexadecimal."

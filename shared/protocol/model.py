@@ -38,7 +38,7 @@ class Card(Checked):
     """All that a device must know besides the weights."""
 
     agent: str
-    agent_version: int = Field(default=1, ge=1)  # of its formulas: `Agent.version`
+    agent_version: int = Field(default=1, ge=1)  # `Agent.formula_version`
     tokenizer_version: Annotated[int, up_to(TOKENIZER_VERSION, "tokeniser")] = 1
     options: dict[str, Any]
     encoder: Encoder

@@ -46,9 +46,11 @@ class Terms(Checked):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.masked and (self.clip is None or self.batch_size < 2):
-            raise ValueError("masked updates need a clip and a batch_size of at least 2")
+            raise ValueError(
+                "without plain=true, updates need a clip and a batch_size of 2 or more"
+            )
         if (self.budget is None) != (self.noise == 0) or (self.budget and not self.masked):
-            raise ValueError("differential privacy needs masked updates, a budget and noise")
+            raise ValueError("differential privacy needs masked updates, an epsilon and noise")
         return self
 
     @property

@@ -43,9 +43,6 @@ class Receipt(BaseModel):
     reason: str | None = None  # why it was discarded
 
 
-QUEUED = Receipt(state="queued")
-
-
 @dataclass(frozen=True, eq=False)
 class Update:
     label: Label

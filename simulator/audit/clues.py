@@ -122,8 +122,7 @@ class Reader:
         """A block's gradient, less any L1 penalty, which the server can work out."""
         split = self._agent.layout.split
         part, signs = block.of(split(gradient)), np.sign(block.of(split(at.weights)))
-        result: Floats = np.subtract(part, np.median(part * signs) * signs, dtype=np.float32)
-        return result
+        return np.subtract(part, np.median(part * signs) * signs, dtype=np.float32)
 
 
 def _relative(rows: Floats) -> Floats:

@@ -30,16 +30,8 @@ def whitener(vectors: Array) -> Floats:
     return result
 
 
-def shares(logits: Array) -> Floats:
-    """A softmax over the last axis."""
-    weights = np.exp(logits - logits.max(-1, keepdims=True))
-    result: Floats = weights / weights.sum(-1, keepdims=True)
-    return result
-
-
 def log(values: Array, floor: float = 1e-6) -> Floats:
-    result: Floats = np.log(values + floor, dtype=np.float32)
-    return result
+    return np.log(values + floor, dtype=np.float32)
 
 
 def columns(*parts: Array | float) -> Floats:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from dares.shared.agents.libraries import softmax
 from dares.shared.arrays import Array, Floats, Ints
-from dares.simulator.audit.geometry import centred, columns, lengths, log, shares, unit, whitener
+from dares.simulator.audit.geometry import centred, columns, lengths, log, unit, whitener
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.watching import Participation, Sighting
 
@@ -109,15 +110,15 @@ def _clustered(sighting: Sighting, odds: Floats, frame: Frame) -> Clusters:
     cosines = points @ points.T
     np.fill_diagonal(cosines, 0)
     density = np.sort(cosines)[:, -NEIGHBOURS:].mean(1) * np.minimum(clicks, 1)
-    modes = unit(shares(8 * cosines) @ weighted)
-    modes = unit(shares(10 * modes @ modes.T) @ weighted)
+    modes = unit(softmax(8 * cosines) @ weighted)
+    modes = unit(softmax(10 * modes @ modes.T) @ weighted)
     left, seeds = density.copy(), []
     for _ in range(count):  # the densest places first, each away from those before it
         seeds.append(modes[left.argmax()])
         left = np.minimum(left, density * (1 - (modes @ seeds[-1]).clip(min=0) ** 2))
     centres = np.array(seeds)
     for _ in range(ROUNDS):
-        members = shares(SHARPNESS * points @ centres.T)
+        members = softmax(SHARPNESS * points @ centres.T)
         centres = unit(members.T @ weighted)
     members = np.minimum(1, members * clicks[:, None])
     directions, sizes = unit(rows).astype(np.float16), log(lengths(rows))

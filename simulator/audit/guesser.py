@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from dares.shared.agents.libraries import softmax
 from dares.shared.arrays import Array, Floats, Ints
-from dares.simulator.audit.geometry import shares
 
 UNITS = (32, 16)
 MAX_QUESTIONS = 2000
@@ -60,8 +60,7 @@ class Guesser:
         for weights, bias in self.layers[:-1]:
             values = np.maximum(values @ weights + bias, 0)
         weights, bias = self.layers[-1]
-        odds: Floats = question.prior + (values @ weights + bias)[:, 0]
-        return odds
+        return question.prior + (values @ weights + bias)[:, 0]
 
 
 def _inputs(question: Question) -> Floats:
@@ -77,7 +76,7 @@ def _sample(
     """
     prior, labels = question.prior, np.zeros(len(question.prior), bool)
     labels[truth] = True
-    chance = np.minimum(1, wrong * (shares(prior) + 1 / len(prior)) / 2)
+    chance = np.minimum(1, wrong * (softmax(prior) + 1 / len(prior)) / 2)
     kept = labels | (rng.random(len(prior)) < chance)
     inputs = _inputs(Question(prior[kept], question.clues[kept]))
     return inputs, prior[kept] - np.log(chance[kept]), labels[kept]

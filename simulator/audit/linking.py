@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dares.shared.agents.libraries import softmax
 from dares.shared.arrays import Floats, Ints
-from dares.simulator.audit.geometry import centred, columns, log, shares, unit, whitener
+from dares.simulator.audit.geometry import centred, columns, log, unit, whitener
 from dares.simulator.audit.grouping import Clusters
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.watching import Participation, Sighting
@@ -52,7 +53,7 @@ class Linker:
         steps = []
         for before, after in pairwise(trail):
             odds = self._guesser(self._question(before, after))
-            step = shares(odds).reshape(self._count(before), -1)
+            step = softmax(odds).reshape(self._count(before), -1)
             steps.append(step + WANDER / step.size)
         forward = [np.ones(self._count(trail[0]), np.float32)]
         backward = [np.ones(self._count(trail[-1]), np.float32)]

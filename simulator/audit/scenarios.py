@@ -1,7 +1,7 @@
 """The audit: what a curious server learns, under each way of sending updates."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -20,16 +20,11 @@ SCENARIOS = ("plain", "masked", "repeated", "noised")
 PASSES = 3
 EPSILON = 8.0
 
-Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
-
-
-@contextmanager
-def _silent(_: str) -> Iterator[Callable[[int, int], None]]:
-    yield lambda done, total: None
+ProgressBar = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
 
 def audit(
-    data: Dataset, scenarios: Mapping[str, SimulatorSettings], progress: Progress = _silent
+    data: Dataset, scenarios: Mapping[str, SimulatorSettings], progress: ProgressBar
 ) -> dict[str, Figures]:
     """Train once with each scenario's settings, and attack what the server saw."""
     figures = {}

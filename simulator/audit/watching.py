@@ -91,10 +91,8 @@ class _Watcher:
         turns = Counter(federation.turns)
         devices = self._rng.permutation(sorted(turns))[:MAX_DEVICES]
         so_far = np.cumsum([turns[device] for device in devices])
-        batches, room = (
-            len(federation.turns) // self._terms.batch_size,
-            MAX_ITEM_CLUES // len(items),
-        )
+        batches = len(federation.turns) // self._terms.batch_size
+        room = MAX_ITEM_CLUES // len(items)
 
         def first(fits: Array) -> set[int]:
             return set(devices[: max(MIN_DEVICES, int(fits.sum()))].tolist())

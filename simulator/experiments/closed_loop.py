@@ -68,10 +68,8 @@ def measure(readers: Readers, run: Sequence[Exchange]) -> dict[str, float]:
 
 def daily(readers: Readers, run: Sequence[Exchange]) -> list[dict[str, float]]:
     times, shown, clicks = _tallies(run)
-    days, count = (
-        ((times - readers.start) // DAY).astype(int),
-        round((readers.end - readers.start) / DAY),
-    )
+    days = ((times - readers.start) // DAY).astype(int)
+    count = round((readers.end - readers.start) / DAY)
     rates = np.bincount(days, clicks, count) / np.bincount(days, shown, count).clip(min=1)
     visits = np.bincount(days, minlength=count) / len(readers)
     return [{"day": day + 1, "ctr": rates[day], "visits": visits[day]} for day in range(count)]

@@ -12,14 +12,18 @@ from dares.shared.data.dataset import Dataset
 from dares.shared.errors import SettingsError
 from dares.simulator.federation.virtual import virtual_driver
 from dares.simulator.model import Dares
-from dares.simulator.rl.baselines import BASELINES
+from dares.simulator.rl.a2c import DistributedA2C, FederatedA2C
 from dares.simulator.rl.central import Baseline, central_driver
+from dares.simulator.rl.dqn import DQN, DoubleDQN
+from dares.simulator.rl.linucb import LinUCB
 from dares.simulator.rl.local_steps import LocalStepsAgent
 from dares.simulator.rl.ratings import RatingAgent
 from dares.simulator.toolkit import recommender
 from dares.simulator.toolkit.recommender import Recommender
 from dares.simulator.training import Driver, Progress
 
+CENTRALISED = LinUCB, DQN, DoubleDQN, DistributedA2C, FederatedA2C  # the paper's five
+BASELINES: dict[str, type[Agent]] = {kind.name: kind for kind in CENTRALISED}
 LEARNERS = (*registry.BUILT_IN, *BASELINES)
 REFERENCES = ("random", "popularity")
 VARIANTS: dict[str, type[Agent]] = {kind.name: kind for kind in (LocalStepsAgent, RatingAgent)}
@@ -41,14 +45,10 @@ def kind_of(name: str) -> type[Agent] | type[Recommender]:
     agents: dict[str, type[Agent]] = {**registry.BUILT_IN, **BASELINES, **VARIANTS}
     if name in agents:
         return agents[name]
-    module, colon, attribute = TOOLKIT.get(name.lower(), name).partition(":")
-    if not colon:
+    if ":" not in (path := TOOLKIT.get(name.lower(), name)):
         known = ", ".join([*agents, *TOOLKIT])
         raise SettingsError(f"unknown model {name!r}: use {known}, or module:Class")
-    try:
-        found = getattr(import_module(module), attribute)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise SettingsError(f"cannot import the model {name!r}: {error}") from error
+    found = registry.imported(path, "model")
     if not (isinstance(found, type) and issubclass(found, Agent | Recommender)):
         raise SettingsError(f"{name} is neither a dares.Agent nor a toolkit Recommender")
     return found

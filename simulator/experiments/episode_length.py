@@ -60,10 +60,8 @@ def episode_length(study: Study, agent: str, lengths: Sequence[int]) -> Findings
     runs = study.sweep.run(cells + reference_cells(study))
     rows = f.figures_of(runs)
     by_length = {float(m): rows[group] for m, group in groups.items() if group in rows}
-    own, x = (
-        {group: rows[group] for group in groups.values() if group in rows},
-        "Episode length (m)",
-    )
+    own = {group: rows[group] for group in groups.values() if group in rows}
+    x = "Episode length (m)"
 
     quality = {column.heading: f.line(by_length, column.key) for column in (CTR, RECALL, AUC)}
     traffic = [

@@ -9,7 +9,7 @@ from dares.server.learning.batching import Batcher, Ticket
 from dares.server.learning.learner import Learner
 from dares.shared.catalog.features import Record
 from dares.shared.protocol.catalog import CatalogChange
-from dares.shared.protocol.update import QUEUED, Payload, Receipt, Update
+from dares.shared.protocol.update import Payload, Receipt, Update
 
 URL = "http://localhost"  # nothing connects to it
 
@@ -45,7 +45,7 @@ class Loopback(httpx.BaseTransport):
             for members, receipt, _ in self._batcher.settle(self._summed):
                 self._receipts |= {ticket.label.id: receipt for ticket in members}
                 self._publish()
-        receipt = self._receipts.get(name, QUEUED)
+        receipt = self._receipts.get(name) or Receipt(state="queued")
         status = 202 if receipt.state == "queued" else 200
         return httpx.Response(status, content=receipt.model_dump_json())
 

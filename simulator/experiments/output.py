@@ -75,15 +75,6 @@ def describe(findings: Findings, study: Study) -> list[str]:
     ]
 
 
-def as_text(sheet: Sheet) -> str:
-    """Aligned columns, never cut or wrapped."""
-    rows = [list(map(printable, row)) for row in (sheet.headings, *sheet.cells())]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
-    )
-
-
 def _write_plot(stem: Path, plot: report.Plot) -> None:
     stem.parent.mkdir(exist_ok=True)
     stem.with_suffix(".svg").write_bytes(plot.svg)

@@ -19,8 +19,8 @@ from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
+from dares.shared.data.loading import records_of
 from dares.shared.data.news import DAY, START
-from dares.shared.data.records import records_of
 from dares.shared.episodes import Log
 from dares.shared.io.database import MEMORY
 from dares.shared.settings import Settings

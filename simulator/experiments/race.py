@@ -1,5 +1,7 @@
 """Asynchronous against synchronous training, when devices straggle and drop out."""
 
+from dataclasses import replace
+
 from dares.simulator.federation.uploads import PendingUpdate
 from dares.simulator.federation.virtual import VirtualFederation
 from dares.simulator.training import Job
@@ -11,13 +13,10 @@ class Race(VirtualFederation):
     """A synchronous step ends a round: whoever has not answered is cut off, and tries later."""
 
     def __init__(self, job: Job, *, synchronous: bool, dropout: float) -> None:
-        super().__init__(job)
+        super().__init__(replace(job))  # it never stops early, so that its time is for all the work
         self._synchronous, self._dropout = synchronous, dropout
         self._lost: set[PendingUpdate] = set()
         self.updates["wasted"] = 0
-
-    def _stops(self) -> bool:
-        return False  # or the times of two schedules would be for different amounts of work
 
     def _delay(self, pending: PendingUpdate) -> float:
         if self._delays.random() >= self._dropout:

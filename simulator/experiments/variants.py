@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dares.shared.arrays import Ints
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.splits import leave_k_out
-from dares.shared.evaluation.histories import Positions, Reals
+from dares.shared.evaluation.histories import Reals
 from dares.shared.evaluation.protocols import evaluate_predictions, next_item
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments import findings as f
@@ -31,7 +32,7 @@ class OverallMean(Recommender):
     def _fit(self, data: Dataset) -> None:
         self.means = np.full(len(self.items), np.nanmean(self.histories.ratings))
 
-    def score_users(self, users: Positions) -> Reals:
+    def score_users(self, users: Ints) -> Reals:
         return np.broadcast_to(self.means, (len(users), len(self.means)))
 
 

@@ -19,11 +19,8 @@ from dares.simulator.training import Progress
 
 RACE_POINTS = 20
 TARGET = 0.95  # of the way from chance to the lowest of the schedules' best AUCs
-ASYNCHRONOUS, FIRST_HALF, WAIT_FOR_ALL = (
-    "asynchronous",
-    "rounds, first half",
-    "rounds, wait for all",
-)
+ASYNCHRONOUS = "asynchronous"
+FIRST_HALF, WAIT_FOR_ALL = "rounds, first half", "rounds, wait for all"
 
 
 def run_virtual(spec: Json, data: Dataset) -> Json:

@@ -25,9 +25,7 @@ def _distributed() -> Any:
     try:
         return import_module("distributed")
     except ImportError:
-        raise SettingsError(
-            "--scheduler needs Dask: install dares with its `cluster` extra"
-        ) from None
+        raise SettingsError("--scheduler needs Dask: install the `cluster` extra") from None
 
 
 @contextmanager

@@ -3,33 +3,22 @@
 import secrets
 import tempfile
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import ServiceError
 from dares.shared.io.connection import Connection
 from dares.shared.protocol.status import Status, fetch_status
 from dares.simulator.federation import worker
-from dares.simulator.federation.cluster import STOP, cluster_shards
+from dares.simulator.federation.cluster import STOP, ClusterShard, cluster_shards
 from dares.simulator.federation.processes import Child
-from dares.simulator.federation.worker import Orders, Report
+from dares.simulator.federation.worker import Orders
 
 POLL_SECONDS = 0.25
-
-
-class Shard(Protocol):
-    """A running worker."""
-
-    @property
-    def latest(self) -> Report: ...
-
-    def has_finished(self) -> bool: ...
-
-    def tell(self, line: str) -> None: ...
 
 
 class FleetProgress(NamedTuple):
@@ -38,18 +27,9 @@ class FleetProgress(NamedTuple):
     status: Status | None  # None while the server is away
 
 
-@dataclass(frozen=True)
-class Fleet:
+class Fleet(Orders):
     """One device for each user of a data set, which imports that user's rows as its history."""
 
-    server: str
-    key: str = field(repr=False)
-    client: Mapping[str, Any]  # options of each `Client`
-    workers: int = 2
-    concurrency: int = 64
-    seed: int = 0
-    by_time: bool = False
-    agent: str | None = None
     scheduler: str | None = None  # of a Dask cluster, to run the workers on
 
     def run(
@@ -57,10 +37,12 @@ class Fleet:
     ) -> Generator[FleetProgress, None, None]:
         """Report until every episode is settled, or the rest wait for devices that are not here."""
         orders = self._orders()
-        shards: AbstractContextManager[Sequence[Shard]] = (
-            cluster_shards(self.scheduler, orders, data) if self.scheduler else _local(orders, data)
-        )
-        with shards as children:
+        with ExitStack() as stack:
+            children: Sequence[Child | ClusterShard] = (
+                stack.enter_context(cluster_shards(self.scheduler, orders, data))
+                if self.scheduler
+                else _local(stack, orders, data)
+            )
             stopping, stuck_at = False, None
             while True:
                 finished = [child.has_finished() for child in children]
@@ -81,39 +63,23 @@ class Fleet:
                 time.sleep(POLL_SECONDS * (4 if moment else 1))
 
     def _orders(self) -> list[Orders]:
-        shards, secret = min(self.workers, self.concurrency), secrets.token_hex(16)
-        return [
-            Orders(
-                server=self.server,
-                key=self.key,
-                client=dict(self.client),
-                agent=self.agent,
-                secret=secret,
-                shard=shard,
-                shards=shards,
-                concurrency=(self.concurrency + shard) // shards,
-                seed=self.seed,
-                by_time=self.by_time,
-            )
-            for shard in range(shards)
-        ]
+        n = min(self.workers, self.concurrency)
+        shared = vars(self) | {"workers": n, "secret": secrets.token_hex(16)}
+        own = ({"shard": at, "concurrency": (self.concurrency + at) // n} for at in range(n))
+        return [Orders.model_validate(shared | each) for each in own]
 
 
-@contextmanager
-def _local(orders: Sequence[Orders], data: Dataset) -> Iterator[list[Child]]:
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dares-"))
-        inside = {"TMPDIR": folder}  # a worker that is stopped cannot tidy up
-        children = [
-            stack.enter_context(Child("a device process", worker.__name__, [folder], inside))
-            for _ in orders
-        ]
-        data.save(Path(folder, "data"))
-        for child, each in zip(children, orders, strict=True):
-            child.tell(each.model_dump_json())
-        for child in children:
-            child.first_report()
-        yield children
+def _local(stack: ExitStack, orders: Sequence[Orders], data: Dataset) -> list[Child]:
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dares-"))
+    inside = {"TMPDIR": folder}  # a worker that is stopped cannot tidy up
+    start = partial(Child, "a device process", worker.__name__, [folder], inside)
+    children = [stack.enter_context(start()) for _ in orders]
+    data.save(Path(folder, "data"))
+    for child, each in zip(children, orders, strict=True):
+        child.tell(each.model_dump_json())
+    for child in children:
+        child.first_report()
+    return children
 
 
 def _status(server: Connection) -> Status | None:

@@ -50,9 +50,9 @@ class LocalFederation:
             "weak_episodes": True,
         }
         return Fleet(
-            self.url,
-            self.join_key,
-            client,
+            server=self.url,
+            key=self.join_key,
+            client=client,
             workers=simulation.workers,
             concurrency=simulation.in_flight(settings.batching.batch_size),
             seed=simulation.seed,

@@ -13,6 +13,7 @@ from dares.shared.arrays import Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
 from dares.shared.protocol.model import Model
+from dares.shared.protocol.terms import Terms
 from dares.shared.protocol.update import Label, Payload
 
 STACK_NUMBERS = 4_000_000  # gradient entries computed at once; more would fall out of the cache
@@ -108,3 +109,9 @@ class SingleUploads(Uploads):
                 self._deferred.update(zip(stacked, jobs, strict=True))
         self._load(members, *self._deferred.pop(member)(self._fetched.pop(member).training))
         return cast(Payload, member.payload)
+
+
+def uploads_for(terms: Terms, *, intercepted: bool) -> type[Uploads]:
+    if terms.clip or intercepted:
+        return SeparateUploads
+    return SummedUploads if terms.batch_size > 1 else SingleUploads

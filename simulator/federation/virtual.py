@@ -18,18 +18,11 @@ from dares.server.learning.batching import Batcher, Ticket
 from dares.shared.episodes import Episode
 from dares.shared.io.database import MEMORY
 from dares.shared.privacy.envelope import Claim
-from dares.shared.protocol.keyholder import Answer, Offer, Verdict
+from dares.shared.protocol.keyholder import Answer, Offer
 from dares.shared.protocol.model import Model
 from dares.shared.protocol.update import Payload
 from dares.simulator.federation.turns import TurnQueue, check_enough_devices, cuts_for, turns_for
-from dares.simulator.federation.uploads import (
-    Intercept,
-    PendingUpdate,
-    SeparateUploads,
-    SingleUploads,
-    SummedUploads,
-    Uploads,
-)
+from dares.simulator.federation.uploads import Intercept, PendingUpdate, uploads_for
 from dares.simulator.training import Job, Progress
 
 
@@ -60,9 +53,7 @@ class VirtualFederation:
         self._travelling: list[tuple[float, str, PendingUpdate]] = []  # a heap, by time of arrival
         self._admitted: dict[str, PendingUpdate] = {}
         self._model = learner.model(ranking=False)
-        kind: type[Uploads] = SeparateUploads
-        if not learner.terms.clip and not intercept:
-            kind = SummedUploads if learner.terms.batch_size > 1 else SingleUploads
+        kind = uploads_for(learner.terms, intercepted=bool(intercept))
         self._uploads = kind(learner, job.items.with_slots(learner.slots), self._seeds, intercept)
 
     def run(self) -> Iterator[Batch]:
@@ -71,7 +62,7 @@ class VirtualFederation:
         in_flight = self._job.simulation.in_flight(size)
         while True:
             while len(self._travelling) + len(self._admitted) < in_flight:
-                if self._stops() or (device := self._turn_queue.take()) is None:
+                if self._job.stop or (device := self._turn_queue.take()) is None:
                     break
                 self._start(device)
             if not self._travelling:
@@ -96,9 +87,6 @@ class VirtualFederation:
         learner, planned = self._job.learner, len(self.turns)
         for _ in chain(self.run(), [None]):
             yield Progress(planned, self.updates, learner.totals(), learner.model, self._stepped)
-
-    def _stops(self) -> bool:
-        return self._job.stop
 
     def _start(self, device: int) -> None:
         """The device fetches the model now, and its update arrives after a heavy-tailed delay."""
@@ -133,9 +121,9 @@ class VirtualFederation:
             own = self._admitted[name]
             device, turn = own.device.to_bytes(8), own.turn.to_bytes(8)
             claims[name] = Claim(b"", device, device + turn, 1, own.label.version, b"", agreed)
-        decision = self._ledger.decide(claims, offer.terms, now=0)
-        noise = hashlib.sha256(b"%d%b" % (self._job.simulation.seed, decision.batch)).digest()
-        verdict = Verdict(members=decision.members, unusable=decision.unusable, need=decision.need)
+        verdict = self._ledger.decide(claims, offer.terms, now=0)
+        secret = str(self._job.simulation.seed).encode()
+        noise = hashlib.sha256(secret + bytes.fromhex(verdict.batch)).digest()
         return Answer(verdict, self._job.learner.scheme.masks([], noise))
 
 

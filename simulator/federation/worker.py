@@ -17,15 +17,14 @@ from typing import Any
 
 import httpx
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from dares.client.client import Client
 from dares.client.public.mirror import Mirror
 from dares.client.public.view import NO_FIELDS
 from dares.client.storage.store import Store
 from dares.shared.data.dataset import Dataset
-from dares.shared.data.loading import load_dataset
-from dares.shared.data.records import records_of
+from dares.shared.data.loading import load_dataset, records_of
 from dares.shared.errors import DaresError, ServiceError
 from dares.shared.io.connection import Connection, is_loopback
 from dares.shared.io.database import MEMORY
@@ -43,15 +42,15 @@ Report = dict[str, Any]  # `state` (working, blocked or done), and turns `planne
 
 class Orders(BaseModel):
     server: str
-    key: str
+    key: str = Field(repr=False)
     client: dict[str, Any]  # options of each `Client`
-    agent: str | None = None
-    secret: str  # of this fleet; each device's own derives from it
-    shard: int
-    shards: int
-    concurrency: int
+    concurrency: int = 64
     seed: int = 0
     by_time: bool = False
+    agent: str | None = None
+    secret: str = Field(default="", repr=False)  # of this fleet; each device's own derives from it
+    shard: int = 0
+    workers: int = 2
 
 
 class Worker:
@@ -82,7 +81,7 @@ class Worker:
         population = Population.of(data, NO_FIELDS)
         cuts = cuts_for(population, card.episodes, rng)
         turns = turns_for(cuts, population, card, rng, by_time=orders.by_time)
-        self._turns = [device for device in turns if device % orders.shards == orders.shard]
+        self._turns = [device for device in turns if device % orders.workers == orders.shard]
         self._turn_queue = TurnQueue(self._turns)
         self._flying: dict[int, Client] = {}
         self._idle: OrderedDict[int, Client] = OrderedDict()

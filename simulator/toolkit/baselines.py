@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dares.shared.arrays import Ints
 from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
-from dares.shared.evaluation.histories import Positions, Reals
+from dares.shared.evaluation.histories import Reals
 from dares.simulator.toolkit.recommender import Recommender
 
 
@@ -19,7 +20,7 @@ class Random(Recommender):
     def __post_init__(self) -> None:
         at_least("seed", self.seed, 0)
 
-    def score_users(self, users: Positions) -> Reals:
+    def score_users(self, users: Ints) -> Reals:
         scores = np.empty((len(users), len(self.items)))
         for row, user in zip(scores, users.tolist(), strict=True):
             # The 1 keeps these draws apart from a protocol's, which come from [seed, user].
@@ -33,5 +34,5 @@ class Popularity(Recommender):
     def _fit(self, data: Dataset) -> None:
         self.counts = self.histories.item_counts.astype(np.float64)
 
-    def score_users(self, users: Positions) -> Reals:
+    def score_users(self, users: Ints) -> Reals:
         return np.broadcast_to(self.counts, (len(users), len(self.counts)))

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dares.shared.evaluation.histories import Positions
-from dares.simulator.toolkit import checks
+from dares.shared import checks
+from dares.shared.arrays import Ints
 from dares.simulator.toolkit.training import Batch, NeuralRecommender
 
 
@@ -84,7 +84,7 @@ class Caser(NeuralRecommender):
         wanted, unwanted = logits[:, : self.targets], logits[:, self.targets :]
         return _mean_log_loss(wanted, targets >= 0) + _mean_log_loss(-unwanted, negatives >= 0)
 
-    def scores(self, users: Positions) -> Tensor:
+    def scores(self, users: Ints) -> Tensor:
         windows = self.tensor(self.histories.windows(users, self.window))
         logits: Tensor = self.network.output(self.network(self.tensor(users), windows))
         return logits

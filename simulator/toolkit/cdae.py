@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dares.shared.evaluation.histories import Positions
-from dares.simulator.toolkit import checks
+from dares.shared import checks
+from dares.shared.arrays import Ints
 from dares.simulator.toolkit.training import Batch, NeuralRecommender
 
 ACTIVATIONS = {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU, "identity": nn.Identity}
@@ -74,5 +74,5 @@ class CDAE(NeuralRecommender):
         outputs = self.reconstruct(users, clicks)
         return OBJECTIVES[self.objective](outputs[rows, items], clicks[rows, items])
 
-    def scores(self, users: Positions) -> Tensor:
+    def scores(self, users: Ints) -> Tensor:
         return self.reconstruct(self.tensor(users), self.tensor(self._clicks[users].toarray()))

@@ -10,10 +10,10 @@ from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dares.shared import checks
+from dares.shared.arrays import Ints
 from dares.shared.checks import at_least
 from dares.shared.errors import SettingsError
-from dares.shared.evaluation.histories import Positions
-from dares.simulator.toolkit import checks
 from dares.simulator.toolkit.training import Batch, NeuralRecommender
 
 FLOOR = 1e-6  # keeps the logarithms of the loss finite
@@ -82,7 +82,7 @@ class DMF(NeuralRecommender):
         cosines = self._cosines(inputs)[rows, columns]
         return functional.binary_cross_entropy(cosines.clamp(FLOOR, 1 - FLOOR), targets)
 
-    def scores(self, users: Positions) -> Tensor:
+    def scores(self, users: Ints) -> Tensor:
         inputs = (*_bags(self._by_user[users]), *_bags(self._by_item))
         return self._cosines([self.tensor(part) for part in inputs]).clamp(FLOOR, 1)
 

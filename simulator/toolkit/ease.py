@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
+from dares.shared import checks
+from dares.shared.arrays import Ints
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import SettingsError
-from dares.shared.evaluation.histories import Positions, Reals
-from dares.simulator.toolkit import checks
+from dares.shared.evaluation.histories import Reals
 from dares.simulator.toolkit.recommender import Recommender
 
 
@@ -44,7 +45,7 @@ class EASE(Recommender):
         np.fill_diagonal(weights, 0)
         self.weights = np.ascontiguousarray(weights)
 
-    def score_users(self, users: Positions) -> Reals:
+    def score_users(self, users: Ints) -> Reals:
         scores = np.zeros((len(users), len(self.items)), np.float32)
         for row, user in zip(scores, users.tolist(), strict=True):
             history = self.clicked.searchsorted(self.histories[user])

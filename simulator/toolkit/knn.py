@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.sparse import csr_array
 
-from dares.shared.best import top
+from dares.shared import checks
+from dares.shared.arrays import Ints
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.reading.ids import Id
 from dares.shared.errors import DataError
-from dares.shared.evaluation.histories import Positions, Reals
+from dares.shared.evaluation.histories import Reals
 from dares.shared.evaluation.metrics import share
-from dares.simulator.toolkit import checks
+from dares.shared.sorting import top
 from dares.simulator.toolkit.recommender import Recommender
 from dares.simulator.toolkit.similarities import SIMILARITIES, Pairs, Rows, product
 
@@ -53,14 +54,14 @@ class _Neighbours(Recommender):
         order = top(row.data, row.nnz, ties=row.indices)
         return dict(zip(ids.at(row.indices[order]), row.data[order].tolist(), strict=True))
 
-    def score_users(self, users: Positions) -> Reals:
+    def score_users(self, users: Ints) -> Reals:
         support = self._sum_over_neighbours(self._table.present, users)
         if self.scoring == "implicit":
             return support
         means = share(self._sum_over_neighbours(self._table.values, users), support)
         return np.where(support > 0, means, self._user_means[users, None])
 
-    def _sum_over_neighbours(self, cells: csr_array, users: Positions) -> Reals:
+    def _sum_over_neighbours(self, cells: csr_array, users: Ints) -> Reals:
         if self.among_users:
             return product(self.weights[users], cells)
         return product(cells[users], self._linked)
@@ -85,9 +86,7 @@ class _Neighbours(Recommender):
         cells = (np.concatenate(values), np.concatenate(indices), starts)
         self._keep(csr_array(cells, shape=(size, size)))
 
-    def _nearest(
-        self, rows: Rows, columns: Rows, block: Positions
-    ) -> list[tuple[Positions, Reals]]:
+    def _nearest(self, rows: Rows, columns: Rows, block: Ints) -> list[tuple[Ints, Reals]]:
         pairs = Pairs(Rows(rows.values[block], rows.present[block]), columns)
         alike = self.similarities(pairs) * (pairs.count >= max(1, self.min_overlap))
         if self.shrinkage:

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dares.shared.best import top
+from dares.shared.arrays import Ints
 from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import load_dataset
 from dares.shared.data.reading.ids import Id, Ids
 from dares.shared.errors import DaresError, DataError, NotFittedError, ProtocolError, SettingsError
 from dares.shared.evaluation.cases import one_score_each
-from dares.shared.evaluation.histories import Histories, Positions, Reals
-from dares.shared.evaluation.rating_scale import RatingScale
+from dares.shared.evaluation.histories import Histories, RatingScale, Reals
+from dares.shared.sorting import top
 from dares.simulator.toolkit import model_files
 
 # The only modules that `load` imports. A saved model picks from this table by name.
@@ -74,7 +74,7 @@ class Recommender:
     def predict(self, user: Id, items: Iterable[Id], *, skip_unknown: bool = False) -> Reals:
         """One score per item, in the order given. An unknown id raises, or if skipped gives NaN."""
 
-        def score(row: int, columns: Positions) -> ArrayLike:
+        def score(row: int, columns: Ints) -> ArrayLike:
             return self.score_users(np.array([row]))[:, columns].ravel()
 
         return self._score_known(score, user, items, skip_unknown)
@@ -155,7 +155,7 @@ class Recommender:
         """Whether `score_users` gives this model's scores: not once `predict` is overridden."""
         return type(self).predict is Recommender.predict
 
-    def score_users(self, users: Positions) -> Reals:
+    def score_users(self, users: Ints) -> Reals:
         """[users, catalogue] scores for a batch of user positions."""
         raise NotImplementedError(f"{type(self).__name__} must define predict or score_users")
 
@@ -186,7 +186,7 @@ class Recommender:
     def _fit(self, data: Dataset) -> None:
         """Learn. `users`, `items` and `histories` are ready."""
 
-    def _ruled_out(self, user: int) -> Positions:
+    def _ruled_out(self, user: int) -> Ints:
         """Item positions that `recommend` must leave out, beyond the user's own clicks."""
         return np.empty(0, np.int64)
 
@@ -214,7 +214,7 @@ class Recommender:
             raise NotFittedError(f"this {type(self).__name__} has no data yet: call fit first")
         return self._known
 
-    def _locate(self, user: Id, items: Iterable[Id], skip_unknown: bool) -> tuple[int, Positions]:
+    def _locate(self, user: Id, items: Iterable[Id], skip_unknown: bool) -> tuple[int, Ints]:
         """Positions, with -1 for what is skipped; an unknown user skips every item."""
         row = int(self.users.positions([user], skip_unknown=skip_unknown)[0])
         columns = self.items.positions(items, skip_unknown=skip_unknown)
@@ -222,7 +222,7 @@ class Recommender:
 
     def _score_known(
         self,
-        score: Callable[[int, Positions], ArrayLike],
+        score: Callable[[int, Ints], ArrayLike],
         user: Id,
         items: Iterable[Id],
         skip_unknown: bool,
@@ -233,7 +233,7 @@ class Recommender:
             scores[known] = one_score_each(score(row, columns[known]), int(known.sum()))
         return scores
 
-    def _best(self, row: int, columns: Positions, n: int) -> list[Scored]:
+    def _best(self, row: int, columns: Ints, n: int) -> list[Scored]:
         at_least("n", n, 0)
         if not len(columns):
             return []
@@ -254,7 +254,7 @@ def _with_checked_ids(predict: Callable[..., ArrayLike]) -> Callable[..., Reals]
     def checked(
         self: Recommender, user: Id, items: Iterable[Id], *, skip_unknown: bool = False
     ) -> Reals:
-        def score(row: int, columns: Positions) -> ArrayLike:
+        def score(row: int, columns: Ints) -> ArrayLike:
             return predict(self, self.users[row], self.items.at(columns))
 
         return self._score_known(score, user, items, skip_unknown)

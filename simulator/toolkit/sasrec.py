@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dares.shared import checks
+from dares.shared.arrays import Ints
 from dares.shared.errors import SettingsError
-from dares.shared.evaluation.histories import Positions
-from dares.simulator.toolkit import checks
 from dares.simulator.toolkit.training import Batch, NeuralRecommender
 
 
@@ -103,7 +103,7 @@ class SASRec(NeuralRecommender):
         logits = self.network.logits(self.network(inputs)[real])
         return functional.cross_entropy(logits, targets[real])
 
-    def scores(self, users: Positions) -> Tensor:
+    def scores(self, users: Ints) -> Tensor:
         states = self.network(self.tensor(self.histories.windows(users, self.window)))
         logits: Tensor = self.network.logits(states[:, -1])
         return logits

@@ -12,11 +12,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from dares.shared import checks
+from dares.shared.arrays import Ints
 from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import DataError, NotFittedError, ProtocolError, SettingsError
-from dares.shared.evaluation.histories import Positions, Reals
-from dares.simulator.toolkit import checks
+from dares.shared.evaluation.histories import Reals
 from dares.simulator.toolkit.recommender import Recommender
 from dares.simulator.toolkit.torch_device import seeded, torch_device
 from dares.simulator.toolkit.training_log import TrainingLog
@@ -88,7 +89,7 @@ class NeuralRecommender(Recommender):
     def loss(self, batch: Batch) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define loss")
 
-    def scores(self, users: Positions) -> Tensor:
+    def scores(self, users: Ints) -> Tensor:
         """[users, catalogue]; called without gradients or dropout."""
         raise NotImplementedError(f"{type(self).__name__} must define scores")
 
@@ -143,7 +144,7 @@ class NeuralRecommender(Recommender):
             self._train(self._checks(epochs, callbacks, every), stopping)
         return self
 
-    def score_users(self, users: Positions) -> Reals:
+    def score_users(self, users: Ints) -> Reals:
         self._fitted()
         self.network.eval()
         with torch.no_grad():

@@ -3,32 +3,51 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dares.shared.errors import DaresError
-
 if TYPE_CHECKING:
-    from dares.client.client import Client
-    from dares.shared.agents.agent import Agent
+    from dares.client.client import Client, SyncReport
+    from dares.client.ranking.recommending import Fallback, Recommendation, Recommendations
+    from dares.shared.agents.agent import Agent, Options, Query
     from dares.shared.data.dataset import Dataset
     from dares.shared.data.loading import load_dataset
+    from dares.shared.evaluation.results import Comparison, Result
     from dares.simulator.model import Dares
+    from dares.simulator.toolkit.recommender import Scored
+from dares.shared.errors import (
+    DaresError,
+    DataError,
+    NotFittedError,
+    PrivacyError,
+    ProtocolError,
+    ServiceError,
+    SettingsError,
+    UnknownIdError,
+    UpgradeError,
+)
 
-__all__ = ["Agent", "Client", "Dares", "DaresError", "Dataset", "load_dataset"]
 __version__ = "0.1.0"
+__all__ = ["Client", "Fallback", "Recommendation", "Recommendations", "SyncReport"]
+__all__ += ["Agent", "Comparison", "Dares", "Dataset", "Options", "Query", "Result", "Scored"]
+__all__ += ["DaresError", "DataError", "NotFittedError", "PrivacyError", "ProtocolError"]
+__all__ += ["ServiceError", "SettingsError", "UnknownIdError", "UpgradeError", "load_dataset"]
 
 # Loaded on first use, so that a device never imports the simulator's libraries.
 _HOMES = {
-    "Agent": "dares.shared.agents.agent",
-    "Client": "dares.client.client",
-    "Dares": "dares.simulator.model",
-    "Dataset": "dares.shared.data.dataset",
-    "load_dataset": "dares.shared.data.loading",
+    "client.client": ("Client", "SyncReport"),
+    "client.ranking.recommending": ("Fallback", "Recommendation", "Recommendations"),
+    "shared.agents.agent": ("Agent", "Options", "Query"),
+    "shared.data.dataset": ("Dataset",),
+    "shared.data.loading": ("load_dataset",),
+    "shared.evaluation.results": ("Comparison", "Result"),
+    "simulator.model": ("Dares",),
+    "simulator.toolkit.recommender": ("Scored",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'dares' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"dares.{module}"), name)
+    raise AttributeError(f"module 'dares' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -17,7 +17,7 @@ from dares.server.service import Storage
 from dares.server.storage.backup import restore
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
-from dares.server.storage.head import parse_head
+from dares.server.storage.head import Head
 from dares.server.storage.recovery import establish
 from dares.server.trainer import Trainer
 from dares.shared.errors import ServiceError
@@ -56,7 +56,7 @@ def test_a_queue_and_its_keyholder_carry_on(facts, tmp_path):
         assert digest(learner) == facts["weights"]
         assert Trainer(queue, storage.checkpoints, CatalogLog(queue), keyholder).work()
         assert queue.counts()["applied"] == 8
-        assert parse_head(queue.read("head").body).status.notices == []
+        assert Head.from_bytes(queue.read("head").body).status.notices == []
         keyholder.answer(Offer(terms=learner.terms, envelopes=facts["unmasked"]))
         assert keyholder.ledger.batches() == 2, "it forgot what it had unmasked"
         assert keyholder.ledger.revoked() == [bytes(16)]

@@ -7,7 +7,7 @@ from dares.server.keyholder.keyholder import Keyholder
 from dares.server.service import Storage
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
-from dares.server.storage.head import CHECKPOINT, HEAD, parse_head
+from dares.server.storage.head import CHECKPOINT, HEAD, Head
 from dares.server.storage.recovery import establish
 from dares.server.trainer import Trainer
 from dares.shared.protocol.keyholder import KeyholderPolicy
@@ -47,7 +47,7 @@ class Bench:
         self.trainer = self.new_trainer("first", **parts)
 
     def head(self):
-        return parse_head(self.queue.read(HEAD).body)
+        return Head.from_bytes(self.queue.read(HEAD).body)
 
     def checkpoint(self):
         return Checkpoint.from_bytes(self.queue.read(CHECKPOINT).body)

@@ -9,14 +9,9 @@ import numpy as np
 from dares.shared.agents.actor_critic import Feedback, actor_critic
 from dares.shared.agents.agent import Agent, Cohort, Deferred, Query, Scorer, Weights, takes_arrays
 from dares.shared.agents.libraries import NUMPY, torch_library
+from dares.shared.agents.paper import network
 from dares.shared.agents.paper.draws import as_uniform, random_bits
-from dares.shared.agents.paper.network import (
-    PaperInputs,
-    PaperOptions,
-    backpropagate,
-    forward,
-    heads,
-)
+from dares.shared.agents.paper.network import PaperInputs, PaperOptions
 from dares.shared.agents.paper.steps import StackedSteps
 from dares.shared.agents.paper_state import StateBuilder, history_mean
 from dares.shared.arrays import Floats, Ints, Tensor
@@ -58,7 +53,7 @@ class PaperAgent(Agent):
         self, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Tensor, Ints]:
         prepared = self.prepare(items, episodes)
-        logits, values = heads(weights, prepared.states, prepared.kept).unbind(2)
+        logits, values = network.heads(weights, prepared.states, prepared.kept).unbind(2)
         arrays = prepared.feedback(values.numpy(force=True))
         feedback = Feedback(*map(torch_library().constant, arrays))
         losses, counters = actor_critic(logits, values, feedback, self.options)
@@ -82,7 +77,9 @@ class PaperAgent(Agent):
             return super().gradient_sum(cohorts, items)
         prepared = self.prepare(items, [each for _, episodes in cohorts for each in episodes])
         versions = [(flat, len(episodes)) for flat, episodes in cohorts]
-        sums, counters = backpropagate(prepared, versions, self.layout, self.options, sums=1)
+        sums, counters = network.backpropagate(
+            prepared, versions, self.layout, self.options, sums=1
+        )
         return sums[0], counters
 
     def prepare(self, items: ItemTable, episodes: Sequence[Episode]) -> PaperInputs:
@@ -122,11 +119,13 @@ class PaperAgent(Agent):
             product = (directions[wanted] @ by_field) @ for_cosines
             product += from_items[wanted]
             bias = person @ for_person  # the layer's own is in `from_items`
-            scores: Floats = forward(NUMPY, policy | {"hidden.bias": bias}, product, None)
+            scores: Floats = network.forward(NUMPY, policy | {"hidden.bias": bias}, product, None)
             return scores
 
         return score
 
     def _gradients(self, prepared: PaperInputs, flat: Floats) -> tuple[Floats, Ints]:
         devices = len(prepared.states)
-        return backpropagate(prepared, [(flat, devices)], self.layout, self.options, sums=devices)
+        return network.backpropagate(
+            prepared, [(flat, devices)], self.layout, self.options, sums=devices
+        )

@@ -51,10 +51,8 @@ def loss(
     def stacked(name: str) -> Tensor:
         return torch.from_numpy(stack([getattr(episode, name) for episode in prepared]))
 
-    windows, per_device = (
-        [each.window for each in prepared],
-        [each.candidates for each in prepared],
-    )
+    windows = [each.window for each in prepared]
+    per_device = [each.candidates for each in prepared]
     clicks = _click_vectors(options.memory, rows, content, items, windows) * stacked("kept_clicks")
     states = encode(
         torch_library(), weights, windows, clicks, options.memory, stacked("kept_units")

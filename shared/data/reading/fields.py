@@ -10,14 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dares.shared.catalog.schema import TAG_SEPARATOR, Kind
-from dares.shared.data.reading import engine
-from dares.shared.data.reading.headers import (
-    ITEM_ROLES,
-    USER_ROLES,
-    assign_roles,
-    column_name,
-    listing,
-)
+from dares.shared.data.reading import engine, headers
+from dares.shared.data.reading.headers import assign_roles, column_name, listing
 from dares.shared.data.reading.numerals import ROUNDED, is_placeholder, looks_numeric, number
 from dares.shared.data.reading.options import ColumnKind, ReadOptions
 from dares.shared.data.reading.raw import Raw, RawColumn
@@ -122,7 +116,7 @@ def read_entities(
     """The table of items or of users, in its file's order, and the kinds of its features."""
     if raw is None:
         return frame_of({role: np.array([], object)}), {}
-    roles = ITEM_ROLES if role == "item" else USER_ROLES
+    roles = headers.ITEM_ROLES if role == "item" else headers.USER_ROLES
     chosen = getattr(options, role)
     if chosen is not None and column_name(chosen) not in map(column_name, raw.headers):
         chosen = None  # the option named the interactions' column only

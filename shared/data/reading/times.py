@@ -2,13 +2,7 @@
 
 import duckdb
 
-from dares.shared.data.reading.numerals import (
-    ROUNDED,
-    is_missing,
-    looks_numeric,
-    number,
-    plain_number,
-)
+from dares.shared.data.reading import numerals
 from dares.shared.data.reading.options import ReadOptions
 from dares.shared.data.reading.raw import RawColumn
 from dares.shared.errors import SettingsError
@@ -32,13 +26,13 @@ _UNREADABLE = "is not a time; use Unix time or ISO 8601, or set the option time_
 def seconds(column: RawColumn, options: ReadOptions, *, required: bool) -> str:
     """A DOUBLE, NULL where the value is missing and need not be there."""
     if options.time_format is None and not column.type.startswith(("TIMESTAMP", "DATE")):
-        plain = plain_number(column)
+        plain = numerals.plain_number(column)
         count, low, high, exponents = column.ask(
             f"count({plain}), min({plain}), max({plain}), bool_or(contains({column.text}, 'E+'))"
         )
         if exponents:
             column.refuse(
-                f"regexp_full_match({column.text}, '{ROUNDED}')",
+                f"regexp_full_match({column.text}, '{numerals.ROUNDED}')",
                 "was rounded by a spreadsheet; export the column in full",
             )
         if count == column.raw.table.size and count and not _might_be_dates(low, high):
@@ -48,9 +42,9 @@ def seconds(column: RawColumn, options: ReadOptions, *, required: bool) -> str:
         if not count and column.ask(f"bool_and({year_first} AND {iso} IS NOT NULL)")[0]:
             return iso
     if required:
-        column.refuse(is_missing(column), "is not a time; fill it in or remove the row")
+        column.refuse(numerals.is_missing(column), "is not a time; fill it in or remove the row")
     value = _value(column, options)
-    column.refuse(f"NOT {is_missing(column)} AND ({value}) IS NULL", _UNREADABLE)
+    column.refuse(f"NOT {numerals.is_missing(column)} AND ({value}) IS NULL", _UNREADABLE)
     return value
 
 
@@ -71,9 +65,10 @@ def _value(column: RawColumn, options: ReadOptions) -> str:
     if column.type.startswith(("TIMESTAMP", "DATE")):
         return f"epoch({column.sql})"
     if options.time_format == "unix":
-        return _rescaled(number(column, options.decimal))
+        return _rescaled(numerals.number(column, options.decimal))
     if options.time_format == "excel":
-        return f"round(({number(column, options.decimal)} - {_SPREADSHEET_DAYS[0]}) * 86400, 3)"
+        days = numerals.number(column, options.decimal)
+        return f"round(({days} - {_SPREADSHEET_DAYS[0]}) * 86400, 3)"
     if options.time_format is not None:
         # The one piece of a caller's text inside SQL: strptime wants a constant.
         literal = options.time_format.replace("'", "''")
@@ -87,15 +82,15 @@ def _value(column: RawColumn, options: ReadOptions) -> str:
         return value
     compact = f"CASE WHEN regexp_full_match({text}, '(19|20)(\\d{{6}}){{1,2}}') THEN {text} END"
     compact = f"epoch(try_strptime({compact}, ['%Y%m%d', '%Y%m%d%H%M%S']))"
-    present = f"FILTER (NOT {is_missing(column)})"
+    present = f"FILTER (NOT {numerals.is_missing(column)})"
     all_compact, numeric, total = column.ask(
         f"bool_and({compact} IS NOT NULL) {present}, "
-        f"count(*) FILTER ({looks_numeric(column)}), count(*) {present}"
+        f"count(*) FILTER ({numerals.looks_numeric(column)}), count(*) {present}"
     )
     if all_compact:
         return compact
     if 2 * numeric > total:
-        value = number(column, options.decimal)
+        value = numerals.number(column, options.decimal)
         if column.ask(f"bool_and({value} BETWEEN ? AND ?)", _SPREADSHEET_DAYS)[0]:
             column.refuse(
                 f"{value} IS NOT NULL",

@@ -23,17 +23,10 @@ def push(
     as_json: o.Json = False,
 ) -> None:
     """Publish a catalogue. Training goes on, and devices fetch only what differs."""
-    from pydantic import BaseModel
-
-    from dares.shared.catalog.features import Encoder
-    from dares.shared.data.records import read_catalog
+    from dares.shared.data.loading import read_catalog
     from dares.shared.io.connection import Connection
     from dares.shared.io.files import read_secret
-
-    class Card(BaseModel):
-        """The whole card would import the agents, and PyTorch takes longer than all the rest."""
-
-        encoder: Encoder
+    from dares.shared.protocol.model import Card
 
     connection = Connection(server, read_secret(admin_key, "--admin-key"), allow_http=allow_http)
     card = connection.fetch(Card, "/v1/card", "the model's card")

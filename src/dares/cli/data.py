@@ -1,7 +1,7 @@
 """`dares data`: look at a data set before training on it."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,11 +11,8 @@ from dares.shared.errors import SettingsError
 app = typer.Typer(help="Inspect data sets.", no_args_is_help=True)
 
 
-def _reading(help_text: str, *names: str, metavar: str | None = None) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(
-        *names, help=help_text, metavar=metavar, show_default=False
-    )
-    return option
+def _reading(help_text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help_text, metavar=metavar, show_default=False)
 
 
 @app.callback()
@@ -64,29 +61,12 @@ def describe(
     ] = None,
 ) -> None:
     """Count users, items and interactions, and show how each column was understood."""
+    options = {k: v for k, v in locals().items() if k not in ("source", "as_json", "kind", "save")}
     from dares.shared.data import summary
     from dares.shared.data.loading import load_dataset
 
-    options = {
-        "user": user,
-        "item": item,
-        "timestamp": timestamp,
-        "rating": rating,
-        "clicked": clicked,
-        "columns": None if columns is None else [name.strip() for name in columns.split(",")],
-        "kinds": dict(map(_column_and_kind, kind or ())),
-        "encoding": encoding,
-        "delimiter": delimiter,
-        "decimal": decimal,
-        "dayfirst": dayfirst,
-        "time_format": time_format,
-        "duplicates": duplicates,
-        "order": order,
-        "ties": ties,
-        "seed": seed,
-        "min_interactions": min_interactions,
-        "publisher": publisher,
-    }
+    options["columns"] = None if columns is None else [name.strip() for name in columns.split(",")]
+    options["kinds"] = dict(map(_column_and_kind, kind or ()))
     data = load_dataset(source, **{k: v for k, v in options.items() if v is not None})
     if save is not None:
         data.save(save)

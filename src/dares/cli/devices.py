@@ -56,9 +56,8 @@ def devices(
         "weak_episodes": weak_episodes,
         "allow_http": allow_http,
     }
-    fleet = Fleet(
-        server, key, client, workers, concurrency, seed or 0, agent=agent, scheduler=scheduler
-    )
+    pace: dict[str, Any] = {"workers": workers, "concurrency": concurrency, "seed": seed or 0}
+    fleet = Fleet(server=server, key=key, client=client, agent=agent, scheduler=scheduler, **pace)
     result = _run(fleet, load_dataset(data, **o.pairs("--read", read)), connection)
     echo(json.dumps(result) if as_json else _outcome(result))
 

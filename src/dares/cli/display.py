@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
-from rich.table import Table
-from rich.text import Text
+
+from dares.shared.io.printing import aligned
 
 
 @contextmanager
@@ -36,9 +36,5 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
 
 def print_table(rows: Mapping[str, Mapping[str, float]], columns: Mapping[str, str]) -> None:
     """`columns` maps each figure's key to its heading."""
-    table = Table("", box=None, pad_edge=False)
-    for heading in columns.values():
-        table.add_column(heading, justify="right")
-    for name, figures in rows.items():
-        table.add_row(Text(name), *(f"{figures[key]:.3f}" for key in columns))
-    Console(highlight=False).print(table)
+    cells = ([name, *(f"{row[key]:.3f}" for key in columns)] for name, row in rows.items())
+    print(aligned([["", *columns.values()], *cells]))

@@ -25,11 +25,7 @@ Days = Annotated[int, Option(min=1, max=365, help="Of the closed loop.")]
 
 @app.command()
 @shared_options()
-def compare(
-    run: StudyOptions,
-    models: Models = None,
-    only: Only = None,
-) -> None:
+def compare(run: StudyOptions, models: Models = None, only: Only = None) -> None:
     """Training curves and one-plus-k: both agents, five baselines, random and popularity."""
     from dares.simulator.experiments.compare import compare
     from dares.simulator.experiments.entrants import LEARNERS
@@ -92,11 +88,7 @@ def online(
 
 @app.command()
 @shared_options()
-def variants(
-    run: StudyOptions,
-    models: Models = None,
-    only: Only = None,
-) -> None:
+def variants(run: StudyOptions, models: Models = None, only: Only = None) -> None:
     """Top-N ranking, rating prediction, and sharing weights after local steps."""
     from dares.shared.agents.registry import BUILT_IN
     from dares.simulator.experiments.variants import variants

@@ -12,7 +12,7 @@ from typer import Option, echo
 
 from dares.cli import options as o
 from dares.shared.errors import DaresError, SettingsError
-from dares.shared.io.printing import printable
+from dares.shared.io.printing import aligned, printable
 
 if TYPE_CHECKING:
     from dares.shared.data.dataset import Dataset
@@ -85,7 +85,8 @@ class StudyOptions:
             echo("\n".join(map(printable, output.describe(findings, study))))
             for part in findings.parts:
                 if part.sheet:
-                    echo(f"\n{printable(part.title)}\n{output.as_text(part.sheet)}")
+                    table = aligned([part.sheet.headings, *part.sheet.cells()])
+                    echo(f"\n{printable(part.title)}\n{table}")
             echo(f"\nReport: {folder / REPORT}")
         if failed := len(sweep.failures):
             raise DaresError(f"{failed} cell(s) failed; --out {folder} tries only those again")

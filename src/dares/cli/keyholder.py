@@ -48,13 +48,8 @@ def keyholder(
     from dares.shared.protocol.keyholder import KeyholderPolicy
 
     budget = o.settings_from(None, epsilon=epsilon, delta=delta, contributions=contributions)
-    rules = {
-        "min_batch_size": min_batch_size,
-        "budget": budget or None,
-        "issuer": issuer,
-        "rate": rate,
-    }
-    policy = parse(KeyholderPolicy, rules, "bad option", SettingsError)
+    rules = {"min_batch_size": min_batch_size, "issuer": issuer, "rate": rate}
+    policy = parse(KeyholderPolicy, rules | {"budget": budget or None}, "bad option", SettingsError)
     log_as_service()
     address = web.Address(host, port, certificate, private_key)
     with web.listen(address) as listener:

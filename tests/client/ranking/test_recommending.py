@@ -5,7 +5,8 @@ import pytest
 from harness import free_port, small_catalog
 
 import dares
-from dares.client.ranking.choosing import NO_CATALOG, NO_HISTORY, NO_MODEL, choose
+from dares.client.ranking.choosing import choose
+from dares.client.ranking.recommending import NO_CATALOG, NO_HISTORY, NO_MODEL
 from dares.shared.errors import DataError, ServiceError, SettingsError
 
 NOW = 2_000_000_000.0

@@ -137,7 +137,7 @@ def test_the_ledger_forgets_what_has_expired(bench, rate):
     for _ in range(3):
         running.ahead += 3600
         running.train(2)
-    with running.keyholder.ledger._db.reading() as db:
+    with running.keyholder.ledger._db.writing() as db:
         tags, devices = (db.execute(f"SELECT * FROM {t}").fetchall() for t in ("spent", "devices"))
     assert running.counts() == {"applied": 24}
     assert len(tags) == 8

@@ -28,7 +28,7 @@ class Court:
             self.ledger.suspects.hear({batch: spoiled}, self.now)
 
     def out(self):
-        with self.ledger._db.reading() as db:
+        with self.ledger._db.writing() as db:
             rows = db.execute("SELECT pseudonym FROM suspects WHERE until > ?", [self.now])
             return {int.from_bytes(pseudonym) for (pseudonym,) in rows}
 

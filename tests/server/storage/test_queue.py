@@ -10,10 +10,10 @@ from harness import RedisServer, eventually, free_port
 
 from dares.server.learning.batching import Ticket
 from dares.server.service import Storage
-from dares.server.storage.queue import Commit, Limits
+from dares.server.storage.queue import QUEUED, Commit, Limits
 from dares.shared.errors import BusyError, ServiceError
 from dares.shared.protocol.terms import Terms
-from dares.shared.protocol.update import QUEUED, Label, Receipt, discarded, max_update_bytes
+from dares.shared.protocol.update import Label, Receipt, discarded, max_update_bytes
 
 APPLIED = Receipt(state="applied", version=1)
 

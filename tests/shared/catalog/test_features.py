@@ -14,20 +14,24 @@ ENCODER = Encoder.fit(FIELDS, CATALOG)
 
 
 def test_a_rare_word_weighs_more_than_a_common_one():
-    both, common, rare = ENCODER.items([{"title": t} for t in ("The CAT", "the", "cat")]).dense()
+    both, common, rare = ENCODER.items_and_words([{"title": t} for t in ("The CAT", "the", "cat")])[
+        0
+    ].dense()
     assert np.linalg.norm(both) == pytest.approx(1)
     assert both @ rare > both @ common > 0
 
 
 def test_unseen_words_and_missing_fields_keep_the_width():
-    rows = ENCODER.items([{"title": "Überraschung 新闻", "tags": "x|y"}, {}]).dense()
+    rows = ENCODER.items_and_words([{"title": "Überraschung 新闻", "tags": "x|y"}, {}])[0].dense()
     assert rows.shape == (2, ENCODER.item_width)
     assert rows[0].any()
     assert not rows[1].any()
 
 
 def test_spellings_of_one_value_agree():
-    tags = ENCODER.items([{"tags": "A|b"}, {"tags": ["b", "a"]}, {"tags": " a | b |"}]).dense()
+    tags = ENCODER.items_and_words([{"tags": "A|b"}, {"tags": ["b", "a"]}, {"tags": " a | b |"}])[
+        0
+    ].dense()
     ages = ENCODER.users([{"age": 34, "town": 7}, {"age": "34", "town": 7.0}]).dense()
     assert (tags == tags[0]).all()
     assert (ages == ages[0]).all()

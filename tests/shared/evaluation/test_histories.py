@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from dares.shared.errors import DataError
-from dares.shared.evaluation.histories import Histories
-from dares.shared.evaluation.rating_scale import RatingScale
+from dares.shared.evaluation.histories import Histories, RatingScale
 
 
 @pytest.fixture

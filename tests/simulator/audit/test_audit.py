@@ -8,6 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 import dares
+from dares.cli.display import progress_bar
 from dares.cli.main import app
 from dares.shared.data.news import generate_news
 from dares.shared.errors import SettingsError
@@ -127,7 +128,8 @@ def test_a_log_without_features_or_times_is_audited():
     rng = np.random.default_rng(0)
     rows = [(user, item) for user in range(12) for item in rng.choice(40, 1 + user, replace=False)]
     data = dares.load_dataset(pd.DataFrame(rows, columns=["user", "item"]))
-    noised = audit(data, {"noised": settings_of("noised", SMALL | {"batch_size": 4})})["noised"]
+    scenarios = {"noised": settings_of("noised", SMALL | {"batch_size": 4})}
+    noised = audit(data, scenarios, progress_bar)["noised"]
     assert noised["profile"] == {"update": {}, "batch": {}, "linked": {}}
     assert 0 <= noised["precision"] <= 1
     assert noised["budget"]["epsilon"] == 8

@@ -18,7 +18,7 @@ def test_a_fleet_on_a_cluster_survives_a_killed_worker_and_no_click_counts_twice
     data = dares.load_dataset(pd.DataFrame(rows, columns=["user", "item"]))
     client = {"keyholder": running.public_key, "min_batch_size": 4, "weak_episodes": True}
     with dask_cluster(tmp_path) as (address, workers):
-        fleet = Fleet(running.url, JOIN, client, concurrency=8, scheduler=address)
+        fleet = Fleet(server=running.url, key=JOIN, client=client, concurrency=8, scheduler=address)
         killed = False
         for progress in fleet.run(data, Connection(running.url, JOIN)):
             if not killed and progress.status.applied >= 24:

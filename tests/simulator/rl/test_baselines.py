@@ -7,7 +7,7 @@ from dares.shared.agents.paper.network import heads
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.schema import Schema
 from dares.shared.evaluation.one_plus_k import evaluate_one_plus_k
-from dares.simulator.rl.baselines import BASELINES
+from dares.simulator.experiments.entrants import BASELINES
 from dares.simulator.rl.central import central_driver
 from dares.simulator.rl.dqn import Buffer, DQNOptions
 from dares.simulator.rl.linucb import Ridge

@@ -1,4 +1,4 @@
-"""The best few of many scores, without sorting them all."""
+"""Orders that NumPy's own sorts find more slowly: the best few scores, and rows by a number."""
 
 import numpy as np
 
@@ -13,8 +13,7 @@ def top(scores: Array, n: int, ties: Array | None = None) -> Ints:
         return np.empty(0, np.int64)
     places = (scores >= _floor(scores, n)).nonzero()[0]
     keys = (-scores[places],) if ties is None else (ties[places], -scores[places])
-    best: Ints = places[np.lexsort(keys)[:n]]
-    return best
+    return places[np.lexsort(keys)[:n]]
 
 
 def _floor(scores: Array, n: int) -> float:
@@ -27,3 +26,18 @@ def _floor(scores: Array, n: int) -> float:
         scores = scores[: len(scores) - len(scores) % groups].reshape(-1, groups).max(axis=0)
     floor: float = np.partition(scores, -n)[-n]
     return floor
+
+
+def stable_order(keys: Array) -> Ints:
+    """`np.argsort(keys, kind="stable")` for keys of 0 or more, several times as fast.
+
+    NumPy's plain sort uses vector instructions, so each key is sorted with its place attached.
+    """
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        return np.argsort(keys, kind="stable")
+    packed: Ints = np.left_shift(keys, bits, dtype=np.int64)
+    packed |= np.arange(len(keys))
+    packed.sort()
+    packed &= (1 << bits) - 1
+    return packed
