@@ -1,4 +1,4 @@
-"""What breadth.py times. A case's arguments name the inputs, or earlier cases, that it needs."""
+"""What research.py times. A case's arguments name the inputs, or earlier cases, it needs."""
 
 import subprocess
 import sys

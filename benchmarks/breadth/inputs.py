@@ -1,4 +1,4 @@
-"""Generated inputs for breadth.py: a shop's log, its files, and what later calls start from."""
+"""Generated inputs for research.py: a shop's log, its files, and what later calls start from."""
 
 from functools import cached_property
 from pathlib import Path

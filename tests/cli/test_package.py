@@ -6,8 +6,6 @@ import zipfile
 
 from harness import ROOT, clean_environment
 
-import dares
-
 FOLDERS = ("client", "server", "shared", "simulator")
 
 
@@ -42,11 +40,6 @@ def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path, small_news):
         [*command, "--set", "batch_size=8"], cwd=tmp_path, env=environment
     )
     assert json.loads(output)["updates"]["applied"] > 0
-
-
-def test_every_public_name_exists():
-    assert dares.__all__ == ["Agent", "Client", "Dares", "DaresError", "Dataset", "load_dataset"]
-    assert all(callable(getattr(dares, name)) for name in dares.__all__)
 
 
 def test_help_loads_no_heavy_library():

@@ -123,7 +123,8 @@ class RecommenderContract:
         assert [entry.score for entry in ranked] == sorted((e.score for e in ranked), reverse=True)
         assert model.rank("196", ["242", "NA", "cold"], n=2) == ranked[:2]
         ((item, score),) = model.rank("196", ["7"])
-        assert (item, score) == ("7", pytest.approx(model.predict("196", ["7"])[0]))
+        assert item == "7"
+        np.testing.assert_allclose(score, model.predict("196", ["7"])[0], 1e-6)
 
     def test_recommend_gives_the_best_unseen_items(self, model: Recommender) -> None:
         unseen = sorted(unseen_by("196"))

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from harness import JOIN
+from harness import FIELDS, JOIN, small_catalog
 
 import dares
+from dares.server.learning.learner import Learner
+from dares.shared.agents.registry import BUILT_IN
 from dares.shared.errors import PrivacyError, SettingsError
 from dares.shared.protocol.update import Update
 from dares.shared.settings import Settings
@@ -62,6 +64,18 @@ def test_a_batch_size_that_is_lowered_later_is_refused(federation):
 )
 def test_episodes_may_be_weak_only_with_noise_or_agreement(federation, server, client):
     assert federation(**server).reader(**client).sync(limit=1).sent == 1
+
+
+def test_an_agent_declares_its_own_floors():
+    class Own(BUILT_IN["sequence"]):
+        privacy_floors = ("memory",)
+
+    def weakness(**settings):
+        learner = Learner.start(Settings.of(agent=Own, **settings), FIELDS, small_catalog())
+        return learner.agent.weakness(learner.card.episodes)
+
+    assert weakness(row_noise=0, memory=65) is None
+    assert weakness(memory=8) == "memory to 8, below the 64 of the sequence agent"
 
 
 def test_episodes_are_strict_by_default(federation):
