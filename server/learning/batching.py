@@ -13,10 +13,11 @@ from pydantic import BaseModel
 from dares.server.learning.learner import IMPOSSIBLE, Learner
 from dares.shared.errors import DaresError, ProtocolError, ServiceError
 from dares.shared.io.parsing import Checked
-from dares.shared.protocol.keyholder import Answer, Ask, Offer
+from dares.shared.protocol.keyholder import Answer, Offer
 from dares.shared.protocol.terms import Terms
 from dares.shared.protocol.update import Label, Payload, Receipt, discarded
 
+Ask = Callable[[Offer], Answer]
 Summed = Callable[[list["Ticket"]], Payload]  # raises `ProtocolError` if a member's are damaged
 
 
@@ -75,7 +76,8 @@ class Batcher:
         self, learner: Learner, ask: Ask | None = None, status: BatchingStatus | None = None
     ) -> None:
         """`ask` takes an offer to the keyholder. Plain updates never need it."""
-        self._learner, self._ask, self._status = learner, ask, status or BatchingStatus()
+        self._learner, self._ask = learner, ask or no_keyholder
+        self._status = status or BatchingStatus()
         self._spoiled: dict[str, bool] = {}  # news for the keyholder, by batch
         self.waiting: dict[str, Ticket] = {}  # oldest first
 
@@ -114,22 +116,19 @@ class Batcher:
                 offered = len(waiting)
 
     def _select(self, offered: int) -> Answer | None:
-        scheme, status = self._learner.scheme, self._status
-        if status.keyholder_trouble:
-            return None
-        offer = Offer(
-            terms=scheme.terms,
-            envelopes={name: own.envelope for name, own in islice(self.waiting.items(), offered)},
-            mark=status.keyholder_mark,
-            spoiled=self._spoiled,
-        )
-        try:
-            answer = scheme.select(offer, self._ask or no_keyholder)
-        except DaresError as error:  # the keyholder gives the same answer again: nothing is lost
-            status.keyholder_trouble = str(error)
-            return None
-        self._spoiled.clear()
-        status.keyholder_mark = answer.verdict.mark or status.keyholder_mark
+        if not self._status.keyholder_trouble:
+            try:
+                return self._learner.scheme.select([*islice(self.waiting, offered)], self._offer)
+            except DaresError as error:  # the keyholder will answer the same: nothing is lost
+                self._status.keyholder_trouble = str(error)
+        return None
+
+    def _offer(self, names: list[str]) -> Answer:
+        envelopes = {name: self.waiting[name].envelope for name in names}
+        terms, mark = self._learner.terms, self._status.keyholder_mark
+        offer = Offer(terms=terms, envelopes=envelopes, mark=mark, spoiled=self._spoiled)
+        answer, self._spoiled = self._ask(offer), {}
+        self._status.keyholder_mark = answer.verdict.mark or mark
         return answer
 
     def _step(self, members: list[Ticket], answer: Answer, summed: Summed) -> Settled:

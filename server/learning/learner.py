@@ -66,10 +66,9 @@ class Learner:
             return IMPOSSIBLE
         # A row that changed hands after a member's model was published is left alone: the member's
         # gradient there is for the previous owner.
-        moved = self.slot_since > min(label.version for label in members)
-        if moved.any():
-            for name in self.agent.row_tensors:
-                self.agent.layout.split(gradient)[name][moved] = 0
+        for name in self.agent.row_tensors:
+            moved = self.slot_since > min(label.version for label in members)
+            self.agent.layout.split(gradient)[name][moved] = 0
         staleness = self.step - sum(label.step for label in members) / len(members)
         self.optimizer.step(gradient, staleness, clipped=self.terms.clip is not None)
         self.counters += total.counters.reshape(self.counters.shape)

@@ -44,6 +44,7 @@ class Optimizer:
             self.state[f"squares/{name}"] = np.zeros(shape, np.float32)
         if settings.average:
             self.state["average"] = weights.copy()
+        self._tensors = agent.layout.split(self.weights)  # views: the state changes in place
 
     @property
     def weights(self) -> Floats:
@@ -58,15 +59,14 @@ class Optimizer:
 
         It overwrites `gradient`.
         """
-        state, settings, layout = self.state, self.settings, self.agent.layout
+        state, settings = self.state, self.settings
         state["steps"] += 1
         steps = int(state["steps"][0])
         if clipped:
             self._tame(gradient)
         rate, delay = self._rate(steps), settings.caution * staleness
-        gradients = layout.split(gradient)
-        for name, tensor in layout.split(self.weights).items():
-            part = gradients[name]
+        for name, part in self.agent.layout.split(gradient).items():
+            tensor = self._tensors[name]
             if not settings.adaptive:
                 tensor -= rate / (1 + delay) * part
             elif name in self.agent.row_tensors:

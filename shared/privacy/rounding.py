@@ -40,8 +40,6 @@ def rounded(gradient: Floats, factor: float, terms: Terms, rng: np.random.Genera
 
 
 def bounded_counters(counters: Array, terms: Terms) -> Array:
-    """[devices, terms.n_counters]: each device's counters, flat and no longer than agreed."""
-    flat = counters.reshape(len(counters), terms.n_counters).astype(np.float64)
-    lengths = np.sqrt((flat * flat).sum(1, keepdims=True))
-    bounded: Array = flat * (terms.counter_norm / np.maximum(lengths, terms.counter_norm))
-    return bounded.astype(np.int32)
+    """One device's counters, no longer than agreed."""
+    length = max(math.hypot(*counters.tolist()), terms.counter_norm)
+    return (counters * (terms.counter_norm / length)).astype(np.int32)

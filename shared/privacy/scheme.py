@@ -4,7 +4,8 @@ import math
 import secrets
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -17,7 +18,7 @@ from dares.shared.privacy.consent import MAX_DELTA, Attempt, Consent
 from dares.shared.privacy.envelope import parse_public_key, seal
 from dares.shared.privacy.masks import SEED_BYTES, expand_mask, expand_noise
 from dares.shared.privacy.rounding import bounded_counters, clip_factor, norm, rounded
-from dares.shared.protocol.keyholder import Answer, Ask, KeyholderPolicy, Offer, Verdict
+from dares.shared.protocol.keyholder import Answer, KeyholderPolicy, Verdict
 from dares.shared.protocol.terms import NOISE_HEADROOM, Terms
 from dares.shared.protocol.update import ENVELOPE_BYTES, Label, Payload, Update
 
@@ -49,8 +50,10 @@ class Scheme(ABC):
 
     def payloads(self, gradients: Floats, counters: Array, rng: Generator) -> list[Payload]:
         """Bound each device's row of `gradients` and of `counters`."""
-        bounded = (self._bounded(gradient, rng) for gradient in gradients)
-        return list(map(Payload, bounded, bounded_counters(counters, self.terms)))
+        return [
+            Payload(self._bounded(gradient, rng), bounded_counters(own.ravel(), self.terms))
+            for gradient, own in zip(gradients, counters, strict=True)
+        ]
 
     def mask(self, payload: Payload, seed: bytes) -> Payload:
         return payload
@@ -70,8 +73,8 @@ class Scheme(ABC):
             raise ProtocolError(f"the counters must be {terms.n_counters} numbers of int32")
 
     @abstractmethod
-    def select(self, offer: Offer, ask: Ask) -> Answer:
-        """Which of the offered updates, at least a batch's worth, form the next batch."""
+    def select(self, oldest: list[str], ask: Callable[[list[str]], Answer]) -> Answer:
+        """Which of these updates, at least a batch's worth, form the next. `ask` the keyholder."""
 
     def check_policy(self, policy: KeyholderPolicy) -> None:
         """Raise `PrivacyError` unless a keyholder with these rules unmasks on these terms."""
@@ -102,13 +105,18 @@ class Scheme(ABC):
 
     def mean_gradient(self, total: Payload) -> Floats | None:
         """Of an unmasked sum; None if honest devices cannot have produced it."""
-        terms, summed = self.terms, total.gradient.astype(np.float32, copy=False)
-        most, most_counters = terms.batch_size * self.longest, terms.batch_size * terms.counter_norm
-        most += terms.gradient_noise * (math.sqrt(terms.size) + NOISE_HEADROOM)
-        noise = terms.counter_noise * (math.sqrt(terms.n_counters) + NOISE_HEADROOM)
-        if norm(summed) <= most and math.hypot(*total.counters.tolist()) <= most_counters + noise:
-            return summed / np.float32(terms.batch_size * self.scale)
+        summed, (most, most_counters) = total.gradient.astype(np.float32, copy=False), self._limits
+        if norm(summed) <= most and math.hypot(*total.counters.tolist()) <= most_counters:
+            return summed / np.float32(self.terms.batch_size * self.scale)
         return None
+
+    @cached_property
+    def _limits(self) -> tuple[float, float]:
+        """The greatest lengths of an honest sum's gradient and counters."""
+        terms, devices = self.terms, self.terms.batch_size
+        noise = terms.gradient_noise * (math.sqrt(terms.size) + NOISE_HEADROOM)
+        counter_noise = terms.counter_noise * (math.sqrt(terms.n_counters) + NOISE_HEADROOM)
+        return devices * self.longest + noise, devices * terms.counter_norm + counter_noise
 
     @abstractmethod
     def _bounded(self, gradient: Floats, rng: Generator) -> Array: ...
@@ -138,9 +146,8 @@ class Plain(Scheme):
         if not terms.clip and norm(gradient) > MAX_UNCLIPPED_NORM:
             raise ProtocolError(f"the gradient may have a length of up to {MAX_UNCLIPPED_NORM:g}")
 
-    def select(self, offer: Offer, ask: Ask) -> Answer:
-        oldest = list(offer.envelopes)[: self.terms.batch_size]
-        return Answer(Verdict(members=oldest, unusable={}, need=0))
+    def select(self, oldest: list[str], ask: Callable[[list[str]], Answer]) -> Answer:
+        return Answer(Verdict(members=oldest[: self.terms.batch_size], unusable={}, need=0))
 
     def add(self, payloads: Iterable[Payload]) -> Payload:
         return super().add(Payload(self._bounded(each), counts) for each, counts in payloads)
@@ -184,8 +191,8 @@ class Masked(Scheme):
         envelope = seal(claim, label.id, parse_public_key(attempt.consent.keyholder or ""))
         return Update(label, self.mask(payload, claim.seed), envelope)
 
-    def select(self, offer: Offer, ask: Ask) -> Answer:
-        return ask(offer)
+    def select(self, oldest: list[str], ask: Callable[[list[str]], Answer]) -> Answer:
+        return ask(oldest)
 
     def _bounded(self, gradient: Floats, rng: Generator) -> Array:
         if not (factor := clip_factor(gradient, self.terms.clip)):

@@ -1,6 +1,5 @@
 """What the learner and the keyholder say to each other."""
 
-from collections.abc import Callable
 from typing import Annotated, NamedTuple, Protocol, Self
 
 from pydantic import BaseModel, Field
@@ -63,9 +62,6 @@ class Answer(NamedTuple):
         ):
             raise ProtocolError("the keyholder's answer does not fit the offer")
         return cls(verdict, Payload(**tensors) if members else None)
-
-
-Ask = Callable[[Offer], Answer]
 
 
 class KeyholderPolicy(Checked):
