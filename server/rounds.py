@@ -2,19 +2,39 @@
 
 import time
 from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 from dares.server.learning.batching import Batcher, Ticket, no_keyholder
 from dares.server.learning.learner import Learner
 from dares.server.storage.head import LearnerStatus
 from dares.server.storage.queue import Queue
 from dares.shared.errors import DaresError
-from dares.shared.protocol.keyholder import MAX_OFFERED, AnyKeyholder
+from dares.shared.io.connection import Connection
+from dares.shared.protocol.keyholder import MAX_OFFERED, Answer, KeyholderStatus, Offer
 from dares.shared.protocol.update import Payload, Receipt, Update, discarded, max_update_bytes
 
 GROUP = 256  # updates that may share a commit
 RATE_BATCHES, RATE_UPDATES = 20, 200  # the discard rate looks back over the larger of the two
 HELD_BYTES, HELD_SECONDS = 2**27, 10.0  # of updates that arrived at this process, kept in memory
 READ_AT_ONCE = 32
+
+
+class AnyKeyholder(Protocol):
+    def answer(self, offer: Offer) -> Answer: ...
+
+    def status(self) -> KeyholderStatus: ...
+
+
+class RemoteKeyholder(NamedTuple):
+    connection: Connection
+
+    def answer(self, offer: Offer) -> Answer:
+        body, limit = offer.model_dump_json(), offer.max_answer_bytes
+        reply = self.connection.request("POST", "/v1/offers", content=body, limit=limit)
+        return Answer.from_bytes(reply.body, offer)
+
+    def status(self) -> KeyholderStatus:
+        return self.connection.fetch(KeyholderStatus, "/v1/status", "the keyholder's status")
 
 
 class Rounds:
@@ -79,14 +99,12 @@ class Rounds:
     def _drain(self, window: int, group: int) -> dict[str, Receipt]:
         self._status.need = 0
         settled = self._batcher.take_over(self._queue.window(window), time.time())
-        for members, receipt, total in self._batcher.settle(self._summed):
+        batches = self._batcher.settle(lambda members: self._scheme.add(self._payloads(members)))
+        for members, receipt, total in batches:
             settled |= {ticket.label.id: receipt for ticket in members}
             if total and len(settled) >= group:
                 break
         return settled
-
-    def _summed(self, members: list[Ticket]) -> Payload:
-        return self._scheme.add(self._payloads(members))
 
     def _payloads(self, members: list[Ticket]) -> Iterator[Payload]:
         for start in range(0, len(members), READ_AT_ONCE):

@@ -12,6 +12,7 @@ from dares.server.api.app import server_app
 from dares.server.hosting import web
 from dares.server.hosting.guards import DEFAULT_RATE
 from dares.server.hosting.keys import Keys
+from dares.server.rounds import RemoteKeyholder
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.queue import Limits, Queue
@@ -20,7 +21,6 @@ from dares.server.storage.recovery import FirstStart, establish
 from dares.server.trainer import Trainer
 from dares.shared.errors import DamagedError, SettingsError
 from dares.shared.io.connection import Connection
-from dares.shared.protocol.keyholder import RemoteKeyholder
 
 QUEUE_FILE = "queue.db"
 log = logging.getLogger(__name__)

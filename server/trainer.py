@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from dares.server.learning.batching import Ticket
-from dares.server.rounds import Rounds
+from dares.server.rounds import AnyKeyholder, Rounds
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
@@ -17,7 +17,6 @@ from dares.server.storage.head import CHECKPOINT, Publication, WorkingCopy
 from dares.server.storage.queue import Queue
 from dares.server.storage.recovery import publish, resume
 from dares.shared.errors import DamagedError, DaresError, ServiceError
-from dares.shared.protocol.keyholder import AnyKeyholder
 from dares.shared.protocol.update import Payload
 
 LEASE_SECONDS = 5.0

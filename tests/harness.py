@@ -18,13 +18,14 @@ from dares.server.hosting import web
 from dares.server.keyholder.api import keyholder_app
 from dares.server.keyholder.keyholder import Keyholder
 from dares.server.learning.learner import Learner
+from dares.server.rounds import RemoteKeyholder
 from dares.server.service import Storage
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.recovery import FirstStart, establish
 from dares.server.trainer import Trainer
 from dares.shared.catalog.schema import Schema
 from dares.shared.io.connection import Connection
-from dares.shared.protocol.keyholder import KeyholderPolicy, RemoteKeyholder
+from dares.shared.protocol.keyholder import KeyholderPolicy
 from dares.shared.settings import Settings
 
 ROOT = Path(__file__).parent.parent

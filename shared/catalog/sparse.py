@@ -7,7 +7,7 @@ import numpy as np
 
 from dares.shared.arrays import Array, Floats, Ints
 
-BLOCK_NUMBERS = 2**17
+BLOCK_NUMBERS = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +69,8 @@ class SparseRows:
         if len(self.values):
             offsets = self.offsets[start : stop + 1]
             cells = slice(offsets[0], offsets[-1])
-            row_of_cell = np.repeat(np.arange(stop - start), offsets[1:] - offsets[:-1])
-            matrix[row_of_cell, self.columns[cells]] = self.values[cells]
+            starts = (np.arange(stop - start) * self.width).repeat(offsets[1:] - offsets[:-1])
+            matrix.ravel()[starts + self.columns[cells]] = self.values[cells]
         return matrix
 
     def times(self, matrix: Floats) -> Floats:

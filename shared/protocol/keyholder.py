@@ -1,11 +1,10 @@
 """What the learner and the keyholder say to each other."""
 
-from typing import Annotated, NamedTuple, Protocol, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import BaseModel, Field
 
 from dares.shared.errors import ProtocolError
-from dares.shared.io.connection import Connection
 from dares.shared.io.parsing import Checked, pack, parse, unpack
 from dares.shared.protocol.terms import DEFAULT_BATCH_SIZE, Budget, Terms
 from dares.shared.protocol.update import ENVELOPE_BYTES, ID_PATTERN, Payload, max_update_bytes
@@ -24,6 +23,10 @@ class Offer(Checked):
     spoiled: dict[Annotated[str, Field(pattern=ID_PATTERN)], bool] = Field(
         {}, max_length=MAX_REPORTS, description="For earlier batches: was the sum impossible?"
     )
+
+    @property
+    def max_answer_bytes(self) -> int:
+        return MAX_OFFER_BYTES + max_update_bytes(self.terms)
 
 
 class Verdict(BaseModel):
@@ -80,21 +83,3 @@ class KeyholderStatus(BaseModel):
     key_ids: list[str]
     epsilon_spent: float | None
     suspended: int = 0  # devices that are shut out for spoiling batches
-
-
-class AnyKeyholder(Protocol):
-    def answer(self, offer: Offer) -> Answer: ...
-
-    def status(self) -> KeyholderStatus: ...
-
-
-class RemoteKeyholder(NamedTuple):
-    connection: Connection
-
-    def answer(self, offer: Offer) -> Answer:
-        limit, body = MAX_OFFER_BYTES + max_update_bytes(offer.terms), offer.model_dump_json()
-        reply = self.connection.request("POST", "/v1/offers", content=body, limit=limit)
-        return Answer.from_bytes(reply.body, offer)
-
-    def status(self) -> KeyholderStatus:
-        return self.connection.fetch(KeyholderStatus, "/v1/status", "the keyholder's status")

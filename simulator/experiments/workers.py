@@ -54,7 +54,7 @@ def run_live(spec: Json, data: Dataset) -> Json:
         if applied := progress.updates["applied"]:
             moments.setdefault(applied, time.perf_counter())
 
-    model.train(split.train, watch, live_driver())
+    model.train(split.train, watch, live_driver)
     if len(moments) < 2:
         raise SettingsError("the run was too short to time: add data, or pass --no-wall-clock")
     first, last = min(moments), max(moments)

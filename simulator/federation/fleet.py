@@ -4,7 +4,7 @@ import secrets
 import tempfile
 import time
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -83,7 +83,6 @@ def _local(stack: ExitStack, orders: Sequence[Orders], data: Dataset) -> list[Ch
 
 
 def _status(server: Connection) -> Status | None:
-    try:
+    with suppress(ServiceError):  # the workers give up, and say so, if it stays away
         return fetch_status(server)
-    except ServiceError:  # the workers give up, and say so, if it stays away
-        return None
+    return None

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +26,7 @@ from dares.simulator.federation.fleet import Fleet
 from dares.simulator.federation.processes import Child
 from dares.simulator.federation.turns import check_enough_devices, cuts_for
 from dares.simulator.settings import Simulation
-from dares.simulator.training import Driver, Job, Progress
+from dares.simulator.training import Job, Progress
 
 
 @dataclass(frozen=True)
@@ -115,11 +114,7 @@ def local_federation(
         yield LocalFederation(url, *keys, keyholder_key, settings, [*services, server])
 
 
-def live_driver(redis: str | None = None) -> Driver:
-    return partial(_run_live, redis=redis)
-
-
-def _run_live(job: Job, redis: str | None) -> Generator[Progress, None, None]:
+def live_driver(job: Job, redis: str | None = None) -> Generator[Progress, None, None]:
     learner = job.learner
     cuts = cuts_for(job.population, learner.card.episodes, np.random.default_rng(0))
     check_enough_devices(sum(map(bool, cuts)), learner.terms.batch_size)

@@ -1,6 +1,7 @@
 """`dares simulate` and `dares recommend`."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -49,7 +50,7 @@ def simulate(
     if live:
         from dares.simulator.federation.live import live_driver  # with the server's libraries
 
-        driver = live_driver(redis)
+        driver = partial(live_driver, redis=redis)
     model = Dares(**o.settings_from(settings, agent=agent, preset=preset, seed=seed))
     dataset = load_dataset(data, **o.pairs("--read", read))
     with runs.run_folder(out) as folder:
