@@ -47,9 +47,8 @@ class Participation(NamedTuple):
     clicks: Ints  # the truth, which no attack may read for a device that it is scored on
 
 
-Trails = dict[
-    int, list[Participation]
-]  # by device, in the order of its episodes and then their passes
+# By device, in the order of its episodes and then their passes.
+Trails = dict[int, list[Participation]]
 
 
 @dataclass
