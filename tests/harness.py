@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import httpx
+import psutil
 import redis
 
 import dares
@@ -90,6 +91,11 @@ class RedisServer:
         eventually(self._answers)
 
     def kill(self):
+        """With the child that rewrites its log, which would go on writing into the folder."""
+        if self.process.poll() is None:
+            (server := psutil.Process(self.process.pid)).suspend()
+            for child in server.children():
+                child.kill()
         self.process.kill()
         self.process.wait()
 
