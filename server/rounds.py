@@ -2,39 +2,20 @@
 
 import time
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
 
+from dares.server.keyholder.remote import AnyKeyholder
 from dares.server.learning.batching import Batcher, Ticket, no_keyholder
 from dares.server.learning.learner import Learner
 from dares.server.storage.head import LearnerStatus
 from dares.server.storage.queue import Queue
 from dares.shared.errors import DaresError
-from dares.shared.io.connection import Connection
-from dares.shared.protocol.keyholder import MAX_OFFERED, Answer, KeyholderStatus, Offer
+from dares.shared.protocol.keyholder import MAX_OFFERED
 from dares.shared.protocol.update import Payload, Receipt, Update, discarded, max_update_bytes
 
 GROUP = 256  # updates that may share a commit
 RATE_BATCHES, RATE_UPDATES = 20, 200  # the discard rate looks back over the larger of the two
 HELD_BYTES, HELD_SECONDS = 2**27, 10.0  # of updates that arrived at this process, kept in memory
 READ_AT_ONCE = 32
-
-
-class AnyKeyholder(Protocol):
-    def answer(self, offer: Offer) -> Answer: ...
-
-    def status(self) -> KeyholderStatus: ...
-
-
-class RemoteKeyholder(NamedTuple):
-    connection: Connection
-
-    def answer(self, offer: Offer) -> Answer:
-        body, limit = offer.model_dump_json(), offer.max_answer_bytes
-        reply = self.connection.request("POST", "/v1/offers", content=body, limit=limit)
-        return Answer.from_bytes(reply.body, offer)
-
-    def status(self) -> KeyholderStatus:
-        return self.connection.fetch(KeyholderStatus, "/v1/status", "the keyholder's status")
 
 
 class Rounds:
@@ -48,12 +29,12 @@ class Rounds:
         self._batcher = Batcher(learner, keyholder.answer if keyholder else None, status)
         self._fruitless: int | None = None  # `accepted`, when the queue last held no batch
         self._held: dict[Ticket, tuple[float, Payload]] = {}
+        self._room = HELD_BYTES // max_update_bytes(self._terms)
         self.missing = 1  # arrivals before another round can find a batch
 
     def hold(self, ticket: Ticket, payload: Payload) -> None:
         """From any thread, once it is queued. Reading it back costs as much as receiving it."""
-        room = HELD_BYTES // max_update_bytes(self._terms)
-        if len(self._held) < room and ticket.label.terms == self._terms.short_digest:
+        if len(self._held) < self._room and ticket.label.terms == self._terms.short_digest:
             self._held[ticket] = time.monotonic() + HELD_SECONDS, payload
 
     def review(self) -> None:

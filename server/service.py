@@ -12,7 +12,7 @@ from dares.server.api.app import server_app
 from dares.server.hosting import web
 from dares.server.hosting.guards import DEFAULT_RATE
 from dares.server.hosting.keys import Keys
-from dares.server.rounds import RemoteKeyholder
+from dares.server.keyholder.remote import RemoteKeyholder
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.queue import Limits, Queue

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dares.server.keyholder.remote import AnyKeyholder
 from dares.server.learning.batching import Ticket
-from dares.server.rounds import AnyKeyholder, Rounds
+from dares.server.rounds import Rounds
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint

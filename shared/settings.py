@@ -74,8 +74,8 @@ class Settings:
         agent, values = with_defaults(given)
         groups: list[Any] = [agent.options_type, EpisodeRules, Batching, OptimizerSettings]
         known = [name for group in (*groups, Budget) for name in group.model_fields]
-        for name in (name for name in values if name not in (*known, *SIMULATOR_NAMES)):
-            close = difflib.get_close_matches(name, [*known, *SIMULATOR_NAMES], n=1)
+        if unknown := [name for name in values if name not in known + SIMULATOR_NAMES]:
+            close = difflib.get_close_matches(name := unknown[0], known + SIMULATOR_NAMES, n=1)
             hint = f"did you mean {close[0]!r}?" if close else "docs/settings.md lists them"
             raise SettingsError(f"unknown setting {name!r} for the {agent.name} agent: {hint}")
         options, rules, batching, optimizer = (read_group(group, values) for group in groups)

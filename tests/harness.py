@@ -18,8 +18,8 @@ from dares.server.api.app import server_app
 from dares.server.hosting import web
 from dares.server.keyholder.api import keyholder_app
 from dares.server.keyholder.keyholder import Keyholder
+from dares.server.keyholder.remote import RemoteKeyholder
 from dares.server.learning.learner import Learner
-from dares.server.rounds import RemoteKeyholder
 from dares.server.service import Storage
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.recovery import FirstStart, establish

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from dares.shared.errors import ProtocolError
 from dares.shared.io.parsing import Checked, pack, parse, unpack
 from dares.shared.protocol.terms import DEFAULT_BATCH_SIZE, Budget, Terms
-from dares.shared.protocol.update import ENVELOPE_BYTES, ID_PATTERN, Payload, max_update_bytes
+from dares.shared.protocol.update import ENVELOPE_BYTES, ID_PATTERN, Payload
 
 MAX_OFFERED = 20_000
 MAX_REPORTS = 32
@@ -23,10 +23,6 @@ class Offer(Checked):
     spoiled: dict[Annotated[str, Field(pattern=ID_PATTERN)], bool] = Field(
         {}, max_length=MAX_REPORTS, description="For earlier batches: was the sum impossible?"
     )
-
-    @property
-    def max_answer_bytes(self) -> int:
-        return MAX_OFFER_BYTES + max_update_bytes(self.terms)
 
 
 class Verdict(BaseModel):

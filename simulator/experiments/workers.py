@@ -27,19 +27,20 @@ def run_virtual(spec: Json, data: Dataset) -> Json:
     split, seed = split_for(spec, data), spec["seed"]
     model = entrants.build_agent(spec["model"], spec["settings"], seed)
     race = partial(Race, synchronous=spec["synchronous"], dropout=spec["dropout"])
-    trace, times = Trace(spec["points"], models=True), dict[int, float]()  # by points so far
+    trace, times, clock = Trace(spec["points"], models=True), list[float](), list[float]()
 
     def watch(progress: Progress) -> None:
         trace(progress)
-        times.setdefault(len(trace.curve), progress.time)
-        times[-1] = progress.time
+        clock.append(progress.time)
+        if len(times) < len(trace.curve):
+            times.append(progress.time)
 
     model.train(split.train, watch, lambda job: race(job).reports())
-    curve = [p | {"time": times[n]} for n, p in enumerate(trace.judged(model, split, seed), 1)]
+    curve = [p | {"time": t} for p, t in zip(trace.judged(model, split, seed), times, strict=True)]
     updates = model.history.updates
     wasted = updates["wasted"] + updates["recomputed"]
     share = wasted / max(wasted + updates["sent"], 1)
-    metrics = judge(model, split, seed) | {"time": times[-1], "wasted": share}
+    metrics = judge(model, split, seed) | {"time": clock[-1], "wasted": share}
     return {"metrics": metrics, "settings": spec["resolved"], "curve": curve}
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,16 +32,15 @@ def sql_name(contents: Contents, column: str) -> str:
     return f"c{contents.columns.index(column_name(column))}"
 
 
-def id_index(contents: Contents, role: str) -> "pd.Index[str]":
-    side = contents.users if role == "user" else contents.items
-    return cast("pd.Index[str]", pd.Index(side[role]))
+def id_column(contents: Contents, role: str) -> "pd.Series[str]":
+    return (contents.users if role == "user" else contents.items)[role]
 
 
 def frame(contents: Contents, names: Sequence[str], arrays: Sequence[NDArray[Any]]) -> pd.DataFrame:
     """Columns as they are stored, with positions turned back into ids."""
     return frame_of(
         {
-            name: id_index(contents, name).to_numpy()[values] if name in IDS else values
+            name: id_column(contents, name).to_numpy()[values] if name in IDS else values
             for name, values in zip(names, arrays, strict=True)
         }
     )
@@ -238,7 +237,7 @@ def cells(contents: Contents, where: str = "true") -> str:
 def vector(contents: Contents, role: str, position: int) -> "pd.Series[float]":
     own = IDS.index(role)
     *codes, values = engine.arrays(cells(contents, f"c{own} = {position}"))
-    index = id_index(contents, IDS[1 - own])
+    index = pd.Index(id_column(contents, IDS[1 - own]))
     dense = np.zeros(len(index))
     dense[codes[1 - own]] = values
     return pd.Series(dense, index=index)
