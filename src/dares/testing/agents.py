@@ -76,7 +76,7 @@ class Sample:
 
 def assert_close(found: Floats, wanted: Floats) -> None:
     """Up to the order in which float32 numbers are added."""
-    assert np.linalg.norm(found - wanted) <= 1e-4 * np.linalg.norm(wanted)
+    assert np.linalg.norm(found - wanted) < 1e-4 * np.linalg.norm(wanted)
 
 
 class AgentContract:
@@ -100,9 +100,9 @@ class AgentContract:
         stacked, counters = agent.gradients(sample.weights, sample.items, episodes)
         assert stacked.shape == (len(episodes), agent.layout.size)
         assert counters.shape == (len(episodes), len(COUNTERS))
-        assert stacked.any()
         for episode, gradient, counts in zip(episodes, stacked, counters, strict=True):
             alone, own_counts = agent.gradients(sample.weights, sample.items, [episode])
+            assert np.linalg.norm(gradient) > 0
             assert_close(alone[0], gradient)
             assert own_counts[0].tolist() == counts.tolist()
 

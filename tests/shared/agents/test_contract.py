@@ -34,7 +34,9 @@ class BuiltInContract(AgentContract):
         subclass.test_the_simulators_shortcuts_give_what_devices_send()
         sample, agent = self.sample(), subclass.sample().agent
         given = sample.weights, sample.items, sample.episodes(sample.log(25))
-        assert_close(agent.gradients(*given)[0], 2 * sample.agent.gradients(*given)[0])
+        (found, counts), (usual, counters) = agent.gradients(*given), sample.agent.gradients(*given)
+        assert_close(found, 2 * usual)
+        assert counts.tolist() == counters.tolist()
 
 
 class TestSequence(BuiltInContract):
