@@ -17,7 +17,7 @@ from dares.shared.catalog.sparse import SparseRows
 from dares.shared.errors import ProtocolError
 from dares.shared.io.parsing import pack, unpack
 
-FORMAT = "1"
+FORMAT = "2"
 
 
 def to_bytes(view: View) -> bytes:
@@ -25,6 +25,7 @@ def to_bytes(view: View) -> bytes:
     arrays: dict[str, Array] = {
         "records": digests(view.records.values()),
         "keys": items.keys,
+        "embeddings": items.embeddings,
         "published": items.published,
         "expires": items.expires,
         "content/values": items.content.values,
@@ -72,6 +73,7 @@ def _table(arrays: dict[str, Array], encoder: Encoder) -> ItemTable:
         keys=arrays["keys"],
         content=rows("content", arrays["content/values"], encoder.item_width),
         words=rows("words", np.ones(len(arrays["words/columns"]), np.float32), WORD_COLUMNS),
+        embeddings=arrays["embeddings"],
         published=arrays["published"],
         expires=arrays["expires"],
         slots=np.full(size, -1),

@@ -8,7 +8,8 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from dares.shared.arrays import Array, Flags, Ints, Keys, Times
+from dares.shared.arrays import Array, Flags, Floats, Ints, Keys, Times
+from dares.shared.catalog import embeddings
 from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.negatives import sample_negatives
 from dares.shared.catalog.sparse import SparseRows
@@ -49,6 +50,7 @@ class ItemTable:
     keys: Keys
     content: SparseRows  # [items, encoder.item_width]
     words: SparseRows  # [items, WORD_COLUMNS]
+    embeddings: Floats  # [items, width], of length 1, or 0 for an item without; no width if all are
     published: Times  # -inf where the catalogue gives no time
     expires: Times  # +inf where the catalogue gives no time; -inf for a retired item
     slots: Ints  # the item's row in the model, or -1 if it is ranked from its content alone
@@ -62,6 +64,7 @@ class ItemTable:
             keys=item_keys(ids),
             content=content,
             words=words,
+            embeddings=embeddings.decoded([record.get("embedding") for record in records]),
             published=reserved_column(records, "published", -np.inf),
             expires=reserved_column(records, "expires", np.inf),
             slots=np.full(len(ids), -1),
@@ -93,6 +96,7 @@ class ItemTable:
             self.keys[positions],
             self.content.take(positions),
             self.words.take(positions),
+            self.embeddings[positions],
             self.published[positions],
             self.expires[positions],
             self.slots[positions],
@@ -104,6 +108,7 @@ class ItemTable:
             np.r_[self.keys, other.keys],
             self.content.append(other.content),
             self.words.append(other.words),
+            embeddings.stacked(self.embeddings, other.embeddings),
             np.r_[self.published, other.published],
             np.r_[self.expires, other.expires],
             np.r_[self.slots, other.slots],
