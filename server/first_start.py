@@ -63,11 +63,10 @@ def first_start(
             inherited = {name: value for name, value in inherited.items() if name not in floored}
         if config.batching.clip:
             inherited["clip"] = config.batching.clip
-        started = Learner(Settings.of(**inherited | dict(changes)), card.encoder)
+        started = Learner(Settings.of(**inherited | dict(changes)), card.encoder, card)
         started.agent.check_fits(past.model)
         started.adopt(past.model)
-        started.follow(records)
-        return started
+        return started.upgraded() if started.outdated else started
 
     return FirstStart(lambda: listed()[0], learner)
 

@@ -80,7 +80,9 @@ class Rounds:
     def _drain(self, window: int, group: int) -> dict[str, Receipt]:
         self._status.need = 0
         settled = self._batcher.take_over(self._queue.window(window), time.time())
-        batches = self._batcher.settle(lambda members: self._scheme.add(self._payloads(members)))
+        batches = self._batcher.settle(
+            lambda members: self._scheme.add(self._payloads(members)), time.time()
+        )
         for members, receipt, total in batches:
             settled |= {ticket.label.id: receipt for ticket in members}
             if total and len(settled) >= group:

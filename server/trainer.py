@@ -33,7 +33,7 @@ class _Leadership:
 
     working: WorkingCopy
     rounds: Rounds
-    catalog: str = ""  # the stamp of the catalogue that the slots follow
+    catalog: str = ""  # the stamp of the catalogue that the learner follows
 
 
 class Trainer:
@@ -105,6 +105,12 @@ class Trainer:
 
     def _round(self, leading: _Leadership) -> bool:
         settled = leading.rounds.learn()
+        # Updates that wait for a model of an earlier release would be lost with its terms.
+        if leading.working.learner.outdated and self._queue.counts().get("queued", 0) == len(
+            settled
+        ):
+            working = leading.working._replace(learner=leading.working.learner.upgraded())
+            leading = self._lead(working)
         if settled or leading.working.differs():
             publication = leading.working.publication(settled)
             if not self._queue.commit(publication.commit):
@@ -138,11 +144,19 @@ class Trainer:
             return
         if self._leading is None:
             working = self._resume()
-            rounds = Rounds(self._queue, self._keyholder, working.learner, working.status)
-            self._leading, self._next_file = _Leadership(working, rounds), 0.0
             if not self.trouble:
                 log.info("this process is the learner, from version %d", working.learner.version)
-        leading = self._leading
+            self._lead(working)
+        else:
+            self._review(self._leading)
+
+    def _lead(self, working: WorkingCopy) -> _Leadership:
+        rounds = Rounds(self._queue, self._keyholder, working.learner, working.status)
+        self._leading, self._next_file = _Leadership(working, rounds), 0.0
+        self._review(self._leading)
+        return self._leading
+
+    def _review(self, leading: _Leadership) -> None:
         self._catalog.refresh()
         if leading.catalog != self._catalog.stamp:
             leading.catalog = self._catalog.stamp

@@ -69,6 +69,12 @@ class Episode:
     cut: Cut
     seed: int  # all of an episode's randomness, so that stacking it with others changes nothing
 
+    @property
+    def clicks(self) -> Ints:
+        """The items that its own steps clicked."""
+        events = self.cut.steps[self.cut.steps >= 0]
+        return self.log.items[events[self.log.clicked[events]]]
+
 
 def events_of(steps: Ints) -> Ints:
     return np.where(steps < 0, ~steps, steps)

@@ -85,12 +85,13 @@ class Settings:
     def __post_init__(self) -> None:
         self.terms(size=1)
 
-    def terms(self, size: int) -> Terms:
-        """For a model of so many numbers."""
+    def terms(self, size: int, cells: int = 0) -> Terms:
+        """For a model of so many numbers, whose updates count clicks in so many cells."""
         batching, budget = self.batching, self.budget
         given = batching.model_dump(include={"batch_size", "clip", "lifetime"}) | {
             "masked": not batching.plain,
-            "size": size,
+            "size": size + cells,
+            "cells": cells,
             "arms": tuple(dict.fromkeys([REPLAY_ARM, *batching.arms])),
             "counter_norm": 8 * self.episodes.episode_length,
             "budget": budget,

@@ -98,7 +98,7 @@ class Dares(Recommender):
         self._serve(agent, model, job.items, people)
 
     def _serve(self, agent: Agent, model: Model, items: ItemTable, people: Population) -> None:
-        self._serving = Ranker(agent, model, items.with_slots(model.slots)), people
+        self._serving = Ranker(agent, model, model.placed(items)), people
 
     def _served(self) -> tuple[Ranker, Population]:
         if self._serving is None:

@@ -72,14 +72,13 @@ class View:
         if encoder != self.encoder:
             rebuilt = ItemTable.build(parsed(self.records.values()), encoder)
             items = replace(rebuilt, expires=items.expires)
-        if items is not self.items or not (before and np.array_equal(before.slots, model.slots)):
-            items = items.with_slots(model.slots)
+        items = model.placed(items)
         digest = hashlib.sha256(data).digest()
         return replace(self, items=items, encoder=encoder, model=model, agent=agent, digest=digest)
 
     def with_catalog(self, items: ItemTable, records: dict[str, bytes]) -> Self:
-        slots = self.model.slots if self.model else items.keys[:0]
-        return replace(self, items=items.with_slots(slots), records=records)
+        placed = self.model.placed(items) if self.model else items.with_slots(items.keys[:0])
+        return replace(self, items=placed, records=records)
 
     def with_change(self, change: CatalogChange) -> tuple[Self, Edits]:
         """Only items that differ are encoded."""

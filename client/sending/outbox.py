@@ -47,7 +47,9 @@ def compute(table: EpisodeTable, due: Due, view: View, consent: Consent, now: fl
     terms, scheme = model.card.terms, scheme_for(model.card.terms)
     gradients, counts = agent.gradients(model.training, view.items, [due.episode])
     counters = terms.in_arm(counts) if due.live_counts is None else due.live_counts
-    (payload,) = scheme.payloads(gradients, counters, np.random.default_rng())
+    (payload,) = scheme.payloads(
+        gradients, counters, np.random.default_rng(), [view.items.keys[due.episode.clicks]]
+    )
     name, expires = f"{stored.id} {stored.passes}", stored.expires or expiry(now, terms)
     attempt = Attempt(consent, table.store.secret(), name, expires, view.digest)
     update = scheme.seal(payload, model.label(secrets.token_hex(16)), attempt)

@@ -99,8 +99,11 @@ class Batcher:
                 self.waiting[ticket.label.id] = ticket
         return dead
 
-    def settle(self, summed: Summed) -> Iterator[Settled]:
-        """Step on each batch among the waiting updates, and drop those that can join none."""
+    def settle(self, summed: Summed, now: float = 0.0) -> Iterator[Settled]:
+        """Step on each batch among the waiting updates, and drop those that can join none.
+
+        `now` is the clock that counts fade by; 0 for none.
+        """
         waiting, size = self.waiting, self._learner.terms.batch_size
         offered = size  # the oldest usually make a batch, and a longer offer costs more
         while len(waiting) >= size and (answer := self._select(offered)):
@@ -108,7 +111,8 @@ class Batcher:
             for name, reason in verdict.unusable.items():
                 yield Settled([waiting.pop(name)], discarded(reason))
             if verdict.members:
-                yield self._step([waiting.pop(name) for name in verdict.members], answer, summed)
+                members = [waiting.pop(name) for name in verdict.members]
+                yield self._step(members, answer, summed, now)
             elif everything:
                 self._status.need = verdict.need
                 return
@@ -131,12 +135,12 @@ class Batcher:
         self._status.keyholder_mark = answer.verdict.mark or mark
         return answer
 
-    def _step(self, members: list[Ticket], answer: Answer, summed: Summed) -> Settled:
+    def _step(self, members: list[Ticket], answer: Answer, summed: Summed, now: float) -> Settled:
         try:
             total = self._learner.scheme.unmask(summed(members), answer.masks)
         except ProtocolError:
             return Settled(members, discarded("damaged"))
-        receipt = self._learner.apply(total, [ticket.label for ticket in members])
+        receipt = self._learner.apply(total, [ticket.label for ticket in members], now)
         if answer.verdict.batch:
             self._spoiled[answer.verdict.batch] = receipt == IMPOSSIBLE
         return Settled(members, receipt, total)

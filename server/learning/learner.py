@@ -7,10 +7,13 @@ from typing import Self
 import numpy as np
 import torch
 
+from dares.server.learning.counting import ClickCounter
 from dares.server.learning.optimizer import Optimizer
-from dares.server.learning.slots import assign_slots
+from dares.server.learning.slots import first_owners, hand_over
 from dares.shared.arrays import Floats, Ints, Keys
+from dares.shared.catalog.counts import NO_COUNTS
 from dares.shared.catalog.features import Encoder, Record
+from dares.shared.catalog.items import item_keys
 from dares.shared.catalog.schema import Schema
 from dares.shared.catalog.text import TOKENIZER_VERSION
 from dares.shared.privacy.scheme import scheme_for
@@ -20,21 +23,26 @@ from dares.shared.protocol.update import Label, Payload, Receipt, discarded
 from dares.shared.settings import Settings
 
 IMPOSSIBLE = discarded("impossible_sum")
+COUNTED_WITHOUT_ROW = 192  # a model has the counts of so many more items than it has rows
 
 
 class Learner:
-    def __init__(self, settings: Settings, encoder: Encoder) -> None:
-        """An untrained learner. `settings.options` are already sized for the catalogue."""
+    def __init__(self, settings: Settings, encoder: Encoder, stored: Card | None = None) -> None:
+        """An untrained learner. `settings.options` are already sized for the catalogue.
+
+        It keeps the formula and the cells of a `stored` card, until it is `upgraded`.
+        """
         self.settings = settings
         self.agent = agent = settings.agent(settings.options, encoder)
+        agent.formula = stored.agent_version if stored else agent.formula
         self.card = Card(
             agent=agent.name,
-            agent_version=agent.formula_version,
+            agent_version=agent.formula,
             tokenizer_version=TOKENIZER_VERSION,
             options=settings.options.model_dump(mode="json"),
             encoder=encoder,
             episodes=settings.episodes,
-            terms=settings.terms(agent.layout.size),
+            terms=settings.terms(agent.layout.size, stored.terms.cells if stored else agent.cells),
         )
         self.scheme = scheme_for(self.card.terms)
         weights = agent.layout.join(agent.initial(np.random.default_rng(settings.optimizer.seed)))
@@ -43,6 +51,7 @@ class Learner:
         self.step = 0
         self.slots: Keys = np.zeros(agent.capacity, np.uint64)
         self.slot_since: Ints = np.zeros(agent.capacity, np.int64)  # version of the last handover
+        self.counter = ClickCounter(self.terms.cells, agent.capacity + COUNTED_WITHOUT_ROW)
         self.counters: Ints = np.zeros((len(self.terms.arms), len(COUNTERS)), np.int64)
         self.staleness = 0.0  # of recent batches, in steps
 
@@ -50,17 +59,21 @@ class Learner:
     def start(cls, settings: Settings, fields: Schema, catalog: Sequence[Record]) -> Self:
         """Version 0 of a new federation. Only the public catalogue shapes it."""
         encoder = Encoder.fit(fields, catalog)
-        options = settings.agent.sized_for(settings.options, encoder, len(catalog))
+        options = settings.agent.fitted_to(settings.options, encoder, catalog)
         learner = cls(replace(settings, options=options), encoder)
-        learner.slots = assign_slots(learner.slots, catalog)
+        learner.slots = first_owners(len(learner.slots), catalog)
+        learner.follow(catalog)
         return learner
 
     @property
     def terms(self) -> Terms:
         return self.card.terms
 
-    def apply(self, total: Payload, members: Sequence[Label]) -> Receipt:
-        """Take one step on the unmasked sum of a batch. Every member gets the same receipt."""
+    def apply(self, total: Payload, members: Sequence[Label], now: float = 0.0) -> Receipt:
+        """Take one step on the unmasked sum of a batch. Every member gets the same receipt.
+
+        Counts fade by the clock `now`, in Unix seconds. It is 0 in a simulation that has none.
+        """
         gradient = self.scheme.mean_gradient(total)
         if gradient is None:
             return IMPOSSIBLE
@@ -74,23 +87,42 @@ class Learner:
         self.counters += total.counters.reshape(self.counters.shape)
         self.step += 1
         self.version += 1
+        if self.terms.cells:
+            self.counter.add(*self.scheme.clicks(total), now)
+            self._hand_over()
         self.staleness += max(0.05, 1 / self.step) * (staleness - self.staleness)
         return Receipt(state="applied", version=self.version)
 
     def follow(self, catalog: Sequence[Record]) -> None:
-        """Hand rows over after a catalogue change. If any moves, that is a new version."""
-        owners = assign_slots(self.slots, catalog)
-        moved = np.flatnonzero(owners != self.slots)
-        if len(moved):
-            self.version += 1
-            self.slots = owners
-            self.slot_since[moved] = self.version
-            self.optimizer.reset_rows(moved)
+        """Count these items' clicks from now on. No weight changes, and no row moves."""
+        if self.terms.cells:
+            self.counter.follow(item_keys([record["item"] for record in catalog]))
 
     def adopt(self, model: Model) -> None:
         """Start from a trained model of the same shape."""
         self.optimizer.start_from(model.ranking)
+        self.counter.start_from(model.counts)
         self.slots, self.step = model.slots, model.step
+
+    @property
+    def outdated(self) -> bool:
+        """Whether its formula or its updates are still those of an earlier release."""
+        agent = self.agent
+        return agent.formula != agent.formula_version or (
+            not self.terms.cells and bool(agent.cells)
+        )
+
+    def upgraded(self) -> Self:
+        """The next version: it ranks alike, has other terms, and must `follow` a catalogue."""
+        new = type(self)(self.settings, self.card.encoder)
+        for name, array in self.optimizer.state.items():
+            if name in ("weights", "average"):
+                array = new.agent.layout.join(new.agent.migrated(self.agent.layout.split(array)))
+            new.optimizer.state[name][...] = array
+        new.slots, new.slot_since, new.counters = self.slots, self.slot_since, self.counters
+        new.version, new.step, new.staleness = self.version + 1, self.step, self.staleness
+        new.counter.state = self.counter.state
+        return new
 
     def rename(self, version: int) -> None:
         """Give earlier weights a new, higher version. Updates under way may not touch any row."""
@@ -104,8 +136,9 @@ class Learner:
         weights, average = self.optimizer.weights, self.optimizer.average
         training = weights.copy() if average is None else as_downloaded(weights)
         ranks = as_downloaded(average) if ranking and average is not None else training
-        layout = self.agent.layout
-        return Model(self.card, self.version, self.step, layout, ranks, training, self.slots)
+        counts = self.counter.published() if self.terms.cells else NO_COUNTS
+        numbers = self.agent.layout, ranks, training, self.slots, counts
+        return Model(self.card, self.version, self.step, *numbers)
 
     def set_totals(self, totals: Mapping[str, Mapping[str, int]]) -> None:
         for row, arm in zip(self.counters, self.terms.arms, strict=True):
@@ -117,6 +150,13 @@ class Learner:
             arm: dict(zip(COUNTERS, row, strict=True))
             for arm, row in zip(self.terms.arms, self.counters.tolist(), strict=True)
         }
+
+    def _hand_over(self) -> None:
+        counter = self.counter
+        owners = hand_over(self.slots, self.optimizer.row_sizes(), counter.keys, counter.use)
+        if len(moved := np.flatnonzero(owners != self.slots)):
+            self.slots, self.slot_since[moved] = owners, self.version
+            self.optimizer.reset_rows(moved)
 
 
 def as_downloaded(weights: Floats) -> Floats:

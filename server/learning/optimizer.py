@@ -5,6 +5,7 @@ the weights does the ranking, in place of a final decay.
 """
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -85,6 +86,13 @@ class Optimizer:
         for vector in (self.weights, self.average):
             if vector is not None:
                 vector[:] = weights
+
+    def row_sizes(self) -> Floats:
+        """[slots] the squared length of each item's own weights."""
+        rows = [
+            self._tensors[name].reshape(self.agent.capacity, -1) for name in self.agent.row_tensors
+        ]
+        return cast(Floats, sum(np.einsum("ij,ij->i", part, part) for part in rows))
 
     def reset_rows(self, slots: Ints) -> None:
         """Forget all that was learned about the last owners of these slots."""

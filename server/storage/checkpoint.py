@@ -16,11 +16,11 @@ from dares.shared.io.parsing import pack, parse, unpack
 from dares.shared.protocol.model import StoredCard
 from dares.shared.settings import Settings
 
-OPTIMIZER = "optimizer/"
+OPTIMIZER, COUNTER = "optimizer/", "counter/"
 
 
 class Facts(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2  # 2 has click counts
     settings: dict[str, Any]
     card: StoredCard
     version: int
@@ -44,6 +44,7 @@ class Checkpoint(NamedTuple):
             arms=learner.totals(),
         )
         arrays = {OPTIMIZER + name: array for name, array in learner.optimizer.state.items()}
+        arrays |= {COUNTER + name: array for name, array in learner.counter.state.items()}
         return cls(facts, arrays | {"slots": learner.slots, "slot_since": learner.slot_since})
 
     def to_bytes(self) -> bytes:
@@ -65,7 +66,8 @@ class Checkpoint(NamedTuple):
         """Carry on from here. `changes` may alter any setting that leaves the model's shape."""
         facts = self.facts
         stored = facts.settings | {"agent": named_agent(facts.card.agent, own)}
-        learner = Learner(Settings.of(**stored | dict(changes or {})), facts.card.encoder)
+        settings = Settings.of(**stored | dict(changes or {}))
+        learner = Learner(settings, facts.card.encoder, facts.card)
         before, after = agent_for(facts.card, own), learner.agent
         if (before.name, before.layout) != (after.name, after.layout):
             raise SettingsError(
@@ -77,6 +79,8 @@ class Checkpoint(NamedTuple):
             kept = self.arrays.get(OPTIMIZER + name)
             if kept is not None and kept.shape == array.shape:
                 array[...] = kept
+        if facts.format > 1:
+            learner.counter.state = {n: self.arrays[COUNTER + n] for n in learner.counter.state}
         learner.slots = np.array(self.arrays["slots"])
         learner.slot_since = np.array(self.arrays["slot_since"])
         learner.version, learner.step = facts.version, facts.step

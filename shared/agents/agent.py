@@ -9,11 +9,12 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 import numpy as np
 
 from dares.shared.arrays import Floats, Ints, Tensor
-from dares.shared.catalog.features import Encoder
+from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import VISIT_GAP, Episode, EpisodeRules, Log
 from dares.shared.errors import ProtocolError
 from dares.shared.io.parsing import Checked
+from dares.shared.privacy.sketch import TABLES
 from dares.shared.protocol.layout import Layout
 from dares.shared.protocol.model import Model
 
@@ -43,6 +44,11 @@ def takes_arrays(scorer: Method) -> Method:
     return scorer
 
 
+def cells_for(slots: int) -> int:
+    """Enough to tell a batch's clicks apart: where more items are read, episodes are longer too."""
+    return TABLES * min(max(slots // 2, 384), 4096) if slots else 0
+
+
 class Options(Checked):
     """An agent's own settings. They are served with the model, so give each one bounds."""
 
@@ -52,6 +58,7 @@ class Agent(ABC):
 
     name: ClassVar[str]
     formula_version: ClassVar[int] = 1  # raise it when the same weights come to mean something else
+    earlier_formulas: ClassVar[tuple[int, ...]] = ()  # versions that it still runs; see `formula`
     options_type: ClassVar[type[Options]] = Options
     defaults: ClassVar[Mapping[str, Any]] = {}  # this agent's values for the federation's settings
     repeat_defaults: ClassVar[Mapping[str, Any]] = {}  # those that differ with several passes
@@ -61,15 +68,25 @@ class Agent(ABC):
     def __init__(self, options: Any, encoder: Encoder) -> None:
         self.options = options
         self.encoder = encoder
+        self.formula = self.formula_version  # lower while it runs a model of an earlier release
+
+    @classmethod
+    def fitted_to(cls, options: Any, encoder: Encoder, catalog: Sequence[Record]) -> Options:
+        """Fill in options that depend on the first catalogue. They never change again."""
+        return cls.sized_for(options, encoder, len(catalog))
 
     @classmethod
     def sized_for(cls, options: Any, encoder: Encoder, n_items: int) -> Options:
-        """Fill in options that depend on the first catalogue's size. They never change again."""
+        """`fitted_to`, for options that depend only on the catalogue's size."""
         return cast(Options, options)
 
     @abstractmethod
     def initial(self, rng: np.random.Generator) -> dict[str, Floats]:
         """The untrained weights."""
+
+    def migrated(self, earlier: Mapping[str, Floats]) -> dict[str, Floats]:
+        """Weights that rank as those of an earlier formula did."""
+        return self.initial(np.random.default_rng(0)) | dict(earlier)
 
     @abstractmethod
     def loss(
@@ -89,7 +106,8 @@ class Agent(ABC):
     ) -> tuple[Floats, Ints]:
         """Each device's flat gradient [devices, layout.size], and its counters."""
         parts, counters = self.differentiate(self.loss, flat, items, episodes)
-        return np.hstack([part.reshape(len(episodes), -1).numpy() for part in parts]), counters
+        flats = [part.to_dense().reshape(len(episodes), -1).numpy() for part in parts]
+        return np.hstack(flats), counters
 
     def differentiate(
         self, loss: Loss, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
@@ -134,6 +152,11 @@ class Agent(ABC):
     def capacity(self) -> int:
         """How many items can have a row of their own."""
         return self.layout.shapes[self.row_tensors[0]][0] if self.row_tensors else 0
+
+    @property
+    def cells(self) -> int:
+        """Of an update, to count clicks in. An agent with rows needs them: rows go by use."""
+        return cells_for(self.capacity)
 
     def weakness(self, rules: EpisodeRules) -> str | None:
         """The first setting that hides an episode in its batch less well than its default does."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dares.shared.agents.paper.steps import StackedSteps
+from dares.shared.agents.steps import StackedSteps
 from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable

@@ -16,7 +16,7 @@ OWN_EPISODES, OWN_STEP = 3, 0.1  # of personalisation: the latest episodes, and 
 
 class Ranker:
     def __init__(self, agent: Agent, model: Model, items: ItemTable) -> None:
-        """`items` already has the model's slots."""
+        """`items` is already `model.placed`."""
         self.agent, self.model, self.items = agent, model, items
         self._score = self._scorer(model.ranking)
 

@@ -45,10 +45,12 @@ def named_agent(name: str, own: str | type[Agent] | None = None) -> type[Agent]:
 def agent_for(card: Card, own: str | type[Agent] | None = None) -> Agent:
     """The agent that runs a model. Options of a later release are passed over."""
     kind = named_agent(card.agent, own)
-    if card.agent_version != kind.formula_version:
+    if card.agent_version not in (kind.formula_version, *kind.earlier_formulas):
         raise UpgradeError(
             f"the model has version {card.agent_version} of the {kind.name} agent, and this "
             f"program has version {kind.formula_version}: upgrade the one that is older"
         )
     options = parse(kind.options_type, card.options, "the model's options", extra="ignore")
-    return kind(options, card.encoder)
+    agent = kind(options, card.encoder)
+    agent.formula = card.agent_version
+    return agent

@@ -4,12 +4,13 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
 from dares.shared.arrays import Array, Flags, Floats, Ints, Keys, Times
 from dares.shared.catalog import embeddings
+from dares.shared.catalog.counts import NO_COUNTS, ClickCounts
 from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.negatives import sample_negatives
 from dares.shared.catalog.sparse import SparseRows
@@ -33,12 +34,12 @@ def reserved_column(records: Sequence[Record], name: str, default: float) -> Tim
     return np.where(np.isnan(values), default, values)
 
 
-def find(keys: Keys, wanted: Keys) -> Ints:
-    """Where each of `wanted` stands in `keys`, or -1."""
+def find(keys: Keys, wanted: Keys, order: Ints | None = None) -> Ints:
+    """Where each of `wanted` stands in `keys`, or -1. `order` sorts `keys`, if that is known."""
     if not len(keys):
         return np.full(len(wanted), -1)
-    order = np.argsort(keys)
-    places = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
+    order = np.argsort(keys) if order is None else order
+    places = order.take(keys.searchsorted(wanted, sorter=order), mode="clip")
     return np.where(keys[places] == wanted, places, -1)
 
 
@@ -54,6 +55,7 @@ class ItemTable:
     published: Times  # -inf where the catalogue gives no time
     expires: Times  # +inf where the catalogue gives no time; -inf for a retired item
     slots: Ints  # the item's row in the model, or -1 if it is ranked from its content alone
+    counts: ClickCounts = NO_COUNTS
 
     @classmethod
     def build(cls, records: Sequence[Record], encoder: Encoder) -> Self:
@@ -73,22 +75,43 @@ class ItemTable:
     def __len__(self) -> int:
         return len(self.ids)
 
-    @cached_property
+    @property
     def positions(self) -> dict[str, int]:
-        return dict(zip(self.ids, range(len(self)), strict=True))
+        return self.derived(_positions)
 
-    @cached_property
+    @property
     def timed(self) -> bool:
         """Whether any item is ever unavailable."""
-        return bool((self.published > -np.inf).any() or (self.expires < np.inf).any())
+        return self.derived(_timed)
+
+    @cached_property
+    def counted(self) -> Ints:
+        """Each item's place in `counts`, or -1."""
+        return self._places_in(self.counts.keys)
+
+    def shares(self, positions: Ints) -> Floats:
+        """[positions, half-lives] of all clicks; zeros for an item that is not counted."""
+        shares = self.counts.shares
+        return np.vstack([shares, np.zeros(shares.shape[1], np.float32)])[self.counted[positions]]
 
     def derived(self, make: Callable[[Self], Derived]) -> Derived:
-        """`make(self)`, worked out once."""
-        made: dict[object, Derived] = vars(self).setdefault("_derived", {})
-        return made[make] if make in made else made.setdefault(make, make(self))
+        """`make(self)`, worked out once for all models. So it must not read `slots` or `counts`."""
+        made = self._derived
+        return cast(Derived, made[make] if make in made else made.setdefault(make, make(self)))
 
-    def with_slots(self, owners: Keys) -> Self:
-        return replace(self, slots=find(owners, self.keys))
+    def with_slots(self, owners: Keys, counts: ClickCounts = NO_COUNTS) -> Self:
+        table = replace(self, slots=self._places_in(owners), counts=counts)
+        vars(table)["_derived"] = self._derived
+        return table
+
+    @cached_property
+    def _derived(self) -> dict[object, Any]:
+        return {}
+
+    def _places_in(self, keys: Keys) -> Ints:
+        places = np.full(len(self) + 1, -1)
+        places[find(self.keys, keys, self.derived(_key_order))] = np.arange(len(keys))
+        return places[:-1]
 
     def take(self, positions: Ints) -> Self:
         return type(self)(
@@ -100,6 +123,7 @@ class ItemTable:
             self.published[positions],
             self.expires[positions],
             self.slots[positions],
+            self.counts,
         )
 
     def append(self, other: Self) -> Self:
@@ -112,6 +136,7 @@ class ItemTable:
             np.r_[self.published, other.published],
             np.r_[self.expires, other.expires],
             np.r_[self.slots, other.slots],
+            self.counts,
         )
 
     def available(self, time: float | Array, positions: Array | slice = slice(None)) -> Flags:
@@ -139,3 +164,15 @@ class ItemTable:
             return tries[:, 0]
         first = self.available(times[:, None], tries).argmax(axis=1)
         return np.take_along_axis(tries, first[:, None], axis=1)[:, 0]
+
+
+def _positions(items: ItemTable) -> dict[str, int]:
+    return dict(zip(items.ids, range(len(items)), strict=True))
+
+
+def _timed(items: ItemTable) -> bool:
+    return bool((items.published > -np.inf).any() or (items.expires < np.inf).any())
+
+
+def _key_order(items: ItemTable) -> Ints:
+    return np.argsort(items.keys)

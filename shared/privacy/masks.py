@@ -3,6 +3,7 @@
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from dares.shared.arrays import Array
 from dares.shared.protocol.terms import Terms
 from dares.shared.protocol.update import Payload
 
@@ -23,13 +24,17 @@ def expand_noise(seed: bytes, terms: Terms) -> Payload:
     """Rounded Gaussian noise. Added to an integer sum, it equals rounding the noisy sum."""
     count = terms.size + terms.n_counters
     bits = np.frombuffer(_keystream(seed, 16 * -(-count // 2)), "<u8") >> np.uint64(11)
-    first, second = ((bits + 1) / 2.0**53).reshape(2, -1)
-    radius, angle = np.sqrt(-2 * np.log(first)), 2 * np.pi * second  # Box and Muller
-    normal = np.r_[radius * np.cos(angle), radius * np.sin(angle)]
+    normal = np.concatenate(gaussians(*((bits + 1) / 2.0**53).reshape(2, -1)))
     return Payload(
         np.rint(normal[: terms.size] * terms.gradient_noise).astype(terms.dtype),
         np.rint(normal[terms.size : count] * terms.counter_noise).astype(np.int32),
     )
+
+
+def gaussians(first: Array, second: Array) -> tuple[Array, Array]:
+    """Two standard normal numbers from each two uniform ones in (0, 1], after Box and Muller."""
+    radius, angle = np.sqrt(-2 * np.log(first)), 2 * np.pi * second
+    return radius * np.cos(angle), radius * np.sin(angle)
 
 
 def _keystream(seed: bytes, size: int) -> bytes:

@@ -4,15 +4,18 @@ import math
 import secrets
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import starmap, zip_longest
 from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
-from dares.shared.arrays import Array, Floats
+from dares.shared.arrays import Array, Floats, Keys
+from dares.shared.catalog.counts import NO_COUNTS
 from dares.shared.errors import PrivacyError, ProtocolError
+from dares.shared.privacy import sketch
 from dares.shared.privacy.accountant import noise_for
 from dares.shared.privacy.consent import MAX_DELTA, Attempt, Consent
 from dares.shared.privacy.envelope import parse_public_key, seal
@@ -23,6 +26,7 @@ from dares.shared.protocol.terms import NOISE_HEADROOM, Terms
 from dares.shared.protocol.update import ENVELOPE_BYTES, Label, Payload, Update
 
 MAX_UNCLIPPED_NORM = 1e9  # far above any honest gradient, and its square still fits a float32
+COUNTS_LENGTH = 0.5  # the most that an update's cells may have, beside `clip` for its gradient
 
 
 def scheme_for(terms: Terms) -> "Scheme":
@@ -37,7 +41,10 @@ class Scheme(ABC):
         self.terms = terms
         self.contributions = terms.budget.contributions if terms.budget else sys.maxsize  # each
         self.scale = 1.0  # what one unit of gradient is sent as
-        self.longest = 1.001 * (terms.clip or MAX_UNCLIPPED_NORM)  # an honest payload's gradient
+        self.click = COUNTS_LENGTH * (terms.clip or 1.0) / sketch.LONGEST  # in units of gradient
+        # Of the gradient and the cells together, so that one bound and one noise cover both.
+        self.bound = terms.clip and terms.clip * math.hypot(1, COUNTS_LENGTH * bool(terms.cells))
+        self.longest = 1.001 * (self.bound or MAX_UNCLIPPED_NORM)  # an honest payload's numbers
 
     def check_consent(self, consent: Consent) -> None:
         """On a device: raise `PrivacyError` unless it may send updates on these terms."""
@@ -48,11 +55,18 @@ class Scheme(ABC):
                 f"max_epsilon={most} at a delta of {MAX_DELTA} or less"
             )
 
-    def payloads(self, gradients: Floats, counters: Array, rng: Generator) -> list[Payload]:
-        """Bound each device's row of `gradients` and of `counters`."""
+    def payloads(
+        self, gradients: Floats, counters: Array, rng: Generator, clicks: Sequence[Keys] = ()
+    ) -> list[Payload]:
+        """Bound each device's row of `gradients` and of `counters`, and count its `clicks`."""
+        rows: Iterable[Floats] = gradients
+        if self.terms.cells:
+            rows = starmap(
+                self._with_cells, zip_longest(gradients, clicks, fillvalue=NO_COUNTS.keys)
+            )
         return [
-            Payload(self._bounded(gradient, rng), bounded_counters(own.ravel(), self.terms))
-            for gradient, own in zip(gradients, counters, strict=True)
+            Payload(self._bounded(row, rng), bounded_counters(own.ravel(), self.terms))
+            for row, own in zip(rows, counters, strict=True)
         ]
 
     def mask(self, payload: Payload, seed: bytes) -> Payload:
@@ -107,8 +121,24 @@ class Scheme(ABC):
         """Of an unmasked sum; None if honest devices cannot have produced it."""
         summed, (most, most_counters) = total.gradient.astype(np.float32, copy=False), self._limits
         if norm(summed) <= most and math.hypot(*total.counters.tolist()) <= most_counters:
+            summed = summed[: self.terms.size - self.terms.cells]
             return summed / np.float32(self.terms.batch_size * self.scale)
         return None
+
+    def clicks(self, total: Payload) -> tuple[Floats, float]:
+        """The cells of an unmasked sum, and the deviation of their noise, both in clicks."""
+        cells, one = total.gradient[self.terms.size - self.terms.cells :], self.click * self.scale
+        return np.divide(cells, one, dtype=np.float32), self.terms.gradient_noise / one
+
+    def _with_cells(self, gradient: Floats, clicks: Keys) -> Floats:
+        numbers, cells = (
+            np.zeros(self.terms.size, np.float32),
+            sketch.sketch(clicks, self.terms.cells),
+        )
+        if factor := clip_factor(gradient, self.terms.clip):
+            np.multiply(gradient, factor, out=numbers[: len(gradient)])
+        numbers[len(gradient) :] = cells * (self.click * clip_factor(cells, sketch.LONGEST))
+        return numbers
 
     @cached_property
     def _limits(self) -> tuple[float, float]:
@@ -153,7 +183,7 @@ class Plain(Scheme):
         return super().add(Payload(self._bounded(each), counts) for each, counts in payloads)
 
     def _bounded(self, gradient: Floats, rng: Generator | None = None) -> Array:
-        if not (factor := clip_factor(gradient, self.terms.clip)):
+        if not (factor := clip_factor(gradient, self.bound)):
             return np.zeros_like(gradient)
         return gradient if factor == 1 else gradient * np.float32(factor)
 
@@ -168,7 +198,7 @@ class Masked(Scheme):
         slack = math.sqrt(terms.size)  # rounding moves each number by less than one
         # With noise, the bound must hold after rounding.
         reach = 0.999 * terms.limit - slack if self.noised else terms.limit
-        self.scale, self.longest = reach / (terms.clip or 1.0), terms.limit + slack
+        self.scale, self.longest = reach / (self.bound or 1.0), terms.limit + slack
 
     def check_consent(self, consent: Consent) -> None:
         super().check_consent(consent)
@@ -195,7 +225,7 @@ class Masked(Scheme):
         return ask(oldest)
 
     def _bounded(self, gradient: Floats, rng: Generator) -> Array:
-        if not (factor := clip_factor(gradient, self.terms.clip)):
+        if not (factor := clip_factor(gradient, self.bound)):
             return np.zeros(self.terms.size, self.terms.dtype)
         return rounded(gradient, factor * self.scale, self.terms, rng)
 

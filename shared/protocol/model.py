@@ -9,7 +9,9 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, Field, WrapSerializer
 
 from dares.shared.arrays import Array, Floats, Keys
+from dares.shared.catalog.counts import HALF_LIVES, NO_COUNTS, ClickCounts
 from dares.shared.catalog.features import Encoder
+from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.text import TOKENIZER_VERSION
 from dares.shared.episodes import EpisodeRules
 from dares.shared.errors import ProtocolError, UpgradeError
@@ -20,7 +22,9 @@ from dares.shared.protocol.update import Label
 
 SLOTS, SCALES = "slots", "offset_scales"
 TRAINING, OFFSET = "training/", "offset/"
+COUNTS = "counts/"
 EXTRA = "extra/"  # tensors that a later release may add, and that this one need not understand
+COUNT_TYPES = {"keys": np.uint64, "levels": np.uint8, "totals": np.float64, "time": np.float64}
 HALF_MAX = 65504.0
 OFFSET_MAX = 127
 
@@ -55,7 +59,7 @@ StoredCard = Annotated[Card, WrapSerializer(_without_first_versions)]
 
 
 class Header(BaseModel):
-    format: Annotated[int, Field(ge=1), up_to(2, "format")] = 1  # 2 has offsets
+    format: Annotated[int, Field(ge=1), up_to(3, "format")] = 1  # 2 has offsets, 3 has counts
     version: int = Field(ge=0, lt=2**63)
     step: int = Field(ge=0, lt=2**63)
     card: StoredCard
@@ -70,12 +74,17 @@ class Model:
     ranking: Floats  # the weights that rank
     training: Floats  # the weights that gradients are taken at; `ranking` itself unless averaged
     slots: Keys  # the key of the item that owns each row; 0 for a free one
+    counts: ClickCounts = NO_COUNTS
     unknown: Sequence[str] = ()  # a later release's fields in the card, such as `terms.proof`
 
     def label(self, update: str) -> Label:
         """For an update with this id, computed on this model."""
         terms = self.card.terms.short_digest
         return Label(id=update, version=self.version, step=self.step, terms=terms)
+
+    def placed(self, items: ItemTable) -> ItemTable:
+        """`items` with this model's rows and counts."""
+        return items.with_slots(self.slots, self.counts)
 
     def to_bytes(self) -> bytes:
         """For a file: it gives back exactly the model of a learner."""
@@ -106,7 +115,8 @@ class Model:
         """What `to_bytes` or `to_download` gave."""
         header, (tensors, metadata) = read_header(data), unpack(data, "the model")
         tensors = {name: part for name, part in tensors.items() if not name.startswith(EXTRA)}
-        prefix, kind = (TRAINING, "f") if header.format == 1 else (OFFSET, "i")
+        prefix, kind = (OFFSET, "i") if SCALES in tensors else (TRAINING, "f")
+        counts = _read_counts(tensors) if header.card.terms.cells else NO_COUNTS
         slots, scales = tensors.pop(SLOTS, np.empty(())), tensors.pop(SCALES, np.empty(0))
         apart = {
             name.removeprefix(prefix): tensors.pop(name)
@@ -117,7 +127,7 @@ class Model:
         if (
             slots.dtype != np.uint64
             or slots.ndim != 1
-            or layout.size != header.card.terms.size
+            or layout.size != header.card.terms.size - header.card.terms.cells
             or (apart and Layout.of(apart) != layout)
             or scales.shape != (len(apart) if prefix == OFFSET else 0,)
             or any(part.dtype.kind != "f" for part in [*tensors.values(), scales])
@@ -137,12 +147,15 @@ class Model:
             raise ProtocolError("the model has weights that are not finite")
         unknown = [path.removeprefix("card.") for path in unknown_fields(Header, metadata["dares"])]
         card, version, step = header.card, header.version, header.step
-        return cls(card, version, step, layout, ranking, training, slots, unknown)
+        return cls(card, version, step, layout, ranking, training, slots, counts, unknown)
 
     def _named(self, prefix: str, weights: Array) -> dict[str, Array]:
         return {prefix + name: tensor for name, tensor in self.layout.split(weights).items()}
 
     def _packed(self, form: int, tensors: dict[str, Array]) -> bytes:
+        if self.card.terms.cells:
+            parts = {name: np.atleast_1d(getattr(self.counts, name)) for name in COUNT_TYPES}
+            form, tensors = 3, tensors | {COUNTS + name: part for name, part in parts.items()}
         header = Header(format=form, version=self.version, step=self.step, card=self.card)
         metadata = {"version": str(self.version), "dares": header.model_dump_json()}
         return pack({**tensors, SLOTS: self.slots}, metadata)
@@ -151,6 +164,21 @@ class Model:
 def read_header(data: bytes) -> Header:
     text = metadata_of(data, "the model").get("dares", "")
     return parse(Header, text, "the model's header", extra="ignore")
+
+
+def _read_counts(tensors: dict[str, Array]) -> ClickCounts:
+    """It takes them out of `tensors`."""
+    keys, levels, totals, time = parts = [
+        tensors.pop(COUNTS + n, np.empty(())) for n in COUNT_TYPES
+    ]
+    shapes = [(keys.size,), (keys.size, len(HALF_LIVES)), HALF_LIVES.shape, (1,)]
+    if [(part.dtype, part.shape) for part in parts] != [
+        *zip(COUNT_TYPES.values(), shapes, strict=True)
+    ]:
+        raise ProtocolError("the model's counts do not have the form that the protocol sets")
+    if not all(0 <= number < 1e30 for number in (*totals, *time)):
+        raise ProtocolError("the model has counts that are negative or not finite")
+    return ClickCounts(keys, levels, totals, float(time[0]))
 
 
 def to_half(weights: Floats) -> Array:

@@ -35,7 +35,9 @@ class Budget(Checked):
 class Terms(Checked):
     masked: bool
     batch_size: int = Field(ge=1, le=MAX_BATCH_SIZE)
-    size: int = Field(ge=1, le=MAX_PARAMETERS)  # numbers in a gradient
+    size: int = Field(ge=1, le=MAX_PARAMETERS)  # numbers in a gradient, with its cells
+    # The last of those numbers count clicks. Earlier releases refuse a field that they lack.
+    cells: int = Field(0, ge=0, le=2**18, multiple_of=4, exclude_if=lambda cells: not cells)
     clip: float | None = Field(ge=1e-6, le=1e6)
     arms: tuple[ArmName, ...] = Field(min_length=1, max_length=16)
     counter_norm: int = Field(ge=1, le=8000)  # bound on the length of one update's counters
@@ -51,6 +53,8 @@ class Terms(Checked):
             )
         if (self.budget is None) != (self.noise == 0) or (self.budget and not self.masked):
             raise ValueError("differential privacy needs masked updates, an epsilon and noise")
+        if self.cells >= self.size:
+            raise ValueError("an update must have more numbers than cells")
         return self
 
     @property

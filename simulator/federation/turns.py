@@ -2,27 +2,48 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
+from dares.client.options import ClientOptions
+from dares.shared.arrays import Flags, Ints, Times
 from dares.shared.episodes import Cut, EpisodeRules, cut_episodes, events_of, split_visits
 from dares.shared.errors import SettingsError
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.model import Card
 from dares.simulator.population import Population
 
+DAILY_UPDATES = ClientOptions().daily_updates or 1
+
 
 def cuts_for(
-    population: Population, rules: EpisodeRules, rng: np.random.Generator
+    population: Population,
+    rules: EpisodeRules,
+    rng: np.random.Generator,
+    *,
+    as_they_go: bool = False,
 ) -> list[list[Cut]]:
-    """Each device's episodes. Without a `visit_gap`, its whole log is one visit."""
+    """Each device's episodes. Without a `visit_gap`, its whole log is one visit.
+
+    `as_they_go`, a device syncs after each click, as a live one does.
+    """
 
     def cut(events: slice) -> list[Cut]:
-        clicked = population.clicked[events]
-        visits = split_visits(np.arange(len(clicked)), population.times[events], rules)
+        clicked, times = population.clicked[events], population.times[events]
+        visits = split_visits(np.arange(len(clicked)), times, rules)
+        if as_they_go:
+            visits = [part for visit in visits for part in _between_syncs(visit, clicked, times)]
         return [part for visit in visits for part in cut_episodes(clicked, visit, rules, rng)]
 
     return [cut(population.events(device)) for device in range(len(population))]
+
+
+def _between_syncs(visit: Ints, clicked: Flags, times: Times) -> list[Ints]:
+    """Clicks of one moment go together, and so do those past a day's updates."""
+    own = times[visit]
+    syncs = (clicked[visit[:-1]] & (own[1:] > own[:-1])).nonzero()[0][: DAILY_UPDATES - 1] + 1
+    return [visit[start:stop] for start, stop in pairwise([0, *syncs.tolist(), len(visit)])]
 
 
 def turns_for(

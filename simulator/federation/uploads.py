@@ -59,7 +59,8 @@ class Uploads(ABC):
 
     def _load(self, stacked: Sequence[PendingUpdate], gradients: Floats, counts: Ints) -> None:
         scheme = self.learner.scheme
-        payloads = scheme.payloads(gradients, scheme.terms.in_arm(counts), self.rng)
+        clicks = [self.items.keys[p.episode.clicks] for p in stacked if scheme.terms.cells]
+        payloads = scheme.payloads(gradients, scheme.terms.in_arm(counts), self.rng, clicks)
         for pending, payload in zip(stacked, payloads, strict=True):
             pending.payload = self.intercept(pending, payload) if self.intercept else payload
 
@@ -69,8 +70,9 @@ class SeparateUploads(Uploads):
 
     def total(self, members: Sequence[PendingUpdate]) -> Payload:
         for stacked in self._stacks([*self._fetched]):
-            weights, episodes = self._fetched[stacked[0]].training, [p.episode for p in stacked]
-            self._load(stacked, *self.learner.agent.gradients(weights, self.items, episodes))
+            model, episodes = self._fetched[stacked[0]], [pending.episode for pending in stacked]
+            items = model.placed(self.items)
+            self._load(stacked, *self.learner.agent.gradients(model.training, items, episodes))
         self._fetched.clear()
         return self.learner.scheme.add(pending.payload for pending in members if pending.payload)
 
@@ -112,6 +114,6 @@ class SingleUploads(Uploads):
 
 
 def uploads_for(terms: Terms, *, intercepted: bool) -> type[Uploads]:
-    if terms.clip or intercepted:
+    if terms.clip or terms.cells or intercepted:  # with cells, each version has its own items
         return SeparateUploads
     return SummedUploads if terms.batch_size > 1 else SingleUploads

@@ -40,9 +40,10 @@ class VirtualFederation:
         self._job, learner, people, simulation = job, job.learner, job.population, job.simulation
         streams = np.random.default_rng([simulation.seed, 1]).spawn(4)
         cutting, ordering, self._delays, self._seeds = streams
-        self.cuts = cuts_for(people, learner.card.episodes, cutting)
+        self._by_time = by_time = simulation.order == "time"
+        as_they_go = by_time and not learner.terms.budget
+        self.cuts = cuts_for(people, learner.card.episodes, cutting, as_they_go=as_they_go)
         check_enough_devices(sum(map(bool, self.cuts)), learner.terms.batch_size)
-        by_time = simulation.order == "time"
         self.turns = turns_for(self.cuts, people, learner.card, ordering, by_time=by_time)
         # A device is slow or fast for life, and each episode varies around that.
         self.slowness = self._delays.lognormal(0, simulation.delay_spread, len(people))
@@ -50,11 +51,12 @@ class VirtualFederation:
         self._turn_queue, self._sent = TurnQueue(self.turns), np.zeros(len(people), np.int64)
         self._ledger, self._batcher = Ledger(MEMORY), Batcher(learner, self._answer)
         self._numbers, self._now, self._stepped = count(), 0.0, 0.0
+        self._clock = 0.0  # of the log, if the run follows it
         self._travelling: list[tuple[float, str, PendingUpdate]] = []  # a heap, by time of arrival
         self._admitted: dict[str, PendingUpdate] = {}
         self._model = learner.model(ranking=False)
         kind = uploads_for(learner.terms, intercepted=bool(intercept))
-        self._uploads = kind(learner, job.items.with_slots(learner.slots), self._seeds, intercept)
+        self._uploads = kind(learner, job.items, self._seeds, intercept)
 
     def run(self) -> Iterator[Batch]:
         """Yield each step until every episode is sent, or too few devices are left for a batch."""
@@ -70,7 +72,7 @@ class VirtualFederation:
             self._now, _, pending = heapq.heappop(self._travelling)
             self._arrive(pending)
             if len(self._admitted) >= size:
-                tickets, receipt, total = next(self._batcher.settle(self._summed))
+                tickets, receipt, total = next(self._batcher.settle(self._summed, self._clock))
                 assert total is not None, f"honest devices were refused: {receipt}"
                 members = [self._admitted.pop(ticket.label.id) for ticket in tickets]
                 for member in members:
@@ -106,6 +108,10 @@ class VirtualFederation:
             self.updates["sent"] += 1
             self._sent[pending.device] += 1
             self._admitted[pending.label.id] = pending
+            if self._by_time:
+                episode = pending.episode
+                last = int(episode.cut.steps[-1])
+                self._clock = max(self._clock, episode.log.times.item(max(last, ~last)))
         else:
             self.updates["recomputed"] += 1
             self._uploads.abandon(pending)

@@ -8,12 +8,12 @@ import numpy as np
 
 from dares.shared.agents.actor_critic import Feedback, actor_critic
 from dares.shared.agents.agent import Agent, Cohort, Deferred, Query, Scorer, Weights, takes_arrays
+from dares.shared.agents.draws import as_uniform, dropout_mask, random_bits
 from dares.shared.agents.libraries import NUMPY, torch_library
 from dares.shared.agents.paper import network
-from dares.shared.agents.paper.draws import as_uniform, random_bits
 from dares.shared.agents.paper.network import PaperInputs, PaperOptions
-from dares.shared.agents.paper.steps import StackedSteps
 from dares.shared.agents.paper_state import StateBuilder, history_mean
+from dares.shared.agents.steps import StackedSteps
 from dares.shared.arrays import Floats, Ints, Tensor
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
@@ -87,8 +87,7 @@ class PaperAgent(Agent):
         steps = StackedSteps.of(episodes, items)
         # The first 64 bits of a step pick its action, and each further 16 whether to drop a unit.
         bits = random_bits(steps.seeds, steps.taken.shape[1], 1 + -(-units // 4), stream=1)
-        survives = bits.view(np.uint16)[..., 4 : 4 + units] >= int(dropout * 2**16)
-        kept = np.multiply(survives, np.float32(1 / (1 - dropout)))
+        kept = dropout_mask(bits[..., 1:], units, dropout)
         kept[~steps.taken] = 1
         exists = steps.offered >= 0
         return PaperInputs(

@@ -1,52 +1,68 @@
 """The default agent: it learns what people click next, and from that whether to recommend."""
 
-import math
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any, ClassVar, Self
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from dares.shared.agents.actor_critic import ActorCriticOptions
-from dares.shared.agents.agent import Agent, Scorer, Weights, takes_arrays
+from dares.shared.agents.agent import Agent, Options, Scorer, Weights, takes_arrays
 from dares.shared.agents.sequence.noise import blur_clicked_rows
 from dares.shared.agents.sequence.scorer import SequenceScorer
+from dares.shared.agents.sequence.sizing import MIN_SLOTS, WIDEST, shape_for
 from dares.shared.agents.sequence.state import initial_network
 from dares.shared.agents.sequence.window import AGE_BANDS
 from dares.shared.arrays import Floats, Ints, Tensor
-from dares.shared.catalog.features import Encoder
+from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
 from dares.shared.protocol.terms import MAX_PARAMETERS
 
-PARAMETER_BUDGET = 450_000  # so that an update stays under 1 MB and a model under 2 MB
-WIDTHS = (64, 56, 48, 40, 32)
-MIN_SLOTS = 2048
-HEADROOM = 1.2  # slots for each item of the first catalogue
 INITIAL_SPREAD = 0.03
+FRESH_SHARE, FRESH_HOURS = 0.0025, 2.0  # what a new item is expected to get; it halves at that age
+
+
+class Prior(NamedTuple):
+    """How a model ranks before any training."""
+
+    shares: Sequence[float]  # the weight of each half-life
+    power: float  # of their sum
+    signature: float
+
+
+NEWS = Prior((2.0, 0.75, 0.45, 0.06, 0.005, 0.001), power=1.3, signature=0.15)
+LASTING = Prior((0.01, 0.01, 0.02, 0.05, 0.3, 1.0), power=1.0, signature=0.0)
+FIRST_FORMULA = LASTING._replace(power=0.0)
 
 
 class SequenceOptions(ActorCriticOptions):
     width: int | None = Field(None, ge=2, le=512)  # of a vector; by default, what fits
     slots: int | None = Field(None, ge=1, le=1_000_000)  # items with a row of their own
-    units: int = Field(64, ge=1, le=1024)
+    units: int | None = Field(None, ge=1, le=1024)
+    # Earlier releases refuse an option that they lack, so a model of theirs goes on without these.
+    news: bool | None = Field(None, exclude_if=lambda news: news is None)  # items come and go
+    update_bytes: int | None = Field(
+        None, ge=20_000, le=32_000_000, exclude_if=lambda size: not size
+    )
     memory: int = Field(64, ge=1, le=1000)  # clicks that a state is built from
     dropout: float = Field(0.0, ge=0, lt=1)
     lookahead: float = Field(0.0, ge=0, le=1)  # weight of the click after next as a target
     policy_weight: float = Field(0.1, ge=0, le=100)  # of the actor-critic loss, beside the softmax
-    softmax_items: int = Field(16_384, ge=1, le=1_000_000)  # a larger catalogue is sampled
+    softmax_items: int = Field(256, ge=1, le=1_000_000)  # sampled from items that nobody reads
     row_noise: float = Field(1.1, ge=0, le=10)  # on the rows that a short episode clicked
 
     @model_validator(mode="after")
     def _fits_in_memory(self) -> Self:
-        if (self.slots or MIN_SLOTS) * (self.width or WIDTHS[0]) > MAX_PARAMETERS:
+        if (self.slots or MIN_SLOTS) * (self.width or WIDEST) > MAX_PARAMETERS:
             raise ValueError(f"slots times width may be at most {MAX_PARAMETERS:,}")
         return self
 
 
 class SequenceAgent(Agent):
     name = "sequence"
+    formula_version, earlier_formulas = 2, (1,)  # 1 knew neither counts nor embeddings
     options_type = SequenceOptions
     options: SequenceOptions
     row_tensors = ("rows",)
@@ -69,60 +85,80 @@ class SequenceAgent(Agent):
     }
 
     @classmethod
+    def fitted_to(cls, options: Any, encoder: Encoder, catalog: Sequence[Record]) -> Options:
+        if options.news is None:
+            dated = sum(record.get("published") is not None for record in catalog)
+            options = options.model_copy(update={"news": 2 * dated > len(catalog)})
+        return super().fitted_to(options, encoder, catalog)
+
+    @classmethod
     def sized_for(cls, options: Any, encoder: Encoder, n_items: int) -> SequenceOptions:
-        """The widest vectors that leave every item a row; or narrow ones, and the rows that fit."""
-        wanted = options.slots or max(MIN_SLOTS, math.ceil(HEADROOM * n_items))
-        for width in [options.width] if options.width else WIDTHS:
-            rowless = cls(options.model_copy(update={"width": width, "slots": 1}), encoder)
-            room = max(1, (PARAMETER_BUDGET - rowless.layout.size) // width)
-            if wanted <= room:
-                break
-        return rowless.options.model_copy(update={"slots": options.slots or min(wanted, room)})
+        """The widest vectors that leave enough rows within the budget, and the rows that fit."""
+
+        def rowless(width: int, units: int) -> int:
+            shape = {"width": width, "units": units, "slots": 1}
+            return cls(options.model_copy(update=shape), encoder).layout.size - width
+
+        return cast(
+            SequenceOptions, options.model_copy(update=shape_for(options, n_items, rowless))
+        )
+
+    @property
+    def cells(self) -> int:
+        return super().cells if self.formula > 1 else 0
 
     def initial(self, rng: np.random.Generator) -> dict[str, Floats]:
-        width, slots = self.options.width or WIDTHS[0], self.options.slots or MIN_SLOTS
+        options = self.options
+        width, units = options.width or WIDEST, options.units or WIDEST
         inputs = self.encoder.user_width + self.encoder.context_width
-        weights = initial_network(width, self.options.units, inputs, rng) | {
-            "rows": rng.normal(0, INITIAL_SPREAD, (slots, width)),
+        weights = initial_network(width, units, inputs, rng) | {
+            "rows": rng.normal(0, INITIAL_SPREAD, (options.slots or MIN_SLOTS, width)),
             "content": rng.normal(0, INITIAL_SPREAD, (self.encoder.item_width, width)),
             "age": np.zeros(AGE_BANDS),
         }
+        if self.formula > 1:
+            weights |= self._prior(NEWS if options.news else LASTING)
         return {name: tensor.astype(np.float32) for name, tensor in weights.items()}
+
+    def migrated(self, earlier: Mapping[str, Floats]) -> dict[str, Floats]:
+        return self._prior(FIRST_FORMULA) | dict(earlier)
 
     def loss(
         self, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Tensor, Ints]:
-        from dares.shared.agents.sequence.loss import loss  # with torch, which ranking does without
+        import torch  # which ranking does without
 
-        return loss(self, weights, items, episodes, None)
+        from dares.shared.agents.sequence.loss import loss
+
+        lacking = {
+            n: torch.from_numpy(w).expand(len(episodes), *w.shape) for n, w in self._lacking.items()
+        }
+        return loss(self.options, {**lacking, **weights}, items, episodes)
 
     def gradients(
         self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Floats, Ints]:
         """The gradients of `loss`, plus `row_noise`."""
-        exact = super().gradients if self.overrides(SequenceAgent, "loss") else self._gradients
-        result, counters = exact(flat, items, episodes)
-        for rows, episode in zip(self.layout.split(result)["rows"], episodes, strict=True):
-            blur_clicked_rows(rows, items, episode, self.options.row_noise)
+        result, counters = super().gradients(flat, items, episodes)
+        blur_clicked_rows(
+            self.layout.split(result)["rows"], items, episodes, self.options.row_noise
+        )
         return result, counters
 
     @takes_arrays
     def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
-        return SequenceScorer(weights, items, self.options.memory)
+        return SequenceScorer({**self._lacking, **weights}, items, self.options.memory)
 
-    def _gradients(
-        self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
-    ) -> tuple[Floats, Ints]:
-        """As `Agent.gradients`, but the large tensor is written in place."""
-        from dares.shared.agents.sequence.loss import loss
+    @cached_property
+    def _lacking(self) -> dict[str, Floats]:
+        """What a model of the first formula needs, to be run as one of today's."""
+        return {} if self.formula > 1 else self.migrated({})
 
-        result = np.empty((len(episodes), self.layout.size), np.float32)
-        own = partial(loss, self, d_rows=self.layout.split(result)["rows"])
-        parts, counters = self.differentiate(own, flat, items, episodes)
-        for (name, target), part in zip(self.tensors(result).items(), parts, strict=True):
-            if name == "rows":
-                # What the episode's own clicks add as inputs is a sparse tensor.
-                target.index_put_(tuple(part._indices()), part._values(), accumulate=True)
-            else:
-                target.copy_(part)
-        return result, counters
+    def _prior(self, prior: Prior) -> dict[str, Floats]:
+        """Fresh, then popular. The last row of `trend` is what every state starts from."""
+        trend = np.zeros(((self.options.units or WIDEST) + 1, len(prior.shares) + 1))
+        trend[-1] = [*np.log(prior.shares), prior.power]
+        hours = 2.0 ** np.arange(-1, AGE_BANDS - 1)  # at which each band begins
+        fresh = np.log(FRESH_SHARE / (1 + hours / FRESH_HOURS))
+        weights = {"trend": trend, "fresh": fresh, "similar": [1], "signature": [prior.signature]}
+        return {name: np.asarray(tensor, np.float32) for name, tensor in weights.items()}

@@ -1,79 +1,79 @@
-"""Item vectors: a learned row, if the item has a slot, plus a projection of its content."""
+"""Some items as a model sees them, and the logit that each has in a state. This is all NumPy."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from dares.shared.agents.sequence.state import CONTENT_SCALE
-from dares.shared.arrays import Ints
+from dares.shared.agents.sequence.window import age_bands
+from dares.shared.arrays import Floats, Ints, Times
 from dares.shared.catalog.items import ItemTable
-from dares.shared.catalog.sparse import SparseRows
+
+UNSEEN = 0.5  # clicks that an item without a publication time is given before it has any
+MAX_LOG_WEIGHT = 15.0
 
 
-@dataclass(frozen=True, eq=False)
+class Taste(NamedTuple):
+    """Some states, as all that an item's logit needs of them."""
+
+    vectors: Floats  # [states, width]
+    likes: Floats  # [states, embedding width] the latest clicks' embeddings, weighted
+    trend: Floats  # [states, half-lives + 1]
+    times: Times  # [states]
+
+
+class Logits(NamedTuple):
+    """With what a backward pass needs of the way to them."""
+
+    values: Floats  # [states, items]
+    bands: Ints | None  # [states, items] of age, if the catalogue has times
+    weights: Floats  # [states, half-lives]
+    rates: Floats  # [states, items] the expected share of clicks
+    log_rates: Floats
+
+
+def item_vectors(weights: Mapping[str, Floats], items: ItemTable, positions: Ints) -> Floats:
+    """[positions, width]: the item's row, if it has a slot, plus a projection of its content."""
+    slots = items.slots[positions]
+    vectors: Floats = weights["rows"].take(slots, axis=0)
+    vectors[slots < 0] = 0
+    if items.content.width:
+        vectors += items.content.take(positions).times(
+            np.float32(CONTENT_SCALE) * weights["content"]
+        )
+    return vectors
+
+
 class Selection:
-    """Some items, with the map from weights to their vectors, and its transpose."""
+    """Made once for a model, and then asked about many states."""
 
-    positions: Ints  # in the item table
-    slots: Ints
-    content: SparseRows
+    def __init__(self, weights: Mapping[str, Floats], items: ItemTable, positions: Ints) -> None:
+        self.positions, self._items, self._age = positions, items, weights["age"]
+        self.vectors: Floats = np.ascontiguousarray(item_vectors(weights, items, positions).T)
+        self.embeddings = items.embeddings.take(positions, axis=0)
+        self._published = items.published[positions]
+        self.shares: Floats = np.ascontiguousarray(items.shares(positions).T)
+        self.shares[-1, self._published == -np.inf] += UNSEEN / max(items.counts.totals[-1], 1)
+        self.fresh = _exp(weights["fresh"])
 
-    @classmethod
-    def of(cls, items: ItemTable, positions: Ints) -> Self:
-        return cls(positions, items.slots[positions], items.content.take(positions))
-
-    def vectors(self, rows: Tensor, content: Tensor) -> Tensor:
-        """[items, width], from one device's `rows` [slots, width] and `content` weights."""
-        vectors = _multiply(self.content, CONTENT_SCALE * content)
-        if self._aligned:
-            return vectors.add_(rows[: len(vectors)])
-        own = rows.index_select(0, torch.from_numpy(self.slots.clip(min=0)))
-        return vectors.add_(own.index_fill_(0, torch.from_numpy(np.flatnonzero(self.slots < 0)), 0))
-
-    def backward(self, d_logits: Tensor, states: Tensor, d_rows: Tensor, d_content: Tensor) -> None:
-        """Fill `d_rows` and `d_content`, given the gradient of `states @ vectors.T`."""
-        if self._aligned:
-            d_vectors = torch.mm(d_logits.T, states, out=d_rows[: len(self.slots)])
-            d_rows[len(self.slots) :] = 0
+    def logits(self, taste: Taste) -> Logits:
+        """All but the words that an item shares with the latest clicks."""
+        values = taste.vectors @ self.vectors
+        if self.embeddings.size:
+            values += taste.likes @ self.embeddings.T
+        weights = _exp(taste.trend[:, :-1]) * self._items.counts.trust(taste.times)
+        rates, bands = weights @ self.shares, None
+        if self._items.timed:
+            bands = age_bands(taste.times, self._published)
+            values += self._age.take(bands, mode="wrap")
+            rates += self.fresh.take(bands, mode="wrap")
         else:
-            d_vectors, slotted = d_logits.T @ states, np.flatnonzero(self.slots >= 0)
-            d_rows.zero_()[self.slots[slotted]] = d_vectors[slotted]
-        torch.mul(_multiply(self._transposed, d_vectors), CONTENT_SCALE, out=d_content)
-
-    @cached_property
-    def _aligned(self) -> bool:
-        """Whether item i has slot i, as it does until a catalogue changes. That saves a copy."""
-        return np.array_equal(self.slots, np.arange(len(self.slots)))
-
-    @cached_property
-    def _transposed(self) -> SparseRows:
-        content, n = self.content, len(self.content)
-        items = np.repeat(np.arange(n), np.diff(content.offsets))
-        return SparseRows.from_cells(content.columns, items, content.values, (content.width, n))
+            rates += self.fresh[-1]
+        log_rates = np.log(rates)
+        values += taste.trend[:, -1:] * log_rates
+        return Logits(values, bands, weights, rates, log_rates)
 
 
-def everything(items: ItemTable) -> Selection:
-    return Selection(np.arange(len(items)), items.slots, items.content)
-
-
-def trainable_vectors(rows: Tensor, content: Tensor, items: ItemTable, positions: Ints) -> Tensor:
-    """Vectors [devices, n, width] of `positions` [devices, n], with each device's gradient."""
-    slots = torch.from_numpy(items.slots[positions])[..., None]
-    index = slots.clamp(min=0).expand(-1, -1, rows.shape[2])
-    features = items.content.take(positions.ravel()).dense()
-    projected = torch.from_numpy(features).view(*positions.shape, items.content.width) @ content
-    return rows.gather(1, index, sparse_grad=True) * (slots >= 0) + CONTENT_SCALE * projected
-
-
-def _multiply(matrix: SparseRows, dense: Tensor) -> Tensor:
-    if not len(matrix.columns):
-        return torch.zeros(len(matrix), dense.shape[1])
-    columns, offsets, values = map(
-        torch.from_numpy, (matrix.columns, matrix.offsets, matrix.values)
-    )
-    return embedding_bag(columns, dense, offsets[:-1], mode="sum", per_sample_weights=values)
+def _exp(logarithms: Floats) -> Floats:
+    return np.exp(logarithms.clip(-2 * MAX_LOG_WEIGHT, MAX_LOG_WEIGHT))

@@ -2,131 +2,145 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dares.shared.agents.actor_critic import Feedback, actor_critic
-from dares.shared.agents.agent import Agent, Weights
+from dares.shared.agents.agent import Weights
+from dares.shared.agents.draws import as_uniform, dropout_mask, random_bits
 from dares.shared.agents.libraries import torch_library
-from dares.shared.agents.sequence.items import Selection, trainable_vectors
-from dares.shared.agents.sequence.softmax import Candidates, log_probabilities
-from dares.shared.agents.sequence.state import HIDDEN, encode
-from dares.shared.agents.sequence.window import Window, stack
+from dares.shared.agents.sequence.items import item_vectors
+from dares.shared.agents.sequence.rivals import Rivals
+from dares.shared.agents.sequence.softmax import log_probabilities
+from dares.shared.agents.sequence.state import CONTENT_SCALE, HIDDEN, encode
+from dares.shared.agents.sequence.window import Window
+from dares.shared.agents.steps import StackedSteps
 from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.catalog.items import ItemTable
-from dares.shared.episodes import Episode, events_of
+from dares.shared.episodes import Episode
 
 LOOKAHEAD_DECAY = 0.8  # for each click further ahead
 
 
-@dataclass(frozen=True, eq=False)
-class SequenceInputs:
-    """One episode as arrays. Its steps end with the one to bootstrap from, if there is one."""
-
-    window: Window
-    candidates: Candidates
-    state: Ints  # [steps] the state that each step is taken in
-    clicked: Flags  # [steps]
-    valid: Flags  # [steps] False for the bootstrap step
-    bootstrap: Flags  # [steps]
-    draws: Floats  # [steps]
-    kept_clicks: Floats  # [clicks, width] dropout masks
-    kept_units: Floats  # [states, units]
-
-
 def loss(
-    agent: Agent,
-    weights: Weights,
-    items: ItemTable,
-    episodes: Sequence[Episode],
-    d_rows: Floats | None,
+    options: Any, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
 ) -> tuple[Tensor, Ints]:
-    options, rows, content = agent.options, weights["rows"], weights["content"]
-    prepared = [_prepare(agent, episode, items) for episode in episodes]
+    steps = StackedSteps.of(episodes, items)
+    state, firsts = _states(steps)
+    devices, tensor = np.arange(len(episodes))[:, None], torch.from_numpy
+    events = steps.events[devices, firsts]
+    window = Window.before(events, steps.logs, options.memory)
+    profiles = np.repeat(steps.profiles[:, None], events.shape[1], axis=1)
+    inputs = np.concatenate([profiles, steps.contexts[devices, firsts]], axis=2)
 
-    def stacked(name: str) -> Tensor:
-        return torch.from_numpy(stack([getattr(episode, name) for episode in prepared]))
-
-    windows = [each.window for each in prepared]
-    per_device = [each.candidates for each in prepared]
-    clicks = _click_vectors(options.memory, rows, content, items, windows) * stacked("kept_clicks")
+    clicks, kept = _click_vectors(weights, items, window), 1.0
+    if options.dropout:
+        # Counted from a full memory, so that a mask does not depend on the other devices' windows.
+        unused = options.memory - window.earlier
+        clicks = (
+            clicks
+            * _dropout(steps, (unused + clicks.shape[1], clicks.shape[2]), options.dropout, 2)[
+                :, unused:
+            ]
+        )
+        kept = _dropout(steps, (events.shape[1], options.units), options.dropout, 3)
     states = encode(
-        torch_library(), weights, windows, clicks, options.memory, stacked("kept_units")
+        torch_library(),
+        weights,
+        window,
+        clicks,
+        items.keys[window.items],
+        inputs,
+        options.memory,
+        kept,
     )
-    log_p = log_probabilities(weights, per_device, states, d_rows)  # [devices, states, steps]
+    echoes = states.echoes[..., window.echoed]
+    likes = torch.zeros(*events.shape, 0)
+    if items.embeddings.size:
+        likes = (
+            weights["similar"][:, None]
+            * echoes
+            @ tensor(items.embeddings[window.items[:, window.echoed]])
+        )
+    given = {"vectors": states.vectors, "likes": likes, "trend": states.trend, "echoes": echoes}
+    rivals = Rivals.of(items, steps, events, window, options.softmax_items)
+    log_p = log_probabilities(
+        {**weights, **given}, rivals, window, state.max(1) + 1
+    )  # [devices, states, steps]
 
-    state, clicked, valid = stacked("state"), stacked("clicked"), stacked("valid")
-    possible = log_p.detach() > HIDDEN / 2
-    targets = _targets(state, clicked & valid, possible, options.lookahead)
-    next_click_loss = -(targets * log_p).sum((1, 2))
+    exists = steps.offered >= 0  # a person who has touched every item has no negatives
+    valid, possible = exists & steps.taken, log_p.numpy(force=True) > HIDDEN / 2
+    targets = _targets(state, steps.clicked & valid, possible, options.lookahead)
+    next_click_loss = -(tensor(targets) * log_p).sum((1, 2))
 
     # How many times likelier than a random item this one is to be next, plus a learned offset.
-    chances = log_p.gather(1, state[:, None])[:, 0]
-    heads = states.heads.gather(1, state[..., None].expand(-1, -1, 3))
-    logits = chances + math.log(len(items)) + heads[..., 0]
-    values = heads[..., 1] + heads[..., 2] * logits.detach().abs().tanh()
-    feedback = Feedback(clicked, valid, stacked("draws"), (values * stacked("bootstrap")).sum(1))
+    chances = log_p.gather(1, tensor(state)[:, None])[:, 0]
+    offset, base, slope = states.heads.gather(1, tensor(state)[..., None].expand(-1, -1, 3)).unbind(
+        2
+    )
+    logits = chances + math.log(len(items)) + offset
+    values = base + slope * logits.detach().abs().tanh()
+    draws = as_uniform(random_bits(steps.seeds, state.shape[1], 1, stream=1)[..., 0])
+    bootstrap = (values.numpy(force=True) * (exists & ~steps.taken)).sum(1)
+    feedback = Feedback(*map(tensor, (steps.clicked, valid, draws, bootstrap)))
     policy_loss, counters = actor_critic(logits, values, feedback, options)
     return next_click_loss + options.policy_weight * policy_loss, counters
 
 
-def _prepare(agent: Agent, episode: Episode, items: ItemTable) -> SequenceInputs:
-    log, cut, options = episode.log, episode.cut, agent.options
-    rng = np.random.default_rng(episode.seed)
-    steps = cut.steps if cut.following is None else np.append(cut.steps, cut.following)
-    events, state = np.unique(events_of(steps), return_inverse=True)
-    offered, sampled = log.items[events][state], steps < 0
-    offered[sampled] = items.negatives(log.items, log.times[~steps[sampled]], rng)
-    exists = offered >= 0  # a person who has touched every item has no negatives
-    state, offered, sampled = state[exists], offered[exists], sampled[exists]
-    valid = np.flatnonzero(exists) < len(cut.steps)
-    window = Window.before(events, log, log.context[events], options.memory)
+def _states(steps: StackedSteps) -> tuple[Ints, Ints]:
+    """The state that each step is taken in [devices, steps], and each state's first step.
 
-    def kept(*shape: int) -> Floats:
-        if not options.dropout:
-            return np.ones(shape, np.float32)
-        survives = rng.random(shape, np.float32) >= options.dropout
-        return cast(Floats, np.divide(survives, 1 - options.dropout, dtype=np.float32))
-
-    return SequenceInputs(
-        window=window,
-        candidates=Candidates.of(items, log, events, window, offered, options.softmax_items, rng),
-        state=state,
-        clicked=log.clicked[events][state] & ~sampled,
-        valid=valid,
-        bootstrap=~valid,
-        draws=rng.random(len(state), np.float32),
-        kept_clicks=kept(len(window.items), agent.layout.shapes["rows"][1]),
-        kept_units=kept(len(events), options.units),
+    A click and the negatives before it share one.
+    """
+    new = np.ones(steps.events.shape, bool)
+    new[:, 1:] = (steps.events[:, 1:] != steps.events[:, :-1]) & (
+        steps.events[:, 1:] != steps.events[:, :1]
     )
+    state = new.cumsum(1) - 1
+    firsts, (devices, places) = np.zeros((len(state), state.max() + 1), np.int64), new.nonzero()
+    firsts[devices, state[new]] = places
+    return state, firsts
 
 
-def _click_vectors(
-    memory: int, rows: Tensor, content: Tensor, items: ItemTable, windows: Sequence[Window]
-) -> Tensor:
+def _click_vectors(weights: Weights, items: ItemTable, window: Window) -> Tensor:
     """[devices, clicks, width]. Clicks from before the episode are constants.
 
     Otherwise each click would mark its item's row in several later updates as well.
     """
-    positions = stack([window.items for window in windows])
-    earlier = Selection.of(items, positions[:, :memory].ravel())
-    constants = earlier.vectors(rows[0].detach(), content[0].detach())
-    own = trainable_vectors(rows, content, items, positions[:, memory:])
-    return torch.cat([constants.view(len(windows), memory, -1), own], 1)
+    rows, content = weights["rows"], weights["content"]
+    present, own = window.present[:, : window.earlier], window.items[:, window.earlier :]
+    arrays = {"rows": rows.numpy(force=True)[0], "content": content.numpy(force=True)[0]}
+    earlier = np.zeros((*present.shape, rows.shape[2]), np.float32)
+    earlier[present] = item_vectors(arrays, items, window.items[:, : window.earlier][present])
+    if not own.size:
+        return torch.from_numpy(earlier)
+    slots = torch.from_numpy(items.slots[own])[..., None]
+    learned = rows.gather(1, slots.clamp(min=0).expand(-1, -1, rows.shape[2]), sparse_grad=True)
+    features = items.content.dense_rows(own.ravel()).reshape(*own.shape, items.content.width)
+    vectors = learned * (slots >= 0) + CONTENT_SCALE * (torch.from_numpy(features) @ content)
+    return torch.cat([torch.from_numpy(earlier), vectors], 1)
 
 
-def _targets(state: Tensor, clicked: Tensor, possible: Tensor, lookahead: float) -> Tensor:
+def _dropout(steps: StackedSteps, shape: tuple[int, int], rate: float, stream: int) -> Tensor:
+    bits = random_bits(steps.seeds, shape[0], -(-shape[1] // 4), stream)
+    return torch.from_numpy(dropout_mask(bits, shape[1], rate))
+
+
+def _targets(state: Ints, clicked: Flags, possible: Flags, lookahead: float) -> Floats:
     """[devices, states, steps]: mostly a state's own click, and a little of the later ones.
 
     A state whose event is not a click has no target.
     """
-    ahead = state[:, None] - torch.arange(possible.shape[1])[:, None]
+    ahead = state[:, None] - np.arange(possible.shape[1])[:, None]
     clicks = clicked[:, None] & possible
     own = clicks & (ahead == 0)
-    later = (clicks & (ahead > 0)) * (lookahead * LOOKAHEAD_DECAY ** (ahead - 1).clamp(min=0))
-    targets: Tensor = (own + later) * own.any(2, keepdim=True)
-    return targets / targets.sum(2, keepdim=True).clamp(min=1)
+    if not lookahead:
+        return own.astype(np.float32)
+    worth = lookahead * LOOKAHEAD_DECAY ** np.arange(-1, possible.shape[1], dtype=np.float32)
+    targets = (own + (clicks & (ahead > 0)) * worth.take(ahead, mode="clip")) * own.any(
+        2, keepdims=True
+    )
+    return np.divide(targets, targets.sum(2, keepdims=True).clip(min=1), dtype=np.float32)

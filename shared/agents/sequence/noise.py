@@ -5,24 +5,40 @@ are nearly alike, so its rows would form a tight cluster in the sum. A long epis
 by itself. This is no formal guarantee: docs/privacy.md has what an audit can still read.
 """
 
-import math
+import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 
 from dares.shared.arrays import Floats
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
+from dares.shared.privacy.masks import gaussians
 
 ENOUGH_CLICKS = 40  # an episode with this many needs no noise
 
 
-def blur_clicked_rows(d_rows: Floats, items: ItemTable, episode: Episode, strength: float) -> None:
-    """Add zero-mean noise to the clicked items' `d_rows` [slots, width], in proportion to each."""
-    events = episode.cut.steps[episode.cut.steps >= 0]
-    slots = np.unique(items.slots[episode.log.items[events[episode.log.clicked[events]]]])
-    slots = slots[slots >= 0]
-    strength *= math.sqrt(max(0, 1 - len(slots) / ENOUGH_CLICKS))
-    if strength:
-        rows, rng = d_rows[slots], np.random.default_rng([episode.seed, 1])
-        sizes = np.sqrt(np.mean(rows**2, axis=1, keepdims=True))
-        d_rows[slots] = rows + strength * sizes * rng.standard_normal(rows.shape)
+def blur_clicked_rows(
+    d_rows: Floats, items: ItemTable, episodes: Sequence[Episode], strength: float
+) -> None:
+    """Add zero-mean noise to the clicked items' `d_rows` [devices, slots, width], in proportion."""
+    slots, width = d_rows.shape[1:]
+    clicks = [episode.clicks for episode in episodes]
+    devices, clicked = (
+        np.arange(len(clicks)).repeat([*map(len, clicks)]),
+        items.slots[np.concatenate(clicks)],
+    )
+    devices, clicked = np.divmod(np.unique((devices * slots + clicked)[clicked >= 0]), slots)
+    counts = np.bincount(devices, minlength=len(episodes))
+    # The seed of a real device's episode is secret, and SHAKE keeps it so.
+    streams = [
+        hashlib.shake_128(b"dares row noise %d" % episode.seed).digest(8 * width * count)
+        for episode, count in zip(episodes, counts.tolist(), strict=True)
+    ]
+    uniform = (np.frombuffer(b"".join(streams), "<u4").reshape(-1, 2, width) + 1.0) / 2**32
+    rows = d_rows[devices, clicked]
+    fading = (1 - counts[devices] / ENOUGH_CLICKS).clip(min=0)
+    deviations = strength * np.sqrt(fading * np.mean(rows**2, axis=1))
+    d_rows[devices, clicked] = (
+        rows + deviations[:, None] * gaussians(uniform[:, 0], uniform[:, 1])[0]
+    )

@@ -6,9 +6,11 @@ import numpy as np
 
 from dares.shared.agents.agent import Query, Weights
 from dares.shared.agents.libraries import NUMPY
-from dares.shared.agents.sequence.state import CONTENT_SCALE, HIDDEN, encode
-from dares.shared.agents.sequence.window import HOUR, Window, age_bands
+from dares.shared.agents.sequence.items import Selection, Taste
+from dares.shared.agents.sequence.state import HIDDEN, encode
+from dares.shared.agents.sequence.window import HOUR, Window
 from dares.shared.agents.sequence.words import WordIndex
+from dares.shared.agents.steps import JoinedLogs
 from dares.shared.arrays import Floats, Ints, Times
 from dares.shared.catalog.items import ItemTable
 
@@ -20,27 +22,38 @@ class SequenceScorer:
         self._items, self._memory = items, memory
         arrays = {name: np.asarray(tensor) for name, tensor in weights.items()}
         self._weights = {name: array[None] for name, array in arrays.items()}  # one device
-        self._age, self._words = arrays["age"], items.derived(WordIndex)
-        vectors = items.content.times(np.float32(CONTENT_SCALE) * arrays["content"])
-        vectors[items.slots >= 0] += arrays["rows"][items.slots[items.slots >= 0]]
-        self._vectors: Floats = np.ascontiguousarray(vectors.T)  # [width, items]
+        self._words, self._selection = (
+            items.derived(WordIndex),
+            Selection(arrays, items, np.arange(len(items))),
+        )
 
     def __call__(self, query: Query) -> Floats:
         """The policy's logits, as in training. Seen and unavailable items get one too."""
         items, history = self._items, query.history
         if not len(items):
             return np.empty(0, np.float32)
-        window = Window.before(np.array([len(history)]), history, query.context[None], self._memory)
-        clicks = self._vectors.take(window.items, axis=1).T[None]
-        states = encode(NUMPY, self._weights, [window], clicks, self._memory)
-        vector, echoes, heads = (part[0, 0] for part in states)
+        logs = JoinedLogs(history.items, history.clicked, history.times, np.zeros(1, np.int64))
+        window = Window.before(np.array([[len(history)]]), logs, self._memory)
+        clicks = self._selection.vectors.take(window.items[0], axis=1).T[None]
+        inputs = np.concatenate([history.profile, query.context], dtype=np.float32)[None, None]
+        states = encode(
+            NUMPY,
+            self._weights,
+            window,
+            clicks,
+            items.keys[window.items],
+            inputs,
+            self._memory,
+        )
+        echoes, echoed = states.echoes[0, :, window.echoed], window.items[0, window.echoed]
+        likes = self._weights["similar"] * echoes @ items.embeddings[echoed]
+        taste = Taste(states.vectors[0], likes, states.trend[0], np.array([query.time]))
 
-        logits: Floats = vector @ self._vectors
-        related, cosines = self._words.overlap(window.items[window.echoed])
-        logits[related] += echoes[window.echoed] @ cosines
+        logits: Floats = self._selection.logits(taste).values[0]
+        related, cosines = self._words.overlap(echoed)
+        logits[related] += echoes[0] @ cosines
         barred = history.items
         if items.timed and query.time:
-            logits += self._age.take(age_bands(np.array([query.time]), items.published)[0])
             absent = np.flatnonzero(~items.available(query.time))
             logits[absent] -= _absence(items, absent, query.time)
             barred = np.r_[barred, absent]
@@ -50,7 +63,7 @@ class SequenceScorer:
             rivals, top = logits.copy(), logits.max()
         rivals -= top
         normalizer = float(top) + math.log(np.exp(rivals, out=rivals).sum())
-        logits += math.log(len(items)) + float(heads[0]) - normalizer
+        logits += math.log(len(items)) + float(states.heads[0, 0, 0]) - normalizer
         return logits if query.candidates is None else logits[query.candidates]
 
 

@@ -1,160 +1,154 @@
 """The probability of each item being the next click, with a backward pass written by hand.
 
-Nearly all of an episode's work is here. Autograd would pad every device to the longest episode,
-and go over [states, items] several more times.
+Nearly all of a long episode's work is here. Autograd would pad every device to the longest
+episode, and go over [states, items] several more times.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dares.shared.agents.agent import Weights
-from dares.shared.agents.sequence.items import Selection, everything
-from dares.shared.agents.sequence.state import HIDDEN, States
-from dares.shared.agents.sequence.window import Window, age_bands
-from dares.shared.agents.sequence.words import WordIndex
-from dares.shared.arrays import Flags, Floats, Ints, Times
-from dares.shared.catalog.items import ItemTable
-from dares.shared.episodes import Log
+from dares.shared.agents.sequence.items import Logits, Selection, Taste
+from dares.shared.agents.sequence.rivals import Rivals
+from dares.shared.agents.sequence.state import CONTENT_SCALE, HIDDEN
+from dares.shared.agents.sequence.window import AGE_BANDS, Window
+from dares.shared.agents.sequence.words import Overlap, WordIndex
+from dares.shared.arrays import Array, Floats, Ints
+
+GROUP_CELLS = 2**16  # of [devices, states, items], so that a group's work stays in the cache
+STATE_INPUTS = ("vectors", "likes", "trend", "echoes")  # each [devices, states, ...]
+WEIGHT_INPUTS = ("rows", "content", "age", "fresh")  # the same for every device
+INPUTS = STATE_INPUTS + WEIGHT_INPUTS
 
 
-@dataclass(frozen=True, eq=False)
-class Candidates:
-    """The items that compete for the next click in each state of one episode."""
+class Group(NamedTuple):
+    """What the forward pass leaves of some devices that are worked on together."""
 
-    rivals: Selection
-    columns: Tensor  # [steps] each step's item, among the rivals
-    barred: Ints  # cells of [states, rivals], counted flat, whose item cannot be next
-    log_weights: Floats | None  # [rivals] how many items each stands for, if they are a sample
-    states: int
-    ages: Tensor | None  # [states, rivals] bands, if the catalogue has times
-    echoed: slice  # of the window
-    related: Tensor  # [related] rivals that share words with the echoed clicks
-    cosines: Tensor  # [echoed, related]
-
-    @classmethod
-    def of(
-        cls,
-        items: ItemTable,
-        log: Log,
-        events: Ints,
-        window: Window,
-        offered: Ints,
-        limit: int,
-        rng: np.random.Generator,
-    ) -> Self:
-        """For the states before `events`. `offered` holds each step's item."""
-        times = log.times[events]
-        rivals, log_weights = _rivals(items, times, offered, limit, rng)
-        n = len(rivals.positions)
-        column = np.full(len(items), -1)
-        column[rivals.positions] = np.arange(n)
-
-        barred, ages = np.zeros((len(events), n + 1), bool), None  # column -1 is a spare one
-        if items.timed and times.any():
-            barred[:, :n] = ~items.available(times[:, None], rivals.positions)
-            ages = torch.from_numpy(age_bands(times, items.published[rivals.positions])).long()
-        seen = column[log.items[log.clicked]]
-        for row, count in zip(barred, window.counts.tolist(), strict=True):
-            row[seen[:count]] = True
-        barred[np.arange(len(events)), column[log.items[events]]] = False  # it did happen
-
-        related, cosines = items.derived(WordIndex).overlap(window.items[window.echoed])
-        competing: Flags = column[related] >= 0
-        tensor = torch.from_numpy
-        return cls(
-            rivals=rivals,
-            columns=tensor(column[offered]),
-            barred=np.flatnonzero(barred[:, :n]),
-            log_weights=log_weights,
-            states=len(events),
-            ages=ages,
-            echoed=window.echoed,
-            related=tensor(column[related[competing]]),
-            cosines=tensor(cosines if competing.all() else cosines[:, competing]),
-        )
+    part: tuple[slice, slice]  # devices and states
+    logits: Logits  # its `values` have become probabilities
+    words: Overlap
 
 
 def log_probabilities(
-    weights: Weights, per_device: Sequence[Candidates], states: States, d_rows: Floats | None
+    inputs: Mapping[str, Tensor], rivals: Rivals, window: Window, states: Ints
 ) -> Tensor:
     """[devices, states, steps]: of each step's item in each state. Barred ones are near HIDDEN.
 
-    Every device must have the same weights. Given `d_rows` [devices, slots, width], the backward
-    pass writes the rows' gradient there, and autograd never sees it.
+    `states` [devices] says how many are not padding.
     """
-    inputs = states.vectors, states.echoes, weights["rows"], weights["content"], weights["age"]
-    result: Tensor = _LogSoftmax.apply(per_device, d_rows, *inputs)  # type: ignore[no-untyped-call]
+    tensors = [inputs[name] for name in INPUTS]
+    result: Tensor = _LogSoftmax.apply(rivals, window, states, *tensors)  # type: ignore[no-untyped-call]
     return result
 
 
 class _LogSoftmax(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, per_device: Sequence[Candidates], d_rows: Floats | None, *inputs: Tensor
-    ) -> Tensor:
-        states, echoes, rows, content, age = (tensor.detach() for tensor in inputs)
-        distinct = {own.rivals for own in per_device}
-        vectors = {rivals: rivals.vectors(rows[0], content[0]) for rivals in distinct}
-        steps = max(len(own.columns) for own in per_device)
-        result = torch.full((*states.shape[:2], steps), HIDDEN)
-        ctx.per_device, ctx.vectors, ctx.d_rows, ctx.probabilities = per_device, vectors, d_rows, []
-        ctx.save_for_backward(*inputs)
-        for device, own in enumerate(per_device):
-            n = own.states
-            logits = states[device, :n] @ vectors[own.rivals].T
-            words = echoes[device, :n, own.echoed] @ own.cosines
-            logits.scatter_add_(1, own.related.expand(n, -1), words)
-            if own.ages is not None:
-                logits += age[0].take(own.ages)
-            if own.log_weights is not None:
-                logits += torch.from_numpy(own.log_weights)
-            logits.numpy().put(own.barred, HIDDEN)
-            chosen = logits.gather(1, own.columns.expand(n, -1))
-            top = logits.amax(1, keepdim=True)
-            probabilities = torch.softmax(logits, 1, out=logits)
-            normalizer = top - probabilities.amax(1, keepdim=True).log()
-            result[device, :n, : chosen.shape[1]] = chosen - normalizer
-            ctx.probabilities.append(probabilities)
-        return result
+    def forward(ctx: Any, rivals: Rivals, window: Window, states: Ints, *tensors: Tensor) -> Tensor:
+        given = {
+            name: tensor.numpy(force=True) for name, tensor in zip(INPUTS, tensors, strict=True)
+        }
+        selection = Selection(
+            {n: given[n][0] for n in WEIGHT_INPUTS}, rivals.items, rivals.positions
+        )
+        result = np.full((*rivals.times.shape, rivals.offered.shape[1]), HIDDEN, np.float32)
+        ctx.given, ctx.selection, ctx.rivals, ctx.window, ctx.groups = (
+            given,
+            selection,
+            rivals,
+            window,
+            [],
+        )
+        for devices, n in _groups(states, len(rivals.positions)):
+            part = devices, slice(n)
+            taste = (_rows(given[name][part]) for name in STATE_INPUTS[:3])
+            logits = selection.logits(Taste(*taste, rivals.times[part].ravel()))  # type: ignore[call-arg]
+            values = logits.values.reshape(-1, n, len(rivals.positions))
+            words = _shared_words(rivals, window, devices)
+            if len(words.items):
+                values[..., words.items] += given["echoes"][part] @ words.cosines
+            values += rivals.log_weights[devices, None]
+            np.putmask(values, rivals.barred(devices, n), HIDDEN)
+            values -= values.max(2, keepdims=True)
+            chosen = np.take_along_axis(values, rivals.offered[devices, None], axis=2)
+            # Subnormal numbers are very slow, so what is below about exp(-60) is left at zero.
+            torch.threshold_(torch.from_numpy(values), -60.0, -np.inf)
+            sums = np.exp(values, out=values).sum(2, keepdims=True)
+            values /= sums
+            result[part] = chosen - np.log(sums)
+            ctx.groups.append(Group(part, logits, words))
+        return torch.from_numpy(result)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        states, echoes, rows, content, age = ctx.saved_tensors
-        d_states, d_echoes, d_age = (torch.zeros(part.shape) for part in (states, echoes, age))
-        diverted = ctx.d_rows is not None
-        d_rows = torch.from_numpy(ctx.d_rows) if diverted else torch.empty(rows.shape)
-        d_content = torch.empty(content.shape)
-        for device, own in enumerate(ctx.per_device):
-            n = own.states
-            given = upstream[0][device, :n, : len(own.columns)]
-            d_logits = ctx.probabilities[device].mul_(-given.sum(1, keepdim=True))
-            d_logits.scatter_add_(1, own.columns.expand(n, -1), given)
-            torch.mm(d_logits, ctx.vectors[own.rivals], out=d_states[device, :n])
-            d_words = d_logits.gather(1, own.related.expand(n, -1))
-            d_echoes[device, :n, own.echoed] = d_words @ own.cosines.T
-            if own.ages is not None:
-                d_age[device].scatter_add_(0, own.ages.flatten(), d_logits.flatten())
-            own.rivals.backward(d_logits, states[device, :n], d_rows[device], d_content[device])
-        return None, None, d_states, d_echoes, None if diverted else d_rows, d_content, d_age
+        given, selection, rivals = ctx.given, ctx.selection, ctx.rivals
+        d = {name: np.zeros(given[name].shape, np.float32) for name in INPUTS}
+        content = CONTENT_SCALE * rivals.items.content.dense_rows(rivals.positions)
+        for part, logits, words in ctx.groups:
+            devices, asked, vectors = part[0], upstream[0].numpy()[part], given["vectors"][part]
+            flat = logits.values
+            flat *= -asked.sum(2).reshape(-1, 1)
+            d_logits = flat.reshape(*asked.shape[:2], -1)
+            columns = torch.from_numpy(rivals.offered[devices, None]).expand(asked.shape)
+            torch.from_numpy(d_logits).scatter_add_(2, columns, torch.from_numpy(asked))
+
+            def by_state(rows: Floats, shape: tuple[int, ...] = asked.shape[:2]) -> Floats:
+                return rows.reshape(*shape, rows.shape[1])
+
+            d["vectors"][part] = by_state(flat @ selection.vectors.T)
+            d["likes"][part] = by_state(flat @ selection.embeddings)
+            d["echoes"][part] = d_logits[..., words.items] @ words.cosines.mT
+            _outer(d_logits[..., : rivals.slots], vectors, d["rows"][devices, : rivals.slots])
+            _outer(by_state(flat @ content), vectors, d["content"][devices])
+
+            d_rates = np.divide(flat, logits.rates, out=logits.rates)
+            d_rates *= given["trend"][part][..., -1].reshape(-1, 1)
+            d["trend"][*part, :-1] = by_state(d_rates @ selection.shares.T * logits.weights)
+            d["trend"][*part, -1:] = by_state(np.vecdot(flat, logits.log_rates)[:, None])
+            if logits.bands is None:
+                d["fresh"][devices, -1] = d_rates.reshape(len(asked), -1).sum(1)
+            else:
+                d["age"][devices] = _by_band(flat, logits.bands, len(asked))
+                d["fresh"][devices] = _by_band(d_rates, logits.bands, len(asked))
+        d["fresh"] *= selection.fresh
+        return None, None, None, *(torch.from_numpy(d[name]) for name in INPUTS)
 
 
-def _rivals(
-    items: ItemTable, times: Times, offered: Ints, limit: int, rng: np.random.Generator
-) -> tuple[Selection, Floats | None]:
-    """Every item, or else the episode's own and a sample that is weighted to stand for the rest."""
-    if len(items) <= limit:
-        return items.derived(everything), None
-    alive = (items.published <= times.max()) & (times.min() < items.expires)
-    if not times.any():  # a log without a clock
-        alive = items.expires > -np.inf
-    alive[offered] = False
-    own, others = np.unique(offered), np.flatnonzero(alive)
-    drawn = rng.choice(others, min(limit, len(others)), replace=False)
-    log_weight = np.log(max(len(others) / limit, 1))
-    weights = np.r_[np.zeros(len(own)), np.full(len(drawn), log_weight)]
-    return Selection.of(items, np.r_[own, drawn]), weights.astype(np.float32)
+def _groups(states: Ints, columns: int) -> Iterator[tuple[slice, int]]:
+    """Runs of devices, each with the most states that any of them has."""
+    start, most = 0, 0
+    for device, count in enumerate(states.tolist()):
+        if device > start and (device + 1 - start) * max(most, count) * columns > GROUP_CELLS:
+            yield slice(start, device), most
+            start, most = device, 0
+        most = max(most, count)
+    yield slice(start, len(states)), most
+
+
+def _shared_words(rivals: Rivals, window: Window, devices: slice) -> Overlap:
+    """With `cosines` [devices, echoed clicks, related columns]."""
+    present, index = window.present[devices, window.echoed], rivals.items.derived(WordIndex)
+    related, found = index.overlap(window.items[devices, window.echoed][present], rivals.column_of)
+    cosines = np.zeros((*present.shape, len(related)), np.float32)
+    cosines[present] = found
+    return Overlap(related, cosines)
+
+
+def _rows(array: Array) -> Array:
+    return array.reshape(array.shape[0] * array.shape[1], array.shape[2])
+
+
+def _outer(left: Floats, right: Floats, out: Floats) -> None:
+    """For each device, the sum over its states of `left` times `right`."""
+    if left.shape[1] == 1:  # NumPy's matmul has no fast way for this
+        np.einsum("dsi,dsj->dij", left, right, out=out)
+    else:
+        np.matmul(left.mT, right, out=out)
+
+
+def _by_band(values: Floats, bands: Ints, devices: int) -> Floats:
+    """[devices, bands]: the sums of `values` [devices x states, items]."""
+    index, summed = (torch.from_numpy(part).view(devices, -1) for part in (bands, values))
+    return torch.zeros(devices, AGE_BANDS).scatter_add_(1, index, summed).numpy()

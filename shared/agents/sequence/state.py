@@ -6,15 +6,15 @@ year's clicks differently from this visit's.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dares.shared.agents.libraries import Library
-from dares.shared.agents.sequence.window import BANDS, AttentionInputs, Window, band, stack
-from dares.shared.arrays import Array, Floats, Ints
+from dares.shared.agents.sequence.window import BANDS, AttentionInputs, Window, band
+from dares.shared.arrays import Array, Floats, Ints, Keys
 
 DECAYS = (2.0, 0.35, 0.07, 0.005, 0.2)  # per click, before learning; the last head is for words
 POOLS = len(DECAYS) - 1
@@ -31,6 +31,7 @@ class States(NamedTuple):
     vectors: Any  # [devices, states, width]
     echoes: Any  # [devices, states, clicks] what sharing words with each click is worth
     heads: Any  # [devices, states, 3] the policy's offset, and two terms of the value
+    trend: Any  # [devices, states, half-lives + 1] the logarithm of each one's weight; the power
 
 
 def initial_network(
@@ -52,23 +53,29 @@ def initial_network(
 def encode(
     library: Library,
     weights: Mapping[str, Any],
-    windows: Sequence[Window],
+    window: Window,
     clicks: Any,
+    keys: Keys,
+    inputs: Floats,
     memory: int,
     kept: Any = 1.0,
 ) -> States:
-    """`clicks` [devices, clicks, width] are the windows' vectors; `kept` is a dropout mask."""
+    """`clicks` [devices, clicks, width] are the window's vectors, and `keys` its items' keys.
+
+    `inputs` [devices, states, width] are the profile and the context, and `kept` a dropout mask.
+    """
     devices, _, width = clicks.shape
-    attention, gates = _attend(library, weights, AttentionInputs.of(windows, memory), memory)
+    clicks = clicks + weights["signature"][:, None] * library.constant(_signatures(keys, width))
+    attention, gates = _attend(library, weights, AttentionInputs.of(window, memory), memory)
     states = attention.shape[2]
     pools = attention[:, :POOLS].reshape(devices, POOLS * states, -1) @ clicks
     pools = pools.reshape(devices, POOLS, states, width)
     scales = ((pools * pools).sum(3) / width + 1e-3) ** -0.5 * gates[:, :POOLS]
     pools = (pools * scales[..., None]).swapaxes(1, 2)  # [devices, states, pools, width]
 
-    inputs = library.constant(stack([window.inputs for window in windows]))
     one, mix = library.constant(np.ones((devices, states, 1), "f")), MIX / math.sqrt(POOLS * width)
-    features = library.concatenate([pools.reshape(devices, states, -1), inputs, one], 2) * mix
+    parts = [pools.reshape(devices, states, -1), library.constant(inputs), one]
+    features = library.concatenate(parts, 2) * mix
     hidden = library.relu(features @ weights["hidden"]) * kept
     vectors = (
         (pools * (SLOW * weights["gains"][:, None])).sum(2)
@@ -78,7 +85,8 @@ def encode(
     )
     summary = library.concatenate([library.detach(hidden) / hidden.shape[2], one], 2)
     echoes = 3 * gates[:, POOLS, :, None] * attention[:, POOLS]
-    return States(vectors, echoes, summary @ weights["heads"])
+    trend = library.concatenate([hidden * mix, one], 2) @ weights["trend"]
+    return States(vectors, echoes, summary @ weights["heads"], trend)
 
 
 def _attend(
@@ -91,6 +99,16 @@ def _attend(
     attention = library.softmax(logits + constant(np.float32(HIDDEN) * ~seen.visible[:, None]))
     gates = 1 + SLOW * look_up(weights["gates"].mT, seen.gate_bands).sum(3)
     return attention, gates * constant(seen.visible.max(2)[:, None])
+
+
+def _signatures(keys: Keys, width: int) -> Floats:
+    """[..., width] of 1 and -1: each key's bits, lowest first, and again if 64 are too few.
+
+    They tell clicks apart before any row has been learned. So the rows of what is read next can
+    learn what leads to them, from updates that leave the earlier click's row alone.
+    """
+    bits = np.unpackbits(keys.astype("<u8")[..., None].view(np.uint8), axis=-1, bitorder="little")
+    return np.multiply(bits.take(np.arange(width), axis=-1, mode="wrap"), 2, dtype=np.float32) - 1
 
 
 @cache

@@ -1,14 +1,13 @@
 """The clicks behind a state, and where each stands in time. Nothing here depends on weights."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from dares.shared.arrays import Array, Flags, Floats, Ints, Times
-from dares.shared.episodes import Log
+from dares.shared.agents.steps import JoinedLogs
+from dares.shared.arrays import Array, Flags, Ints, Times
 
 BANDS = 16  # of each logarithmic scale
 BURST_SECONDS = 600.0
@@ -19,36 +18,36 @@ ECHOED = 16  # clicks from before an episode whose words still count
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """The clicks behind some states of one person: `memory` earlier ones, then those since."""
+    """For each device: the clicks before its first state, then those since. Both are padded."""
 
-    items: Ints  # [clicks] padded on the left
-    times: Times  # [clicks]
-    padding: int
-    ends: Ints  # [states] how much of the window came before each state
-    counts: Ints  # [states] the person's clicks before each state, in all
-    inputs: Floats  # [states, user width + context width]
+    items: Ints  # [devices, clicks]
+    times: Times  # [devices, clicks] 0 for padding
+    present: Flags  # [devices, clicks]
+    earlier: int  # columns from before the first state
+    ends: Ints  # [devices, states] how much of the window came before each state
+    counts: Ints  # [devices, states] the person's clicks before each state, in all
 
     @classmethod
-    def before(cls, events: Ints, log: Log, context: Floats, memory: int) -> Self:
-        """For the states just before `events`, which ascend; `len(log)` means now."""
-        clicks = log.clicked.nonzero()[0]
-        counts = clicks.searchsorted(events)
-        first = int(counts[0])
-        padding = max(0, memory - first)
-        kept = clicks[first - memory + padding : counts[-1]]
-        items, times = np.zeros(padding + len(kept), np.int64), np.zeros(padding + len(kept))
-        items[padding:], times[padding:] = log.items[kept], log.times[kept]
-        inputs = np.empty((len(events), len(log.profile) + context.shape[1]), np.float32)
-        inputs[:, : len(log.profile)], inputs[:, len(log.profile) :] = log.profile, context
-        return cls(items, times, padding, counts + (memory - first), counts, inputs)
+    def before(cls, events: Ints, logs: JoinedLogs, memory: int) -> Self:
+        """For the states just before `events` [devices, states]; a log's end means now."""
+        clicks = logs.clicked.nonzero()[0]
+        oldest, counts = clicks.searchsorted(logs.starts)[:, None], clicks.searchsorted(events)
+        first, last = counts.min(1, keepdims=True), counts.max(1, keepdims=True)
+        earlier = min(memory, max(2, int((first - oldest).max())))  # a pause needs two
+        places = first + np.arange(-earlier, (last - first).max())
+        present = (oldest <= places) & (places < last)
+        items, times = np.zeros(places.shape, np.int64), np.zeros(places.shape)
+        kept = clicks[places[present]]
+        items[present], times[present] = logs.items[kept], logs.times[kept]
+        return cls(items, times, present, earlier, counts - first + earlier, counts - oldest)
 
     @property
     def echoed(self) -> slice:
-        return slice(max(self.padding, self.ends[0] - ECHOED), self.ends[-1])
+        return slice(max(0, self.earlier - ECHOED), None)
 
 
 class AttentionInputs(NamedTuple):
-    """Each click of some devices' windows, as each state sees it."""
+    """Each click of a window, as each state sees it."""
 
     visible: Flags  # [devices, states, clicks]
     ago: Ints  # [devices, states, clicks] in clicks, where it is visible
@@ -56,19 +55,17 @@ class AttentionInputs(NamedTuple):
     gate_bands: Ints  # [devices, states, 3] bands of: clicks in all, in this burst, the last pause
 
     @classmethod
-    def of(cls, windows: Sequence[Window], memory: int) -> Self:
-        times = stack([window.times for window in windows])
-        latest = np.maximum(stack([window.ends for window in windows]) - 1, 0)  # [devices, states]
-        devices, places = np.arange(len(windows))[:, None], np.arange(times.shape[1])
-        ago = latest[..., None] - places
-        padding = np.array([[[window.padding]] for window in windows])
-        visible = (ago >= 0) & (ago < memory) & (places >= padding)
+    def of(cls, window: Window, memory: int) -> Self:
+        times, latest = window.times, window.ends - 1
+        devices = np.arange(len(times))[:, None]
+        ago = latest[..., None] - np.arange(times.shape[1])
+        visible = (ago >= 0) & (ago < memory) & window.present[:, None]
         ago *= visible
         seconds = times[devices, latest][..., None] - times[:, None]
         elapsed = band(seconds / 2, 0.7)
 
         gate_bands = np.empty((*latest.shape, 3), np.int64)
-        gate_bands[..., 0] = band(stack([window.counts for window in windows]), 1.5)
+        gate_bands[..., 0] = band(window.counts, 1.5)
         gate_bands[..., 1] = band((visible & (seconds < BURST_SECONDS)).sum(2), 2) + BANDS
         before = np.maximum(latest - 1, 0)
         gate_bands[..., 2] = elapsed[devices, np.arange(latest.shape[1]), before] + 2 * BANDS
@@ -80,25 +77,15 @@ def band(amounts: Array, per_doubling: float) -> Ints:
     return _edges(per_doubling).searchsorted(amounts, side="right")
 
 
-def age_bands(times: Times, published: Times) -> Array:
-    """[times, items]: 0 in the first hour, then one band for each doubling of the age.
+def age_bands(times: Times, published: Times) -> Ints:
+    """[..., items]: 0 in the first hour, then one band for each doubling of the age.
 
-    An item with no publication time is in the last band, as is one that is over two years old.
+    The last band has items that are over two years old, and those whose age is unknown.
     """
-    hours: Floats = ((times[:, None] - published) / HOUR).astype(np.float32)
-    exponents: Array = np.frexp(hours.clip(0.5, 2.0 ** (AGE_BANDS - 2)))[1]
-    return exponents
-
-
-def stack(arrays: Sequence[Array]) -> Array:
-    """Put devices side by side, padding the first axis of each on the right with zeros."""
-    if len(arrays) == 1:
-        return arrays[0][None]
-    shape = len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]
-    stacked = np.zeros(shape, arrays[0].dtype)
-    for row, array in zip(stacked, arrays, strict=True):
-        row[: len(array)] = array
-    return stacked
+    seconds = np.where(times == 0, np.inf, times)[..., None] - published
+    hours = np.divide(seconds, HOUR, out=np.empty(seconds.shape, np.float32), casting="unsafe")
+    exponents = hours.clip(0.5, 2.0 ** (AGE_BANDS - 2), out=hours).view(np.int32) >> 23
+    return np.subtract(exponents, 126, dtype=np.int64)
 
 
 @cache

@@ -34,16 +34,25 @@ class WordIndex:
         self._words = SparseRows.from_cells(items, word, weights, (n, len(holders)))
         self._holders = SparseRows.from_cells(word, items, weights, (len(holders), n))
 
-    def overlap(self, asked: Ints) -> Overlap:
-        """The items that share a rare word with any of `asked`, and how alike they are."""
+    def overlap(self, asked: Ints, columns: Ints | None = None) -> Overlap:
+        """The items that share a rare word with any of `asked`, and how alike they are.
+
+        `columns` gives items other numbers, and leaves out those that have -1.
+        """
         words, counts = self._words.cells(asked)
         holders, sizes = self._holders.cells(self._words.columns[words])
-        items, rows = self._holders.columns[holders], np.arange(len(asked)).repeat(counts)
-        found = np.zeros(self._holders.width, bool)  # several times faster than np.unique
+        items, rows = (
+            self._holders.columns[holders],
+            np.arange(len(asked)).repeat(counts).repeat(sizes),
+        )
+        products = self._words.values[words].repeat(sizes) * self._holders.values[holders]
+        if columns is not None:
+            kept = np.flatnonzero((items := columns[items]) >= 0)
+            items, rows, products = items[kept], rows[kept], products[kept]
+        found = np.zeros(items.max(initial=-1) + 1, bool)  # several times faster than np.unique
         found[items] = True
         related, column = found.nonzero()[0], np.empty(len(found), np.int64)
         column[related] = np.arange(len(related))
-        products = self._words.values[words].repeat(sizes) * self._holders.values[holders]
         sums = np.zeros(len(asked) * len(related), np.float32)
-        np.add.at(sums, (rows * len(related)).repeat(sizes) + column[items], products)
+        np.add.at(sums, rows * len(related) + column[items], products)
         return Overlap(related, sums.reshape(len(asked), len(related)))

@@ -16,6 +16,7 @@ from dares.shared.catalog.features import Record
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
 from dares.shared.episodes import Episode, Log, cut_episodes
+from dares.shared.privacy.sketch import sketch
 from dares.shared.protocol.model import Model
 from dares.shared.protocol.terms import COUNTERS
 from dares.shared.settings import Settings
@@ -40,11 +41,14 @@ class Sample:
         ]
         learner = Learner.start(Settings.of(**{"episode_length": 7, **settings}), fields, catalog)
         self.agent, self.rng = learner.agent, np.random.default_rng(0)
-        self.items = ItemTable.build(catalog, self.agent.encoder).with_slots(learner.slots)
+        self.items = ItemTable.build(catalog, self.agent.encoder)
         noise = self.rng.normal(0, 0.02, self.agent.layout.size).astype(np.float32)
         learner.optimizer.start_from(learner.optimizer.weights + noise)
+        if learner.terms.cells:
+            clicks = sketch(self.items.keys[::3], learner.terms.cells)
+            learner.counter.add(20 * clicks, noise=0.0, now=1e9)
         self.model = learner.model()
-        self.weights = self.model.training
+        self.weights, self.items = self.model.training, self.model.placed(self.items)
 
     def log(self, length: int, click_rate: float = 0.7) -> Log:
         screens = [{"screen": f"screen {n % 2}"} for n in range(length)]

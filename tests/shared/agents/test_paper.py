@@ -4,8 +4,8 @@ import torch
 
 import dares
 from dares.shared.agents.agent import Query
+from dares.shared.agents.draws import as_uniform, random_bits
 from dares.shared.agents.paper.agent import PaperAgent
-from dares.shared.agents.paper.draws import as_uniform, random_bits
 from dares.shared.agents.paper.network import PaperOptions
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable

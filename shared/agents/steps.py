@@ -2,15 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from dares.shared.agents.paper.draws import as_uniform, random_bits
-from dares.shared.arrays import Flags, Floats, Ints, Keys
+from dares.shared.agents.draws import as_uniform, random_bits
+from dares.shared.arrays import Flags, Floats, Ints, Keys, Times
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.negatives import stacked_negatives
 from dares.shared.episodes import Episode, events_of
+
+
+class JoinedLogs(NamedTuple):
+    """Some people's logs, end to end."""
+
+    items: Ints
+    clicked: Flags
+    times: Times
+    starts: Ints  # [devices]
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +27,8 @@ class StackedSteps:
     """Each row is an episode's steps, then the step that follows it, then padding."""
 
     seeds: Keys  # [devices]
+    logs: JoinedLogs
+    events: Ints  # [devices, steps] in `logs`; padding repeats the first
     offered: Ints  # [devices, steps] items; -1 for padding, and for a negative if none is left
     clicked: Flags  # [devices, steps]
     taken: Flags  # [devices, steps] True for the episode's own steps
@@ -29,7 +40,7 @@ class StackedSteps:
     @classmethod
     def of(cls, episodes: Sequence[Episode], items: ItemTable) -> Self:
         logs, cuts = [each.log for each in episodes], [each.cut for each in episodes]
-        seeds = np.array([each.seed for each in episodes], np.uint64)
+        seeds = np.array([each.seed % 2**64 for each in episodes], np.uint64)
         lengths = np.array([len(cut.steps) for cut in cuts])[:, None]
         places = np.arange(lengths.max() + 1)
         taken = places < lengths
@@ -45,6 +56,7 @@ class StackedSteps:
         clicks = np.concatenate([log.clicked for log in logs])
         events, sampled = events_of(steps) + starts[:, None], steps < 0
 
+        events = np.where(present, events, events[:, :1])
         offered = np.where(present, touched[events], -1)
         bits = random_bits(seeds, len(places), items.negative_tries, stream=0)[sampled]
         drawn = stacked_negatives(
@@ -58,6 +70,8 @@ class StackedSteps:
         known[np.concatenate(from_start) + starts.repeat([*map(len, from_start)])] = True
         return cls(
             seeds=seeds,
+            logs=JoinedLogs(touched, clicks, times, starts),
+            events=events,
             offered=offered,
             clicked=clicks[events] & present & ~sampled,
             taken=taken,
