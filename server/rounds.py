@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dares.server.keyholder.remote import AnyKeyholder
 from dares.server.learning.batching import Batcher, Ticket, no_keyholder
 from dares.server.learning.learner import Learner
+from dares.server.learning.throttle import Reading, Throttle
 from dares.server.storage.head import LearnerStatus
 from dares.server.storage.queue import Queue
 from dares.shared.errors import DaresError
@@ -27,6 +28,8 @@ class Rounds:
         self._queue, self._keyholder, self._status = queue, keyholder, status
         self._scheme, self._terms = learner.scheme, learner.terms
         self._batcher = Batcher(learner, keyholder.answer if keyholder else None, status)
+        most = learner.settings.batching.updates_per_second or self._terms.batch_size
+        self._throttle = Throttle(most, status.share)
         self._fruitless: int | None = None  # `accepted`, when the queue last held no batch
         self._held: dict[Ticket, tuple[float, Payload]] = {}
         self._room = HELD_BYTES // max_update_bytes(self._terms)
@@ -57,6 +60,7 @@ class Rounds:
         counts, size, status = self._queue.counts(), self._terms.batch_size, self._status
         accepted, queued = counts.get("accepted", 0), counts.get("queued", 0)
         self.missing = max(1, size - queued)
+        self._set_share(accepted, queued)
         if self._fruitless is not None and (queued < size or accepted == self._fruitless):
             return {}
         settled = self._drain(group := max(GROUP, 2 * size), group)
@@ -72,6 +76,14 @@ class Rounds:
             rate = kept * rate + (1 - kept) * (receipt.state == "discarded")
         status.discard_rate = rate
         return settled
+
+    def _set_share(self, accepted: int, queued: int) -> None:
+        status = self._status
+        if status.keyholder_trouble:  # the queue fills and turns uploads away, whatever the traffic
+            self._throttle.pause()
+        # Updates that wait for other devices are no sign that fewer should be asked.
+        backlog = 0 if status.need else max(0, queued - self._terms.batch_size)
+        status.share = self._throttle.share(Reading(time.monotonic(), accepted, queued, backlog))
 
     def _is_full(self, queued: int, size: int) -> bool:
         limits, one = self._queue.limits, max_update_bytes(self._terms)

@@ -41,6 +41,7 @@ class Batching(Checked):
     batch_size: int = Field(terms.DEFAULT_BATCH_SIZE, ge=1, le=terms.MAX_BATCH_SIZE)
     clip: float | None = Field(1.0, ge=1e-6, le=1e6)
     max_staleness: int = Field(128, ge=0, le=1000)
+    updates_per_second: float | None = Field(None, gt=0, le=1e9)  # None for one batch
     lifetime: int = Field(86_400, ge=1, le=terms.MAX_LIFETIME)
     arms: tuple[ArmName, ...] = Field(("agent", "control"), min_length=1, max_length=15)
 

@@ -11,7 +11,13 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
 from dares.server.api.metrics import Metrics
-from dares.server.api.model import CATALOG_HEADER, VERSION_HEADER, catalog_routes, model_routes
+from dares.server.api.model import (
+    CATALOG_HEADER,
+    SHARE_HEADER,
+    VERSION_HEADER,
+    catalog_routes,
+    model_routes,
+)
 from dares.server.api.operator import operator_routes
 from dares.server.api.published import Published
 from dares.server.api.status import status_of
@@ -72,6 +78,6 @@ def server_app(
             allow_origins=origins,
             allow_methods=["GET", "POST"],
             allow_headers=["Authorization", "Content-Type", "If-None-Match"],
-            expose_headers=["ETag", "Retry-After", VERSION_HEADER, CATALOG_HEADER],
+            expose_headers=["ETag", "Retry-After", VERSION_HEADER, CATALOG_HEADER, SHARE_HEADER],
         )
     return app

@@ -65,6 +65,7 @@ class _Federation(Collector):
             "needed_devices": ("Devices that the next batch still needs.", status.need),
             "staleness_steps": ("Mean age of recently applied updates.", status.staleness),
             "discard_ratio": ("The share of recent updates discarded.", status.discard_rate),
+            "asked_ratio": ("The share of devices asked for updates.", status.share),
             "alerts": ("Alerts that are raised.", len(status.alerts)),
             "masked": ("Whether updates are masked.", privacy.masked),
             "suspended_devices": ("Devices shut out for spoiling batches.", privacy.suspended),

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from dares.server.api.published import Published
+from dares.server.api.published import FRESH_SECONDS, Published
 from dares.server.hosting.guards import Bodies
 from dares.server.hosting.keys import RoleCheck, Roles
 from dares.server.hosting.web import BINARY, refusals, takes
@@ -19,6 +19,7 @@ from dares.shared.protocol.catalog import MAX_CATALOG_BYTES, CatalogChange, Cata
 from dares.shared.protocol.model import Card
 
 VERSION_HEADER, CATALOG_HEADER = "X-Dares-Version", "X-Dares-Catalog"
+SHARE_HEADER = "X-Dares-Share"
 JSON = "application/json"
 VARY, GZIPPED = {"Vary": "Accept-Encoding"}, {"Content-Encoding": "gzip"}
 TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
@@ -41,6 +42,7 @@ def model_routes(published: Published, roles: Roles) -> APIRouter:
             "Cache-Control": "no-cache",
             VERSION_HEADER: str(file.version),
             CATALOG_HEADER: published.catalog.stamp,
+            SHARE_HEADER: f"{(await published.head(FRESH_SECONDS)).status.share:g}",
         }
         if headers["ETag"] in request.headers.get("if-none-match", ""):
             return Response(status_code=304, headers=headers)

@@ -49,6 +49,7 @@ async def status_of(queue: Queue, published: Published, trainer: Trainer, *, adm
         queued_bytes=counts.get("bytes", 0),
         discard_reasons=reasons,
         discard_rate=status.discard_rate,
+        share=status.share,
         ready=leased and not trouble and not status.keyholder_trouble,
         waiting=waiting,
         need=need,

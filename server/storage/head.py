@@ -27,6 +27,7 @@ class LearnerStatus(BatchingStatus):
 
     floor: int = 0  # of `Admission`
     discard_rate: float = 0.0
+    share: float = 1.0  # of devices that are asked for updates
     epsilon_spent: float | None = None
     suspended: int = 0
     notices: list[str] = Field(default=[])

@@ -27,6 +27,7 @@ class Status(BaseModel):
     queued_bytes: int = 0
     discard_reasons: dict[str, int]
     discard_rate: float = Field(0.0, description="The share of recent updates that was discarded.")
+    share: float = Field(1.0, description="The share of devices that is asked for updates.")
     ready: bool = Field(True, description="The queue, a learner and the keyholder all work.")
     waiting: str | None = Field(description="Why training waits, if it does.")
     need: int = Field(description="How many more devices the next batch needs, at least.")

@@ -1,10 +1,11 @@
 """The live driver: a keyholder, a server and a fleet, as real processes on this machine."""
 
+import copy
 import secrets
 import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -84,7 +85,7 @@ def local_federation(
         queue = stack.enter_context(closing(storage.open()))
         if isinstance(queue, RedisQueue):
             stack.callback(queue.destroy)
-        seed = FirstStart(lambda: catalog, lambda _: learner)
+        seed = FirstStart(lambda: catalog, lambda _: _unthrottled(learner))
         establish(queue, storage.checkpoints, CatalogLog(queue), seed, {})
 
         def start(what: str, *arguments: object, **env: str) -> Child:
@@ -139,6 +140,14 @@ def live_driver(job: Job, redis: str | None = None) -> Generator[Progress, None,
         # Updates that still wait for a batch are discarded with the federation.
         updates, final = updates | {"discarded": updates["sent"] - updates["applied"]}, download()
     yield progress._replace(updates=updates, model=lambda: final)
+
+
+def _unthrottled(learner: Learner) -> Learner:
+    """A fleet sends as fast as it can, which is no reason to turn a real client away."""
+    served, batching = copy.copy(learner), learner.settings.batching
+    rate = {"updates_per_second": batching.updates_per_second or 1e9}
+    served.settings = replace(learner.settings, batching=batching.model_copy(update=rate))
+    return served
 
 
 def _import_path(settings: Settings) -> str | None:
