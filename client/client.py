@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import httpx
 import numpy as np
@@ -15,28 +15,19 @@ from dares.client.history import Event, Source, as_json, imported_event
 from dares.client.inputs import Clicks
 from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
-from dares.client.public.view import View
 from dares.client.ranking.recommending import Recommendations, Request, id_of, ids_of, recommend
-from dares.client.sending import episodes, outbox
+from dares.client.sending.sender import Sender, SyncReport
 from dares.client.storage.episodes import EpisodeTable
 from dares.client.storage.events import EventTable
 from dares.client.storage.store import Store
 from dares.shared.agents.agent import Agent
 from dares.shared.catalog.text import as_number
 from dares.shared.checks import at_least
-from dares.shared.errors import BusyError, DataError, SettingsError
+from dares.shared.errors import DataError, SettingsError
 from dares.shared.io.connection import Connection
 from dares.shared.io.parsing import parse
 
-MAX_REFUSALS = 3  # in one sync; a device that is always too slow must not spin
 USUAL = ClientOptions()
-
-
-class SyncReport(NamedTuple):
-    version: int  # of the model on the device
-    sent: int  # updates that the server accepted in this call
-    waiting: int  # updates that finished episodes have yet to make
-    outstanding: bool  # whether an update is still on its way into the model
 
 
 class Client:
@@ -71,6 +62,8 @@ class Client:
         personalize: bool = False,
         arm: str = USUAL.arm,
         idle_seconds: float = USUAL.idle_seconds,
+        daily_updates: int | None = USUAL.daily_updates,
+        daily_bytes: int | None = USUAL.daily_bytes,
         seed: int | None = None,
     ) -> None:
         keyholder = keyholder or os.environ.get("DARES_KEYHOLDER_KEY") or None
@@ -80,8 +73,9 @@ class Client:
         self.store, self._options, self._clock = Store(Path(store).expanduser()), given, clock
         self._mirror = mirror or Mirror(self.store, agent)
         self._events = EventTable(self.store, given.idle_seconds)
-        self._episodes, self._clicks = EpisodeTable(self.store), Clicks(self._events)
-        self._exploring, self._training = np.random.default_rng(given.seed).spawn(2)
+        self._clicks, episodes = Clicks(self._events), EpisodeTable(self.store)
+        self._sender = Sender(self._events, episodes, self._mirror, self._connection, given, clock)
+        (self._exploring,) = np.random.default_rng(given.seed).spawn(1)
         self._syncing = threading.Lock()
         if profile is not None:
             self.store.set_fact("profile", as_json("a profile", profile))
@@ -162,53 +156,23 @@ class Client:
         self._events.react(event)
 
     def end_visit(self) -> None:
-        """Finish the episode under way. A visit also ends after `idle_seconds` without activity."""
+        """Let the next sync send the rest of the visit. It also ends after `idle_seconds`."""
         self._events.end_visit()
 
     def sync(self, wait: float = 0.0, *, limit: int | None = None) -> SyncReport:
-        """Fetch the model and the catalogue's changes, and send finished episodes.
+        """Fetch the model and the catalogue's changes, and send what has been clicked since.
 
-        An update is sent only when the one before has been settled. `wait` is how many seconds in
-        all to spend waiting for that, and after `limit` updates it stops, and fetches nothing more.
+        Only a few updates may be outstanding. `wait` is how many seconds in all to spend waiting
+        for their batches, and after `limit` updates it stops, and fetches nothing more.
         If this raises, nothing is lost, and `recommend` goes on with what the device has.
         """
         with self._syncing:
-            deadline, sent, refusals, outstanding = time.monotonic() + wait, 0, 0, False
-            view = self._mirror.refresh(self._connection)
-            model, agent = view.loaded()
-            if not self.contribute:
-                return SyncReport(model.version, 0, 0, outstanding=False)
-            weak = outbox.check_terms(model, agent, self._options)
-            rules, visit = model.card.episodes, self._events.open_visit(self._clock())
-            episodes.plan(self._events, self._episodes, rules, visit, self._training, weak)
-            while True:
-                try:
-                    left = max(0.0, deadline - time.monotonic())
-                    state, accepted = outbox.deliver(self._episodes, self._connection, left)
-                except BusyError:
-                    state, accepted, deadline = "queued", 0, 0.0
-                sent, refusals = sent + accepted, refusals + (state == "refused")
-                if outstanding := state == "queued":
-                    if time.monotonic() < deadline:
-                        continue
-                    break
-                if limit is not None and sent >= limit:
-                    break
-                if state != "empty":
-                    view = self._mirror.refresh(self._connection)
-                if refusals == MAX_REFUSALS or not self._fill_outbox(view):
-                    break
-            model = view.loaded()[0]
-            waiting = episodes.updates_left(self._episodes, model.card, self._options)
-            return SyncReport(model.version, sent, waiting, outstanding)
+            return self._sender.sync(wait, limit)
 
     def settle(self, wait: float = 0.0) -> bool:
-        """Wait for the outstanding update, if any, and fetch nothing. True once there is none."""
+        """Wait for the outstanding updates, and fetch nothing. True once there is none."""
         with self._syncing:
-            try:
-                return outbox.deliver(self._episodes, self._connection, wait)[0] != "queued"
-            except BusyError:
-                return False
+            return self._sender.settle(wait)
 
     def import_history(self, events: Iterable[object]) -> int:
         """Add earlier history: item ids, oldest first, or mappings as in `export()["events"]`.
@@ -245,18 +209,6 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _fill_outbox(self, view: View) -> bool:
-        """With the next episode that can be sent. False if there is none."""
-        (model, agent), table, consent = view.loaded(), self._episodes, self._options
-        while episodes.updates_left(table, model.card, consent) and (stored := table.first()):
-            outbox.check_terms(model, agent, consent)  # they may have changed during this sync
-            now, seed = self._clock(), int(self._training.integers(2**63))
-            if due := episodes.load(self._events, stored, view, model.card.terms, now, seed):
-                outbox.compute(table, due, view, consent, now)
-                return True
-            table.advance(stored.id, stored.passes)
-        return False
 
     def _checked_context(self, context: Mapping[str, Any] | None) -> str:
         text = as_json("a context", context)

@@ -13,4 +13,6 @@ class ClientOptions(Consent):
     personalize: bool = False
     arm: ArmName = "agent"
     idle_seconds: float = Field(default=1800, gt=0)
-    seed: int | None = Field(default=None, ge=0)  # for exploration and episodes; never for masks
+    daily_updates: int | None = Field(default=30, ge=1)
+    daily_bytes: int | None = Field(default=10_000_000, ge=1)
+    seed: int | None = Field(default=None, ge=0)  # for exploration; never for masks or noise

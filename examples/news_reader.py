@@ -42,6 +42,7 @@ def read(client):
             article = shown[int(answer) - 1]
             client.record(article.item)
             print(f"Opening {printable(article.link or article.item)}")
+            sync(client)
         else:
             skipped.extend(shown)
 

@@ -27,6 +27,7 @@ class Mirror:
         self._view: View | None = None
         self._stamp = ""  # origin and version of the catalogue
         self._unencoded = 0  # items that the stored encoding lacks
+        self.share: str | None = None  # of devices that are asked, as the server last wrote it
 
     @property
     def view(self) -> View:
@@ -44,6 +45,7 @@ class Mirror:
                 "GET", "/v1/model", accept=(200, 304), limit=MAX_MODEL_BYTES, headers=etag
             )
             body, outdated = reply.body, None
+            self.share = reply.headers.get("X-Dares-Share")
             try:
                 view = view.with_model(body, self._own_agent) if reply.status == 200 else view
             except UpgradeError as error:  # the last model goes on ranking today's catalogue

@@ -1,1 +1,1 @@
-"""From finished visits to the server's receipt."""
+"""From a click to the server's receipt."""

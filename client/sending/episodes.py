@@ -1,6 +1,7 @@
 """Cutting the person's visits into episodes, and taking the next that is due."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,12 +10,12 @@ import numpy as np
 from dares.client.history import Source, counts_of
 from dares.client.inputs import log_of
 from dares.client.public.view import View
+from dares.client.sending.rules import ready_events
 from dares.client.storage.episodes import EpisodeTable, StoredEpisode
 from dares.client.storage.events import EventTable
 from dares.shared import episodes
 from dares.shared.arrays import Ints
-from dares.shared.episodes import Cut, Episode, EpisodeRules, count_steps, cut_episodes, events_of
-from dares.shared.privacy.consent import Consent
+from dares.shared.episodes import Cut, Episode, cut_episodes, events_of
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.model import Card
 from dares.shared.protocol.terms import COUNTERS, Terms
@@ -29,33 +30,39 @@ class Due(NamedTuple):
 def plan(
     events: EventTable,
     table: EpisodeTable,
-    rules: EpisodeRules,
-    open_visit: int | None,
+    card: Card,
+    now: float,
     rng: np.random.Generator,
+    asked: Callable[[str, int], bool],
     needs_noise: bool,
-) -> None:
-    """An episode ends after m steps or with its visit, and an event is a step of only one.
+    *,
+    lazy: bool,
+) -> int:
+    """Cut what is ready into episodes. An event is a step of only one, or of none if not `asked`.
 
-    With `needs_noise`, these episodes are never sent without differential privacy.
+    With `needs_noise`, these episodes are never sent without differential privacy. With `lazy`, the
+    open visit is left uncut, and the result is how many episodes it would have made.
     """
+    rules, budgeted, uncut = card.episodes, scheme_for(card.terms).noised, 0
     with table.store.writing():
+        open_visit = events.open_visit(now)
         # All that a cut needs of earlier events is whether they hold a warm-up's clicks.
         for visit, earlier, rows in events.unplanned(rules.warmup):
             ids, flags, times = map(np.array, zip(*earlier, *rows, strict=True))
-            clicked, new = flags.astype(bool), np.arange(len(earlier), len(ids))
-            if visit == open_visit:
-                ends = np.cumsum(count_steps(clicked[new], rules))
-                new = new[ends <= ends[-1] - ends[-1] % rules.episode_length]
-            parts = episodes.split_visits(new, times, rules) if visit < 0 else [new]  # an import
-            cuts = (cut for part in parts for cut in cut_episodes(clicked, part, rules, rng))
-            stored = (json.dumps([*_named(cut, ids), needs_noise]) for cut in cuts)
-            table.add(stored, ids[new].tolist())
-
-
-def updates_left(table: EpisodeTable, card: Card, consent: Consent) -> int:
-    """How many more updates the episodes on this device will make."""
-    allowed: int = scheme_for(card.terms).contributions - table.store.fact("contributions", 0)
-    return max(0, min(allowed, table.passes_left(min(card.episodes.passes, consent.max_passes))))
+            clicked, start, ended = flags.astype(bool), len(earlier), visit != open_visit
+            ready = ready_events(clicked[start:], start, rules, ended=ended, budgeted=budgeted)
+            new, live = start + np.arange(ready), visit > 0
+            if not live:
+                parts = episodes.split_visits(new, times, rules)
+            else:
+                parts = [new] if asked("visit", visit) else []
+            cuts = [cut for part in parts for cut in cut_episodes(clicked, part, rules, rng)]
+            if cuts and lazy and not ended:
+                uncut = len(cuts)
+            elif ready:
+                stored = (json.dumps([*_named(cut, ids), needs_noise]) for cut in cuts)
+                table.add(stored, ids[new].tolist(), live=live)
+    return uncut
 
 
 def load(

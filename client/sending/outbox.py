@@ -1,15 +1,20 @@
-"""One update at a time: computed and sealed into the outbox, uploaded, and settled."""
+"""An update's way: computed and sealed into the outbox, uploaded, and settled."""
 
 import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Literal
 
+import httpx
 import numpy as np
 
 from dares.client.public.view import View
 from dares.client.sending.episodes import Due
+from dares.client.sending.rules import DailyLimit, recent_uploads, within_limit
 from dares.client.storage.episodes import EpisodeTable, Outgoing
 from dares.shared.agents.agent import Agent
-from dares.shared.errors import PrivacyError, ServiceError, UpgradeError
+from dares.shared.errors import BusyError, PrivacyError, ServiceError, UpgradeError
 from dares.shared.io.connection import Connection
 from dares.shared.io.parsing import parse
 from dares.shared.privacy.consent import Attempt, Consent, expiry
@@ -41,8 +46,10 @@ def check_terms(model: Model, agent: Agent, consent: Consent) -> bool:
     return bool(weak)
 
 
-def compute(table: EpisodeTable, due: Due, view: View, consent: Consent, now: float) -> None:
-    """Take the episode's gradient at the view's model, and seal it into the outbox."""
+def compute(
+    table: EpisodeTable, due: Due, view: View, consent: Consent, now: float
+) -> tuple[Outgoing, int]:
+    """Take the episode's gradient at the view's model, and seal it. Also gives when it expires."""
     (model, agent), stored = view.loaded(), due.stored
     terms, scheme = model.card.terms, scheme_for(model.card.terms)
     gradients, counts = agent.gradients(model.training, view.items, [due.episode])
@@ -52,7 +59,7 @@ def compute(table: EpisodeTable, due: Due, view: View, consent: Consent, now: fl
     attempt = Attempt(consent, table.store.secret(), name, expires, view.digest)
     update = scheme.seal(payload, model.label(secrets.token_hex(16)), attempt)
     body = update.to_bytes()
-    table.post(Outgoing(update.label.id, stored.id, stored.passes, scheme.noised, body), expires)
+    return Outgoing(update.label.id, stored.id, stored.passes, scheme.noised, body), expires
 
 
 def outcome(receipt: Receipt | None, *, uploading: bool) -> tuple[State, bool]:
@@ -63,11 +70,18 @@ def outcome(receipt: Receipt | None, *, uploading: bool) -> tuple[State, bool]:
     return receipt.state, unmasked
 
 
-def deliver(table: EpisodeTable, server: Connection, wait: float) -> tuple[State, int]:
-    """Upload the outbox, or ask what became of it. Also gives 1 if this call had it accepted."""
-    if (update := table.outgoing()) is None:
+def deliver(
+    table: EpisodeTable,
+    server: Connection,
+    wait: float,
+    limit: DailyLimit,
+    clock: Callable[[], float],
+) -> tuple[State, int]:
+    """Upload the newest update, or ask after the oldest. Also gives 1 if this had it accepted."""
+    if not (updates := table.outgoing()):
         return "empty", 0
-    body, wait = update.body, min(wait, MAX_WAIT)
+    update, wait = updates[0], min(wait, MAX_WAIT)
+    body, metered = update.body, update.body and any(limit)
     reply = server.request(
         "POST" if body else "GET",
         "/v1/updates" if body else f"/v1/updates/{update.id}",
@@ -76,6 +90,9 @@ def deliver(table: EpisodeTable, server: Connection, wait: float) -> tuple[State
         params={"wait": f"{wait:.3f}"} if wait else None,
         headers={"Content-Type": "application/octet-stream"} if body else None,
         wait=wait,
+        each_try=partial(_counted, table, len(body or b""), limit, clock)
+        if metered
+        else nullcontext,
     )
     receipt = parse(Receipt, reply.body, "the server's receipt") if reply.status < 300 else None
     state, charged = outcome(receipt, uploading=bool(body))
@@ -90,3 +107,23 @@ def deliver(table: EpisodeTable, server: Connection, wait: float) -> tuple[State
     if reply.status == 422:  # the same bytes would fail again, so the next sync computes anew
         raise ServiceError(f"the server refused an update: {reply.detail}")
     return state, accepted
+
+
+@contextmanager
+def _counted(
+    table: EpisodeTable, size: int, limit: DailyLimit, clock: Callable[[], float]
+) -> Iterator[None]:
+    """Count one try at an upload against the daily limit, whatever the server makes of it."""
+    with table.store.writing():
+        uploads = recent_uploads(table.uploads(), now := clock())
+        if not within_limit(uploads, now, size, limit, live=True):
+            raise BusyError("this device has reached its daily limit")
+        table.set_uploads([*uploads, (now, size)])
+    try:
+        yield
+    except (httpx.ConnectError, httpx.ConnectTimeout):  # nothing left the device
+        with table.store.writing():
+            if (now, size) in (uploads := table.uploads()):
+                uploads.remove((now, size))
+                table.set_uploads(uploads)
+        raise

@@ -1,4 +1,4 @@
-"""The episodes that wait to be sent, and the outbox, which holds at most one update.
+"""The episodes that wait to be sent, the outbox of outstanding updates, and a day's uploads.
 
 Each change is conditional on what was read, so several processes may share a store.
 """
@@ -16,6 +16,7 @@ class StoredEpisode(NamedTuple):
     cut: str  # JSON
     passes: int  # already sent
     expires: int | None  # of the first attempt at this pass
+    live: bool  # of a visit on this device, and not sent yet
 
 
 class Outgoing(NamedTuple):
@@ -29,38 +30,54 @@ class Outgoing(NamedTuple):
 class EpisodeTable(NamedTuple):
     store: Store
 
-    def add(self, cuts: Iterable[str], events: Iterable[int]) -> None:
+    def add(self, cuts: Iterable[str], events: Iterable[int], *, live: bool) -> None:
         with self.store.writing() as db:
-            db.executemany("INSERT INTO episodes (cut) VALUES (?)", zip(cuts))
+            add = "INSERT INTO episodes (cut, live) VALUES (?, ?)"
+            db.executemany(add, ((cut, live) for cut in cuts))
             db.executemany("UPDATE events SET planned = 1 WHERE id = ?", zip(events))
             drop = "DELETE FROM episodes WHERE id <= (SELECT max(id) FROM episodes) - ?"
             db.execute(drop, [MAX_EPISODES])
 
-    def passes_left(self, passes: int) -> int:
-        count = "SELECT coalesce(sum(max(0, ? - passes)), 0) FROM episodes"
-        return int(self.store.run(count, passes)[0][0])
+    def passes_left(self, passes: int) -> tuple[int, int]:
+        """Of live episodes, and all others."""
+        count = "SELECT total(live), total(? - passes) FROM episodes WHERE passes < ?"
+        ((live, every),) = self.store.run(count, passes, passes)
+        return int(live), int(every - live)
 
     def first(self) -> StoredEpisode | None:
-        find = "SELECT id, cut, passes, expires FROM episodes ORDER BY passes, id LIMIT 1"
+        columns = ", ".join(StoredEpisode._fields)
+        find = f"SELECT {columns} FROM episodes ORDER BY live DESC, passes, id LIMIT 1"
         return next(map(StoredEpisode._make, self.store.run(find)), None)
 
     def advance(self, episode: int, passes: int) -> int:
         """Count one pass as done. Gives 0 if another process already has."""
         with self.store.writing() as db:
-            done = "UPDATE episodes SET passes = ?, expires = NULL WHERE id = ? AND passes = ?"
-            return db.execute(done, [passes + 1, episode, passes]).rowcount
+            return db.execute(
+                "UPDATE episodes SET passes = passes + 1, expires = NULL, live = 0 "
+                "WHERE id = ? AND passes = ?",
+                [episode, passes],
+            ).rowcount
 
     def post(self, update: Outgoing, expires: int) -> None:
         with self.store.writing() as db:
             if db.execute(
                 "UPDATE episodes SET expires = ? WHERE id = ? AND passes = ? AND "
-                "coalesce(expires, ?) = ? AND NOT EXISTS (SELECT 1 FROM outbox)",
+                "coalesce(expires, ?) = ?",
                 [expires, update.episode, update.passes, expires, expires],
             ).rowcount:
                 db.execute("INSERT INTO outbox VALUES (?, ?, ?, ?, ?)", update)
 
-    def outgoing(self) -> Outgoing | None:
-        return next(map(Outgoing._make, self.store.run("SELECT * FROM outbox")), None)
+    def outgoing(self) -> list[Outgoing]:
+        """The one that has yet to be uploaded, if any, and then the oldest first."""
+        find = "SELECT * FROM outbox ORDER BY body IS NULL, rowid"
+        return list(map(Outgoing._make, self.store.run(find)))
+
+    def uploads(self) -> list[tuple[float, int]]:
+        """The time and size of recent ones."""
+        return [(time, size) for time, size in self.store.fact("uploads", [])]
+
+    def set_uploads(self, uploads: list[tuple[float, int]]) -> None:
+        self.store.set_fact("uploads", uploads)
 
     def keep_waiting(self, update: Outgoing) -> None:
         self.store.run("UPDATE outbox SET body = NULL WHERE id = ?", update.id)

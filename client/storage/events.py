@@ -112,7 +112,8 @@ class EventTable:
             "SELECT id, clicked, time FROM events WHERE consented AND clicked "
             "AND (time, id) < (?, ?) LIMIT ?"
         )
-        for visit, rows in visits.items():
+        # Imports by time, then visits by number, even if the clock has been set back.
+        for visit, rows in sorted(visits.items(), key=lambda each: max(0, each[0])):
             yield visit, self._store.run(earlier, rows[0][2], rows[0][0], clicks), rows
 
     def _columns(self, items: Container[str], condition: str, *values: object) -> EventColumns:

@@ -30,6 +30,8 @@ MIGRATIONS = (
     SCHEMA,
     # 2: every stored cut says whether it may be sent only with noise.
     "UPDATE episodes SET cut = json_insert(cut, '$[3]', json('false'))",
+    # 3: episodes of visits on this device go before imported ones. Earlier ones wait their turn.
+    "ALTER TABLE episodes ADD COLUMN live INTEGER DEFAULT 0",
 )
 PERSONAL_TABLES = ("facts", "events", "episodes", "outbox")
 

@@ -4,7 +4,8 @@ import ipaddress
 import json
 import random
 import time
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import httpx
@@ -80,11 +81,12 @@ class Connection:
         limit: int = 2**20,
         wait: float = 0.0,
         headers: Mapping[str, str] | None = None,
+        each_try: Callable[[], AbstractContextManager[None]] = nullcontext,
         **content: Any,
     ) -> Reply:
         """Every request of the protocol is idempotent, so any may be repeated.
 
-        `limit` bounds the reply's body, once it is decompressed.
+        `limit` bounds the reply's body, once it is decompressed. `each_try` wraps every attempt.
         """
         options = content | {"headers": {**self._headers, **(headers or {})}}
         failure: ServiceError = BusyError(f"{self._what} asked for a pause")
@@ -96,7 +98,8 @@ class Connection:
             if max(pause, 0.0) + backoff:
                 time.sleep(max(pause, 0.0) + backoff)
             try:
-                reply = self._once(method, path, limit, timeout=TIMEOUT + wait, **options)
+                with each_try():
+                    reply = self._once(method, path, limit, timeout=TIMEOUT + wait, **options)
             except httpx.HTTPError as error:
                 failure = ServiceError(
                     f"cannot reach {self._what}: {error or type(error).__name__}"

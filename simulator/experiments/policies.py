@@ -26,6 +26,7 @@ from dares.shared.io.database import MEMORY
 from dares.shared.settings import Settings
 from dares.simulator.experiments.loopback import URL, Loopback
 from dares.simulator.experiments.readers import SLATE, Reaction, Readers
+from dares.simulator.federation.device import SimulatedClient
 from dares.simulator.population import catalog_of
 from dares.simulator.rl.linucb import Ridge
 from dares.simulator.rl.replay import candidate_states
@@ -65,7 +66,7 @@ class Federation(Policy):
             2**62, size=len(site.users)
         )
         self._clients = [
-            Client(
+            SimulatedClient(
                 URL,
                 MEMORY,
                 key="none",

@@ -29,6 +29,7 @@ from dares.shared.errors import DaresError, ServiceError
 from dares.shared.io.connection import Connection, is_loopback
 from dares.shared.io.database import MEMORY
 from dares.shared.protocol.status import fetch_status
+from dares.simulator.federation.device import SimulatedClient
 from dares.simulator.federation.turns import TurnQueue, cuts_for, turns_for
 from dares.simulator.population import Population, rows_by_user
 
@@ -157,7 +158,7 @@ class Worker:
         profile = None
         if new:
             (profile,) = records_of(self._data.users.iloc[[device]][list(self._data.schema.user)])
-        client = Client(
+        client = SimulatedClient(
             orders.server,
             path,
             key=orders.key,

@@ -4,8 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dares.client.client import Client, SyncReport
+    from dares.client.client import Client
     from dares.client.ranking.recommending import Fallback, Recommendation, Recommendations
+    from dares.client.sending.sender import SyncReport
     from dares.shared.agents.agent import Agent, Options, Query
     from dares.shared.data.dataset import Dataset
     from dares.shared.data.loading import load_dataset
@@ -32,7 +33,8 @@ __all__ += ["ServiceError", "SettingsError", "UnknownIdError", "UpgradeError", "
 
 # Loaded on first use, so that a device never imports the simulator's libraries.
 _HOMES = {
-    "client.client": ("Client", "SyncReport"),
+    "client.client": ("Client",),
+    "client.sending.sender": ("SyncReport",),
     "client.ranking.recommending": ("Fallback", "Recommendation", "Recommendations"),
     "shared.agents.agent": ("Agent", "Options", "Query"),
     "shared.data.dataset": ("Dataset",),

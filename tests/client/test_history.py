@@ -37,21 +37,21 @@ def test_a_visit_becomes_an_episode_with_what_was_shown_and_clicked(solo):
     client.record(shown[0].item, rating=5)
     client.record(shown[1].item, clicked=False)
     client.record(next(r["item"] for r in solo.catalog if r["item"] not in {s.item for s in shown}))
-    assert client.sync(wait=30).sent == 0
-    client.end_visit()
     assert client.sync(wait=30).sent == 1
+    client.end_visit()
+    assert client.sync(wait=30).sent == 0
     assert solo.status()["arms"]["agent"] == {"steps": 5, "reward": -3, "shown": 4, "clicked": 1}
     (event,) = [e for e in client.export()["events"] if e["item"] == shown[0].item]
     assert (event["clicked"], event["rating"]) == (True, 5)
     assert event["probability"] == shown[0].probability
 
 
-def test_an_episode_ends_after_m_steps_or_an_idle_time(solo):
+def test_what_is_on_screen_goes_after_an_idle_time_in_episodes_of_m_steps(solo):
     client = synced(solo, clock=(clock := Clock()), idle_seconds=60)
     client.recommend(23)
-    assert client.sync(wait=30).sent == 2
+    assert client.sync(wait=30).sent == 0
     clock.now += 61
-    assert client.sync(wait=30).sent == 1
+    assert client.sync(wait=30).sent == 3
     assert solo.status()["arms"]["agent"]["shown"] == 23
 
 
@@ -167,7 +167,8 @@ def test_export_moves_a_history_and_erase_leaves_no_trace(solo):
 
 
 def test_threads_and_clients_on_one_store_lose_and_repeat_nothing(solo):
-    clients = [synced(solo, store=solo.folder / "shared.db") for _ in range(2)]
+    unlimited = {"daily_updates": None, "daily_bytes": None}
+    clients = [synced(solo, store=solo.folder / "shared.db", **unlimited) for _ in range(2)]
 
     def use(worker):
         for n in range(15):

@@ -45,6 +45,7 @@ def people(folder, url, public_key):
 
     http = httpx.Client(verify=False, trust_env=False, event_hooks={"request": [witness]})
     options = {"key": JOIN, "keyholder": public_key, "min_batch_size": 2, "http": http}
+    options |= {"daily_updates": None, "daily_bytes": None}
     clients = [dares.Client(url, folder / f"person-{n}.db", **options) for n in range(PEOPLE)]
     with (folder / "clicks").open("a", buffering=1) as clicks:
         for turn in count():

@@ -29,7 +29,7 @@ class StackedSteps:
     @classmethod
     def of(cls, episodes: Sequence[Episode], items: ItemTable) -> Self:
         logs, cuts = [each.log for each in episodes], [each.cut for each in episodes]
-        seeds = np.array([each.seed for each in episodes], np.uint64)
+        seeds = np.array([each.seed % 2**64 for each in episodes], np.uint64)
         lengths = np.array([len(cut.steps) for cut in cuts])[:, None]
         places = np.arange(lengths.max() + 1)
         taken = places < lengths

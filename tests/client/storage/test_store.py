@@ -20,6 +20,6 @@ def test_a_stored_episode_is_sent_unless_it_needs_noise(federation, monkeypatch,
         assert old.store.run("PRAGMA user_version") == [(1,)]
         old.close()
     client = running.client(store=running.folder / "old.db")
-    assert client.store.run("PRAGMA user_version") == [(2,)]
+    assert client.store.run("PRAGMA user_version") == [(3,)]
     assert client.export() == history
     assert client.sync().sent == sent

@@ -1,0 +1,176 @@
+"""One `sync`: it fetches, cuts, computes and uploads for as long as the rules allow."""
+
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from dares.client.options import ClientOptions
+from dares.client.public.mirror import Mirror
+from dares.client.public.view import View
+from dares.client.sending import episodes, outbox, rules
+from dares.client.storage.episodes import EpisodeTable, StoredEpisode
+from dares.client.storage.events import EventTable
+from dares.shared.errors import BusyError
+from dares.shared.io.connection import Connection
+from dares.shared.privacy.scheme import scheme_for
+from dares.shared.protocol.model import Card
+from dares.shared.protocol.terms import Terms
+from dares.shared.protocol.update import max_update_bytes
+
+MAX_REFUSALS = 3  # in one sync; a device that is always too slow must not spin
+SEED_BITS = 128
+Hold = Literal["daily limit", "not asked"]
+
+
+class _SyncCounts(NamedTuple):
+    version: int  # of the model on the device
+    sent: int  # updates that the server accepted in this call
+    waiting: int  # updates yet to be made, but for those that are `held`
+    outstanding: bool  # whether an update is still on its way into the model
+
+
+class SyncReport(_SyncCounts):
+    """It unpacks as its four counts."""
+
+    held: Hold | None = None  # why there is something that syncing again will not send now
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, held={self.held!r})"
+
+
+def secure_seed() -> int:
+    """An episode's seed keys the noise that protects its clicks, so nobody may predict it."""
+    return secrets.randbits(SEED_BITS)
+
+
+@dataclass(frozen=True)
+class Sender:
+    """All of its state is in the store, which other processes may change between any two steps."""
+
+    events: EventTable
+    table: EpisodeTable
+    mirror: Mirror
+    server: Connection
+    options: ClientOptions
+    clock: Callable[[], float]
+    new_seed: Callable[[], int] = secure_seed
+    read_share: Callable[[str | None], float] = rules.asked_share
+
+    def sync(self, wait: float, limit: int | None) -> SyncReport:
+        deadline, sent, refusals = time.monotonic() + wait, 0, 0
+        view = self.mirror.refresh(self.server)
+        if not self.table.store.fact("contribute", True):
+            return SyncReport(view.loaded()[0].version, 0, 0, outstanding=False)
+        outbox.check_terms(*view.loaded(), self.options)
+        patient = stale = False  # it waits for a batch only once nothing else can be sent
+        while refusals < MAX_REFUSALS:
+            try:
+                state, accepted = self._deliver(deadline if patient else 0.0)
+            except BusyError:
+                break
+            sent, refusals = sent + accepted, refusals + (state == "refused")
+            stale = stale or state not in ("empty", "queued")
+            if state != "queued" and self.table.outgoing():
+                continue
+            if limit is None or sent < limit:
+                if stale:
+                    view, stale = self.mirror.refresh(self.server), False
+                if refusals < MAX_REFUSALS and (posted := self._fill_outbox(view)):
+                    patient = not posted.live
+                    continue
+            if state != "queued" or time.monotonic() >= deadline:
+                break
+            patient = True
+        return self._report(view, sent)
+
+    def settle(self, wait: float) -> bool:
+        deadline = time.monotonic() + wait
+        try:
+            while self.table.outgoing():
+                if self._deliver(deadline)[0] == "queued":
+                    return False
+        except BusyError:
+            return False
+        return True
+
+    @property
+    def _limit(self) -> rules.DailyLimit:
+        return rules.DailyLimit(self.options.daily_updates, self.options.daily_bytes)
+
+    def _deliver(self, deadline: float) -> tuple[outbox.State, int]:
+        wait = max(0.0, deadline - time.monotonic())
+        return outbox.deliver(self.table, self.server, wait, self._limit, self.clock)
+
+    def _fill_outbox(self, view: View) -> StoredEpisode | None:
+        """With the next episode, if there is one that may be sent now."""
+        card, table = view.loaded()[0].card, self.table
+        while True:
+            with table.store.writing():
+                # Clicks that cannot go at once are left to gather into a larger episode.
+                self._plan(view, lazy=bool(self._left(card)[0]) or not self._may_send(card, True))
+                stored = table.first() if any(self._left(card)) else None
+                if stored is None or not self._may_send(card, stored.live):
+                    return None
+            now = self.clock()
+            if due := episodes.load(self.events, stored, view, card.terms, now, self.new_seed()):
+                update, expires = outbox.compute(table, due, view, self.options, now)
+                with table.store.writing():
+                    if self._may_send(card, stored.live):
+                        table.post(update, expires)
+                return stored
+            table.advance(stored.id, stored.passes)
+
+    def _plan(self, view: View, *, lazy: bool) -> int:
+        model, agent = view.loaded()
+        weak = outbox.check_terms(model, agent, self.options)  # they may change during a sync
+        rng, now = np.random.default_rng(self.new_seed()), self.clock()
+        asked = self._asked
+        return episodes.plan(self.events, self.table, model.card, now, rng, asked, weak, lazy=lazy)
+
+    def _left(self, card: Card) -> tuple[int, int]:
+        """How many more updates the stored episodes will make: live ones, and others."""
+        return self.table.passes_left(min(card.episodes.passes, self.options.max_passes))
+
+    def _budget_left(self, terms: Terms) -> int:
+        spent: int = self.table.store.fact("contributions", 0)
+        return max(0, scheme_for(terms).contributions - spent)
+
+    def _may_send(self, card: Card, live: bool) -> bool:
+        updates, terms = self.table.outgoing(), card.terms
+        uploading, budgeted = any(update.body for update in updates), scheme_for(terms).noised
+        room = rules.has_room(len(updates), uploading=uploading, live=live, budgeted=budgeted)
+        return room and self._budget_left(terms) > 0 and not self._hold(terms, live)
+
+    def _hold(self, terms: Terms, live: bool) -> Hold | None:
+        now, size = self.clock(), max_update_bytes(terms)
+        if not rules.within_limit(self.table.uploads(), now, size, self._limit, live=live):
+            return "daily limit"
+        # A live episode exists only if its visit was asked.
+        return None if live or self._asked("hour", int(now // rules.HOUR)) else "not asked"
+
+    def _asked(self, kind: str, number: int) -> bool:
+        store, share = self.table.store, self.read_share(self.mirror.share)
+        with store.writing():
+            kept = store.fact(f"asked {kind}")
+            last = rules.Draw(*kept) if kept else None
+            if (drawn := rules.draw(store.secret(), kind, number, share, last)) != last:
+                store.set_fact(f"asked {kind}", drawn)
+        return drawn.asked
+
+    def _report(self, view: View, sent: int) -> SyncReport:
+        model = view.loaded()[0]
+        with self.table.store.writing():
+            uncut, terms = self._plan(view, lazy=True), model.card.terms
+            live, others = self._left(model.card)
+            counts = (True, live + uncut), (False, others)
+            holds = [(self._hold(terms, kind), count) for kind, count in counts if count]
+            waiting = min(self._budget_left(terms), sum(n for hold, n in holds if not hold))
+            report = SyncReport(model.version, sent, waiting, bool(self.table.outgoing()))
+            report.held = next((hold for hold, _ in holds if hold), None)
+            if (visit := self.events.open_visit(self.clock())) and not self._asked("visit", visit):
+                report.held = report.held or "not asked"
+        return report

@@ -1,0 +1,20 @@
+"""A client for simulations, which stands for nobody and so has nobody to protect."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dares.client.client import Client
+
+
+class SimulatedClient(Client):
+    """It has no daily limit, is always asked, and draws its episodes' noise from `seed` too."""
+
+    def __init__(self, *arguments: Any, seed: int | None, **options: Any) -> None:
+        unlimited: dict[str, Any] = {"daily_updates": None, "daily_bytes": None}
+        super().__init__(*arguments, seed=seed, **unlimited | options)
+        (rng,) = np.random.default_rng(seed).spawn(2)[1:]  # the first explores
+        self._sender = replace(
+            self._sender, new_seed=lambda: int(rng.integers(2**63)), read_share=lambda _: 1.0
+        )
