@@ -96,7 +96,7 @@ with dares.Client(url, store, profile={"age": 34}, **options) as client:
     client.export()
     assert not {"torch", "pandas", "duckdb", "fastapi"} & sys.modules.keys()
     client.end_visit()
-    assert client.sync().sent == 1
+    assert client.sync(limit=1).sent == 1
     assert "torch" in sys.modules
 """
 
