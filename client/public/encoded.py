@@ -59,7 +59,11 @@ def table_of(
 
 
 def _made_with(encoder: Encoder) -> dict[str, str]:
-    return {"format": FORMAT, "encoder": encoder.model_dump_json()}
+    return {
+        "format": FORMAT,
+        "tokenizer": str(encoder.version),
+        "encoder": encoder.model_dump_json(),
+    }
 
 
 def _table(arrays: dict[str, Array], encoder: Encoder) -> ItemTable:

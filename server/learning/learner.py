@@ -12,7 +12,6 @@ from dares.server.learning.slots import assign_slots
 from dares.shared.arrays import Floats, Ints, Keys
 from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.schema import Schema
-from dares.shared.catalog.text import TOKENIZER_VERSION
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.model import Card, Model, to_half
 from dares.shared.protocol.terms import COUNTERS, Terms
@@ -30,7 +29,7 @@ class Learner:
         self.card = Card(
             agent=agent.name,
             agent_version=agent.formula_version,
-            tokenizer_version=TOKENIZER_VERSION,
+            tokenizer_version=encoder.version,
             options=settings.options.model_dump(mode="json"),
             encoder=encoder,
             episodes=settings.episodes,

@@ -15,7 +15,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from dares.shared.arrays import Array, Ints
 from dares.shared.catalog.schema import Kind, Schema
 from dares.shared.catalog.sparse import SparseRows
-from dares.shared.catalog.text import as_number, is_missing, tokens_of
+from dares.shared.catalog.text import TOKENIZER_VERSION, TOKENIZERS, as_number, is_missing
 from dares.shared.io.parsing import Checked
 
 Record = Mapping[str, Any]
@@ -34,6 +34,8 @@ class Encoder(Checked):
     fields: Schema
     scales: dict[str, tuple[float, PositiveFloat]] = Field(default={})  # mean, spread
     idf: dict[str, list[float]] = Field(default={})  # a weight per hashed column of a text field
+    # The tokeniser's. A file holds it once, as its card's `tokenizer_version`.
+    version: int = Field(default=1, ge=1, le=TOKENIZER_VERSION, exclude=True)
 
     @classmethod
     def fit(cls, fields: Schema, catalog: Sequence[Record]) -> Self:
@@ -45,10 +47,11 @@ class Encoder(Checked):
                 mean, spread = (known.mean(), known.std()) if len(known) else (0.0, 1.0)
                 scales[name] = (float(mean), float(spread) or 1.0)
             elif kind == "text":
-                _, columns, _ = _counts(_hashed(kind, values), ITEM_WIDTHS[kind])
+                tokens = _hashed(kind, values, TOKENIZER_VERSION)
+                _, columns, _ = _counts(tokens, ITEM_WIDTHS[kind])
                 holders = np.bincount(columns, minlength=ITEM_WIDTHS[kind])
                 idf[name] = (np.log((1 + len(catalog)) / (1 + holders)) + 1).round(4).tolist()
-        return cls(fields=fields, scales=scales, idf=idf)
+        return cls(fields=fields, scales=scales, idf=idf, version=TOKENIZER_VERSION)
 
     @model_validator(mode="after")
     def _covers_its_fields(self) -> Self:
@@ -99,7 +102,7 @@ class Encoder(Checked):
         for name, block in _blocks(fields, widths).items():
             kind, values = fields[name], [record.get(name) for record in records]
             if kind != "number":
-                tokens.append(_hashed(kind, values))
+                tokens.append(_hashed(kind, values, self.version))
                 idf = self.idf.get(name) if public else None
                 rows, columns, weights = _unit_counts(tokens[-1], widths[kind], idf)
             elif public:
@@ -151,7 +154,8 @@ class _Hashes(dict[str, int]):
         return crc
 
 
-def _hashed(kind: Kind, values: Sequence[Any]) -> Tokens:
+def _hashed(kind: Kind, values: Sequence[Any], version: int) -> Tokens:
+    tokens_of = TOKENIZERS[version].tokens
     hashes, sizes, hash_of = list[int](), [], _Hashes().__getitem__
     for value in values:
         tokens = tokens_of(kind, value)

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, Field, WrapSerializer
+from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, WrapSerializer
 
 from dares.shared.arrays import Array, Floats, Keys
 from dares.shared.catalog.features import Encoder
@@ -34,14 +34,21 @@ def up_to(latest: int, what: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _with_tokenizer(encoder: Encoder, card: ValidationInfo) -> Encoder:
+    version = card.data.get("tokenizer_version", encoder.version)  # absent if it is invalid
+    if "version" in encoder.model_fields_set and encoder.version != version:
+        raise ValueError(f"it has tokeniser {encoder.version}, and its card has {version}")
+    return encoder.model_copy(update={"version": version})
+
+
 class Card(Checked):
     """All that a device must know besides the weights."""
 
     agent: str
     agent_version: int = Field(default=1, ge=1)  # `Agent.formula_version`
-    tokenizer_version: Annotated[int, up_to(TOKENIZER_VERSION, "tokeniser")] = 1
+    tokenizer_version: Annotated[int, Field(ge=1), up_to(TOKENIZER_VERSION, "tokeniser")] = 1
     options: dict[str, Any]
-    encoder: Encoder
+    encoder: Annotated[Encoder, AfterValidator(_with_tokenizer)]
     episodes: EpisodeRules
     terms: Terms
 

@@ -123,7 +123,7 @@ def test_a_device_that_only_ranks_needs_no_upgrade_for_a_term(running, later, de
     assert scores(client) == current_scores(running)
 
 
-UNUSABLE = [{"format": 3}, {"card.agent_version": 2}, {"card.tokenizer_version": 2}]
+UNUSABLE = [{"format": 3}, {"card.agent_version": 2}, {"card.tokenizer_version": 3}]
 
 
 @pytest.mark.parametrize("fields", UNUSABLE, ids=str)
@@ -159,8 +159,8 @@ def test_with_no_model_that_it_can_use_it_still_has_the_catalogue(later, device,
 
 
 def test_a_later_kind_of_field_is_an_upgrade_and_not_a_fault(later, device):
-    later.fields = {"card.tokenizer_version": 2, "card.encoder.fields.item.title": "embedding"}
-    with pytest.raises(dares.UpgradeError, match="tokeniser 2"):
+    later.fields = {"card.tokenizer_version": 3, "card.encoder.fields.item.title": "embedding"}
+    with pytest.raises(dares.UpgradeError, match="tokeniser 3"):
         device().sync()
 
 
@@ -169,15 +169,20 @@ def test_an_agent_of_your_own_has_its_version_in_the_card():
     second = type("Own", (first,), {"formula_version": 2})
     learner = Learner.start(Settings.of(agent=second), FIELDS, small_catalog())
     card = Model.from_bytes(learner.model().to_bytes()).card
-    assert (card.agent_version, card.tokenizer_version) == (2, 1)
+    assert (card.agent_version, card.tokenizer_version) == (2, 2)
     assert isinstance(agent_for(card, second), second)
     with pytest.raises(dares.UpgradeError, match="version 2 of the own agent"):
         agent_for(card, first)
 
 
-def test_the_card_shows_versions_that_the_file_leaves_out_for_the_first_release(running):
+def test_the_card_shows_versions_that_the_file_leaves_out_for_the_first_release(
+    federation, monkeypatch
+):
+    monkeypatch.setattr("dares.shared.catalog.features.TOKENIZER_VERSION", 1)  # as it began then
+    running = federation()
     card = running.request("GET", "/v1/card").json()
     assert (card["agent_version"], card["tokenizer_version"]) == (1, 1)
     metadata = unpack(running.request("GET", "/v1/model").content, "the model")[1]
     released = {"agent", "options", "encoder", "episodes", "terms"}
     assert json.loads(metadata["dares"])["card"].keys() == released
+    assert card["encoder"].keys() == {"fields", "scales", "idf"}

@@ -1,5 +1,6 @@
 """Feature columns: infer each one's kind, and read an items or users table into a frame."""
 
+import codecs
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dares.shared.catalog.schema import TAG_SEPARATOR, Kind
+from dares.shared.catalog.scripts import UNSPACED_LETTERS, UNSPACED_SYLLABLES
 from dares.shared.data.reading import engine, headers
 from dares.shared.data.reading.headers import assign_roles, column_name, listing
 from dares.shared.data.reading.numerals import ROUNDED, is_placeholder, looks_numeric, number
@@ -22,6 +24,10 @@ MOSTLY = 0.98
 _TEXT_NAMES = re.compile(r"(^|[\W_])(title|headline|description|abstract|summary|text|body)$")
 _TAG_NAMES = re.compile(r"(^|[\W_])(tags|genres|keywords|categories|topics)$")
 _CODE_NAMES = re.compile(r"(^|[\W_])(id|zip|zipcode|postcode|code|isbn)$")
+# Roughly a word, in scripts without spaces. DuckDB takes the characters, but not Python's escapes.
+_UNSPACED_WORD = codecs.decode(
+    f"[{UNSPACED_SYLLABLES}]{{2}}|[{UNSPACED_LETTERS}]{{5}}", "unicode_escape"
+)
 
 
 def infer_kind(name: str, column: RawColumn) -> Kind:
@@ -38,8 +44,9 @@ def infer_kind(name: str, column: RawColumn) -> Kind:
         f"""SELECT coalesce(sum(n), 0), sum(n * {looks_numeric(column)}::INT),
             bool_or(regexp_matches({text}, '^0\\d')),
             sum(n * contains({text}, '{TAG_SEPARATOR}')::INT),
-            avg(len(string_split({text}, ' '))), count(*)
-        FROM {column.raw.table} WHERE NOT {is_placeholder(column)}"""
+            avg(len(regexp_extract_all({text}, ?)) + len(string_split({text}, ' '))), count(*)
+        FROM {column.raw.table} WHERE NOT {is_placeholder(column)}""",
+        [_UNSPACED_WORD],
     )
     if not present:
         return "category"
