@@ -11,6 +11,7 @@ import numpy as np
 
 from dares.client.public.view import View, parsed
 from dares.shared.arrays import Array, Flags
+from dares.shared.catalog.embeddings import from_signs, to_signs
 from dares.shared.catalog.features import WORD_COLUMNS, Encoder
 from dares.shared.catalog.items import ItemTable, digests, find
 from dares.shared.catalog.sparse import SparseRows
@@ -25,11 +26,11 @@ def to_bytes(view: View) -> bytes:
     arrays: dict[str, Array] = {
         "records": digests(view.records.values()),
         "keys": items.keys,
-        "embeddings": items.embeddings,
         "published": items.published,
         "expires": items.expires,
         "content/values": items.content.values,
     }
+    arrays["embedded"], arrays["signs"] = to_signs(items.embeddings)
     for name, rows in (("content", items.content), ("words", items.words)):
         arrays[f"{name}/offsets"] = rows.offsets
         arrays[f"{name}/columns"] = rows.columns.astype(np.int32)
@@ -77,7 +78,7 @@ def _table(arrays: dict[str, Array], encoder: Encoder) -> ItemTable:
         keys=arrays["keys"],
         content=rows("content", arrays["content/values"], encoder.item_width),
         words=rows("words", np.ones(len(arrays["words/columns"]), np.float32), WORD_COLUMNS),
-        embeddings=arrays["embeddings"],
+        embeddings=from_signs(arrays["embedded"], arrays["signs"]),
         published=arrays["published"],
         expires=arrays["expires"],
         slots=np.full(size, -1),

@@ -50,7 +50,7 @@ class ItemTable:
     keys: Keys
     content: SparseRows  # [items, encoder.item_width]
     words: SparseRows  # [items, WORD_COLUMNS]
-    embeddings: Floats  # [items, width], of length 1, or 0 for an item without; no width if all are
+    embeddings: Floats  # [items, 256], of length 1 or all zeros; [items, 0] if no item has one
     published: Times  # -inf where the catalogue gives no time
     expires: Times  # +inf where the catalogue gives no time; -inf for a retired item
     slots: Ints  # the item's row in the model, or -1 if it is ranked from its content alone
@@ -96,7 +96,7 @@ class ItemTable:
             self.keys[positions],
             self.content.take(positions),
             self.words.take(positions),
-            self.embeddings[positions],
+            embeddings.taken(self.embeddings, positions),
             self.published[positions],
             self.expires[positions],
             self.slots[positions],

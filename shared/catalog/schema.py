@@ -10,7 +10,7 @@ Kind = Literal["number", "category", "tags", "text"]
 TAG_SEPARATOR = "|"
 
 # Item columns with a fixed meaning, which are never features. Times are Unix seconds.
-RESERVED_ITEM_COLUMNS = ("item", "published", "expires", "priority", "link")
+RESERVED_ITEM_COLUMNS = ("item", "published", "expires", "priority", "link", "embedding")
 
 
 class Schema(Checked):

@@ -12,6 +12,7 @@ from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import Schema
 from dares.shared.catalog.text import is_missing
 from dares.shared.data.dataset import Dataset
+from dares.shared.data.embedding import with_embeddings
 from dares.shared.data.formats import adressa, downloads, mind, movielens, outbrain, ratings
 from dares.shared.data.news import generate_news, generate_todays_news
 from dares.shared.data.reading.assembly import assemble, check_kinds_used
@@ -88,7 +89,8 @@ def load_catalog(path: str | PathLike[str], **options: object) -> tuple[pd.DataF
     check_kinds_used(settings, list(items.columns[1:]))
     if items.empty:
         raise DataError(f"{file} is empty: it lists no items")
-    return items, Schema(item=kinds)
+    fields = Schema(item=kinds)
+    return with_embeddings(items, fields, settings.embed), fields
 
 
 def _locate(source: object) -> tuple[Path, str]:
@@ -119,12 +121,15 @@ def _locate(source: object) -> tuple[Path, str]:
 def _adjusted(data: Dataset, options: ReadOptions) -> Dataset:
     """Apply the options that make sense for data that is already read."""
     changed = options.model_dump(exclude_defaults=True)
-    if unusable := changed.keys() - {"name", "kinds", "duplicates", "seed"}:
+    if unusable := changed.keys() - {"name", "kinds", "duplicates", "seed", "embed"}:
         raise SettingsError(f"the option {min(unusable)} is for reading files, not for {data.name}")
     if options.kinds:
         data = data.with_kinds(options.kinds)
     if options.duplicates != "keep":
         data = data.deduplicate(options.duplicates)
+    if options.embed:
+        items = with_embeddings(data.items, data.schema, options.embed)
+        data = replace(data, contents=replace(data.contents, items=items))
     return replace(data, name=options.name) if options.name else data
 
 
@@ -188,6 +193,8 @@ def read_catalog(
     path: str, known: Schema, reading: Mapping[str, Any]
 ) -> tuple[list[Record], Schema]:
     """Read items with the kinds that a model already has, whatever this file's values suggest."""
+    model = read_options(dict(reading)).embed
+    reading = {**reading, "embed": None}  # it is slow, so it waits until the kinds are settled
     items, fields = load_catalog(path, **reading)
     kinds = {
         name: kind
@@ -198,4 +205,4 @@ def read_catalog(
         items, fields = load_catalog(path, **{**reading, "kinds": kinds | reading.get("kinds", {})})
     if not len(items):
         raise DataError(f"{path} lists no items")
-    return records_of(items), fields
+    return records_of(with_embeddings(items, fields, model)), fields

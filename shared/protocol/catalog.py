@@ -1,12 +1,22 @@
 """The public catalogue on the wire, and the checks that each item passes at both ends."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    StrictStr,
+)
 
+from dares.shared.catalog.embeddings import as_embedding
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import Schema
 from dares.shared.catalog.text import as_number, as_text, is_missing
@@ -22,12 +32,23 @@ Value = StrictStr | StrictInt | StrictFloat | StrictBool | list[str]
 Item = dict[str, Annotated[Value, Field(union_mode="left_to_right")] | None]
 
 
+def _with_compact_embedding(item: Any) -> Any:
+    """It alone may be a list of numbers, and it is never stored or served as one."""
+    vector = item.get("embedding") if isinstance(item, dict) else None
+    if isinstance(vector, list) and not any(isinstance(part, str) for part in vector):
+        return item | {"embedding": as_embedding("embedding", vector)}
+    return item
+
+
+SentItem = Annotated[Item, BeforeValidator(_with_compact_embedding)]
+
+
 class CatalogEdit(BaseModel):
     """What an operator sends. Each item is an object with its id under `item`."""
 
     model_config = ConfigDict(extra="forbid")
 
-    items: Annotated[list[Item], Field(max_length=MAX_ITEMS)] = []
+    items: Annotated[list[SentItem], Field(max_length=MAX_ITEMS)] = []
     retired: Annotated[list[str | int], Field(max_length=MAX_ITEMS)] = []
 
 
@@ -73,8 +94,10 @@ def as_time(name: str, value: object) -> float:
 def checked_items(records: Iterable[Record], fields: Schema) -> dict[str, Record]:
     """Items by id, in one canonical form. Fields outside the schema are kept for display."""
     numbers = [name for name, kind in fields.item.items() if kind == "number"]
-    readers = dict.fromkeys([*numbers, "priority"], as_number)
+    readers: dict[str, Callable[[str, Any], Any]] = dict.fromkeys([*numbers, "priority"], as_number)
     readers |= {"published": as_time, "expires": as_time}
+    if "embedding" not in fields.item:  # a model of release 0.1.0 may have such a feature
+        readers["embedding"] = as_embedding
     items: dict[str, Record] = {}
     for record in records:
         item = item_id(record.get("item"))

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dares.shared.catalog.schema import Schema
+from dares.shared.data.embedding import with_embeddings
 from dares.shared.data.reading import engine
 from dares.shared.data.reading.engine import Table
 from dares.shared.data.reading.fields import frame_of, read_entities, read_features, read_id
@@ -84,6 +85,7 @@ def assemble(sources: Sources, options: ReadOptions) -> Contents:
     if options.duplicates != "keep":
         table = without_repeats(table, options.duplicates)
     schema = Schema(item=item_kinds, user=user_kinds, context=context_kinds)
+    items = with_embeddings(items, schema, options.embed)
     return Contents(table, tuple(values), users, items, schema, order)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dares.shared.catalog.embeddings import FORMS, as_embedding, is_compact, numbers_in
 from dares.shared.catalog.schema import TAG_SEPARATOR, Kind
 from dares.shared.catalog.scripts import UNSPACED_LETTERS, UNSPACED_SYLLABLES
 from dares.shared.data.reading import engine, headers
@@ -124,6 +125,8 @@ def read_entities(
     if raw is None:
         return frame_of({role: np.array([], object)}), {}
     roles = headers.ITEM_ROLES if role == "item" else headers.USER_ROLES
+    if "embedding" in map(column_name, [*raw.kinds, *options.kinds]):  # then it is no vector
+        roles = {name: spellings for name, spellings in roles.items() if name != "embedding"}
     chosen = getattr(options, role)
     if chosen is not None and column_name(chosen) not in map(column_name, raw.headers):
         chosen = None  # the option named the interactions' column only
@@ -139,11 +142,29 @@ def read_entities(
             column = raw.column(positions[name])
             if name in ("published", "expires"):
                 values[name] = _item_time(column, options, times)
+            elif name == "embedding":
+                values[name] = f"CASE WHEN {is_placeholder(column)} THEN '' ELSE {column.text} END"
             else:
                 values[name] = column.text if name == "link" else number(column, options.decimal)
     selection = ", ".join(f"{value} AS v{at}" for at, value in enumerate(values.values()))
-    arrays = engine.arrays(f"SELECT {selection} FROM {raw.table}")
-    return _without_repeats(frame_of(dict(zip(values, arrays, strict=True))), role, raw), kinds
+    arrays = dict(zip(values, engine.arrays(f"SELECT {selection} FROM {raw.table}"), strict=True))
+    if "embedding" in roles and "embedding" in positions:
+        arrays["embedding"] = _embeddings(raw.column(positions["embedding"]), arrays["embedding"])
+    return _without_repeats(frame_of(arrays), role, raw), kinds
+
+
+def _embeddings(column: RawColumn, cells: NDArray[Any]) -> NDArray[Any]:
+    compact, length = np.full(len(cells), "", object), 0
+    for row, cell in enumerate(cells):
+        try:
+            compact[row] = as_embedding("embedding", cell) or ""
+        except DataError:
+            column.refuse(f"rowid = {row}", f"is not {FORMS}; correct it, or set the column's kind")
+        if compact[row] and not is_compact(cell):
+            count = len(numbers_in(cell))
+            if count != (length := length or count):  # cut short, or from another model
+                column.refuse(f"rowid = {row}", f"has {count} numbers, and those above {length}")
+    return compact
 
 
 def _item_time(column: RawColumn, options: ReadOptions, without_format: ReadOptions) -> str:

@@ -35,6 +35,7 @@ ITEM_ROLES: Spellings = {
     "expires": ["expires", "expiresat", "expiry", "expirydate", "expiretime", "validuntil"],
     "priority": ["priority"],
     "link": ["link", "url", "href", "permalink"],
+    "embedding": ["embedding", "embeddings"],
 }
 USER_ROLES: Spellings = {"user": [*USER, "id"]}
 

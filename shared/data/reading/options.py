@@ -34,6 +34,7 @@ class ReadOptions(Checked):
     seed: int = Field(default=0, ge=0, lt=2**32)
     min_interactions: int = Field(default=0, ge=0)
     publisher: str | int | None = None
+    embed: str | None = Field(default=None, min_length=1)
 
 
 def read_options(options: dict[str, object]) -> ReadOptions:

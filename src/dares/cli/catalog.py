@@ -19,6 +19,7 @@ def push(
     ] = False,
     admin_key: o.AdminKey = None,
     read: o.Read = None,
+    embed: o.Embed = None,
     allow_http: o.AllowHttp = False,
     as_json: o.Json = False,
 ) -> None:
@@ -30,7 +31,7 @@ def push(
 
     connection = Connection(server, read_secret(admin_key, "--admin-key"), allow_http=allow_http)
     card = connection.fetch(Card, "/v1/card", "the model's card")
-    items, _ = read_catalog(path, card.encoder.fields, o.pairs("--read", read))
+    items, _ = read_catalog(path, card.encoder.fields, o.reading(read, embed))
     reply = connection.request(
         "PATCH" if merge else "PUT", "/v1/catalog", json={"items": items}, wait=120
     )

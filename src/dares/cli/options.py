@@ -15,6 +15,13 @@ Read = Annotated[
     list[str] | None,
     Option(metavar="KEY=VALUE", help="How to read the data, as in `dares data describe`."),
 ]
+Embed = Annotated[
+    str | None,
+    Option(
+        metavar="MODEL",
+        help="Give items vectors of their text, with a hub's model, a folder or `default`.",
+    ),
+]
 AgentName = Annotated[
     str | None, Option(metavar="NAME", help="sequence (the default), paper or module:Class.")
 ]
@@ -55,6 +62,10 @@ def pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
             parsed = value
         values[key.strip().replace("-", "_")] = parsed
     return values
+
+
+def reading(texts: list[str] | None, embed: str | None) -> dict[str, Any]:
+    return pairs("--read", texts) | ({"embed": embed} if embed else {})
 
 
 def settings_from(texts: list[str] | None, **named: object) -> dict[str, Any]:

@@ -33,6 +33,7 @@ def serve(
     preset: o.Preset = None,
     settings: o.Set = None,
     read: o.Read = None,
+    embed: o.Embed = None,
     redis: o.Redis = None,
     namespace: Namespace = "dares",
     volatile: Annotated[
@@ -67,6 +68,8 @@ def serve(
     """Run the API and the learner. Keys that are not given are generated in the state folder."""
     if plain == bool(keyholder):
         raise SettingsError("choose one of --keyholder URL (masked updates) and --plain")
+    if embed and from_run and not catalog:
+        raise SettingsError("--embed needs --catalog: a run's items keep the vectors that it had")
     from dares.server import service
     from dares.server.first_start import Pretrained, first_start
     from dares.server.hosting.logging import log_as_service
@@ -89,7 +92,7 @@ def serve(
 
         return pretrained(from_run or Path(), changes.get("agent"))
 
-    declared, reading = o.pairs("--field", field), o.pairs("--read", read)
+    declared, reading = o.pairs("--field", field), o.reading(read, embed)
     start = first_start(catalog, run if from_run else None, changes, declared, reading)
 
     def announce(url: str) -> None:

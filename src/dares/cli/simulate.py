@@ -33,6 +33,7 @@ def simulate(
         float, Option(min=0, max=0.9, help="Of each user's latest rows; 0 trains on all.")
     ] = 0.2,
     read: o.Read = None,
+    embed: o.Embed = None,
     out: o.Out = None,
     as_json: o.Json = False,
 ) -> None:
@@ -52,7 +53,7 @@ def simulate(
 
         driver = partial(live_driver, redis=redis)
     model = Dares(**o.settings_from(settings, agent=agent, preset=preset, seed=seed))
-    dataset = load_dataset(data, **o.pairs("--read", read))
+    dataset = load_dataset(data, **o.reading(read, embed))
     with runs.run_folder(out) as folder:
         with progress_bar("updates applied") as update:
             summary = runs.simulate(
