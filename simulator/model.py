@@ -1,7 +1,7 @@
 """`Dares`: a federation that is fitted and asked like any other recommender."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, cast
@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from dares.shared.agents.agent import Agent, Query
 from dares.shared.agents.ranker import Ranker
 from dares.shared.agents.registry import agent_for, named_agent
-from dares.shared.arrays import Floats, Ints
+from dares.shared.arrays import Floats, Ints, Times
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
@@ -35,6 +35,7 @@ class Dares(Recommender):
 
     Scores are logits: above zero, the agent's most likely action is to recommend. They are for the
     moment `now` (Unix seconds) if that is set, and otherwise for that of the user's last event.
+    A protocol that tests items that come and go asks for each test click's own moment.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -72,11 +73,15 @@ class Dares(Recommender):
         self._serve(ranker.agent, model, ranker.items, people)
 
     def score_users(self, users: Ints) -> Floats:
-        ranker, personalize = self._served()[0], self.config.simulation.personalize
-        scores = np.empty((len(users), len(ranker.items)), np.float32)
-        for row, user in enumerate(users.tolist()):
-            scores[row] = ranker.scores(self._query(user), personalize=personalize)
-        return scores
+        return self._scores(map(self._query, users.tolist()), len(users))
+
+    def score_moments(self, users: Ints, times: Times, contexts: list[Record]) -> Floats:
+        encoded = self.model.card.encoder.contexts(contexts).dense()
+        queries = (
+            self._query(user)._replace(time=time, context=context)
+            for user, time, context in zip(users.tolist(), times.tolist(), encoded, strict=True)
+        )
+        return self._scores(queries, len(users))
 
     def settings(self) -> dict[str, Any]:
         return self.config.flat() | self.config.simulation.model_dump(mode="json")
@@ -104,6 +109,13 @@ class Dares(Recommender):
         if self._serving is None:
             raise NotFittedError("this Dares has no model yet: call fit first")
         return self._serving
+
+    def _scores(self, queries: Iterable[Query], count: int) -> Floats:
+        ranker, personalize = self._served()[0], self.config.simulation.personalize
+        scores = np.empty((count, len(ranker.items)), np.float32)
+        for row, query in enumerate(queries):
+            scores[row] = ranker.scores(query, personalize=personalize)
+        return scores
 
     def _query(self, user: int) -> Query:
         population = self._served()[1]

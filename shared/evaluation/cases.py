@@ -1,18 +1,21 @@
-"""What every protocol starts from: test rows by user, and a model's scores for candidates."""
+"""What every protocol starts from: test rows in cases, and a model's scores for candidates."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dares.shared.arrays import Ints
+from dares.shared.arrays import Flags, Ints, Times
+from dares.shared.catalog.features import Record
 from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.reading.ids import Ids
 from dares.shared.errors import DataError, UnknownIdError
 from dares.shared.evaluation.histories import Histories, Reals, rows_of
+from dares.shared.evaluation.moments import Moments
+from dares.shared.evaluation.results import PerUser, Result
 from dares.shared.sorting import stable_order
 
 TABLE_CELLS = 2**22  # scores asked of a model at once
@@ -42,15 +45,30 @@ class BatchPredictor(Protocol):
         """[users, catalogue] scores, by position in `users` and `items`."""
 
 
+@runtime_checkable
+class TimedPredictor(BatchPredictor, Protocol):
+    """One whose scores also depend on when, and in what context, it is asked."""
+
+    def score_moments(self, users: Ints, times: Times, contexts: list[Record]) -> Reals:
+        """As `score_users`, with a time and a context for each row."""
+
+
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """A split, by position in the training set's tables."""
+    """A split, by position in the training set's tables.
+
+    A case is what a model is asked once: a user with all their test clicks or, where items come
+    and go, with those of one moment. A user's cases are adjacent.
+    """
 
     users: Ids
     items: Ids
     train: Histories
-    test: Histories  # clicks
-    passed: Histories  # test items that were shown and not clicked
+    clicks: Histories  # of the test set, by user
+    skips: Histories  # test items that were shown and not clicked, by user
+    test: Histories  # `clicks`, by case
+    owners: Ints  # each case's user
+    moments: Moments | None
 
     @classmethod
     def from_split(
@@ -74,49 +92,114 @@ class Cases:
             shape = (len(user_ids), len(item_ids))
             return Histories.from_rows(users[rows], items[rows], ratings[rows], shape)
 
-        return cls(user_ids, item_ids, seen, group(hit), group(kept & ~_among(pairs, pairs[hit])))
+        clicks, skips = group(hit), group(kept & ~_among(pairs, pairs[hit]))
+        by_case, owners = clicks, np.arange(len(user_ids))
+        if moments := Moments.of(train, test):
+            distinct, first = np.unique(pairs[hit], return_index=True)
+            places = distinct.searchsorted(clicks.users * len(item_ids) + clicks.items)
+            moments = moments.take(np.flatnonzero(hit)[first[places]])
+            starts = np.flatnonzero(moments.changes() | (np.diff(clicks.users, prepend=-1) != 0))
+            by_case = replace(clicks, starts=np.append(starts, len(clicks.items)))
+            owners, moments = clicks.users[starts], moments.take(starts)
+        return cls(user_ids, item_ids, seen, clicks, skips, by_case, owners, moments)
 
-    def touched(self, user: int) -> Ints:
-        """The user's clicks on both sides of the split, sorted: never drawn as negatives."""
-        return np.sort(np.concatenate([self.train[user], self.test[user]]))
+    def ruled_out(self, case: int) -> Ints:
+        """Never negatives, sorted: the user's clicks in either set, and items unavailable then."""
+        user = self.owners[case]
+        touched = np.concatenate([self.train[user], self.clicks[user]])
+        if self.moments is None:
+            return np.sort(touched)
+        barred = self.moments.absent(case)
+        barred[touched] = True
+        return np.flatnonzero(barred)
+
+    def passed(self, case: int) -> Ints:
+        """The user's test items that were shown and not clicked, if they were available then."""
+        items = self.skips[self.owners[case]]
+        return items if self.moments is None else items[~self.moments.absent(case)[items]]
+
+    def have_negatives(self) -> Flags:
+        touched = (self.train.lengths + self.clicks.lengths)[self.owners]
+        if self.moments is None:
+            return touched < len(self.items)
+        some: Flags = touched < self.moments.count_available()
+        for case in np.flatnonzero(~some).tolist():
+            some[case] = len(self.ruled_out(case)) < len(self.items)
+        return some
+
+    def choose(self, eligible: Flags, max_users: int | None, seed: int) -> Ints:
+        """The eligible cases of every user, or of a seeded sample of those who have any."""
+        chosen = np.flatnonzero(eligible)
+        if not len(chosen):
+            raise DataError(
+                "no user can be tested: none has a relevant test item to tell from others"
+                + " that were available at its time" * (self.moments is not None)
+            )
+        at_least("seed", seed, 0)
+        if max_users is None:
+            return chosen
+        at_least("max_users", max_users)
+        owners = self.owners[chosen]
+        users = np.random.default_rng(seed).permutation(np.unique(owners))[:max_users]
+        return chosen[np.isin(owners, users)]
+
+    def result(self, cases: Ints, values: Mapping[str, Reals | PerUser | float]) -> Result:
+        """From a value for each of `cases`, or one for all. Only users are independent."""
+        users, groups = np.unique(self.owners[cases], return_inverse=True)
+
+        def column(value: Reals | PerUser | float) -> PerUser | float:
+            if not isinstance(value, PerUser):
+                if not np.ndim(value):
+                    return float(value)
+                value = PerUser(np.asarray(value, float))
+            return value if len(users) == len(cases) else value.grouped(groups)
+
+        return Result(self.users.at(users), {name: column(v) for name, v in values.items()})
 
     def scores(
-        self, model: Predictor, users: Ints, candidates: Callable[[int], Ints]
+        self, model: Predictor, cases: Ints, candidates: Callable[[int], Ints]
     ) -> Iterator[tuple[int, Ints, Reals]]:
-        """Yield each user with their candidates and the model's scores for them."""
+        """Yield each case with its candidates and the model's scores for them."""
         if isinstance(model, BatchPredictor) and model.scores_in_batches:
-            scored = self._scores_in_batches(model, users, candidates)
+            scored = self._scores_in_batches(model, cases, candidates)
         else:
-            scored = self._scores_one_by_one(model, users, candidates)
+            scored = self._scores_one_by_one(model, cases, candidates)
         try:
-            for user, items, scores in scored:
+            for case, items, scores in scored:
                 if np.isnan(scores).any():
-                    raise DataError(f"the model gave user {self.users[user]!r} a score that is NaN")
-                yield user, items, scores
+                    user = self.users[self.owners[case]]
+                    raise DataError(f"the model gave user {user!r} a score that is NaN")
+                yield case, items, scores
         except UnknownIdError as error:
             message = "the model lacks users or items of this split: fit it on the training set"
             raise UnknownIdError(message) from error
 
     def _scores_in_batches(
-        self, model: BatchPredictor, users: Ints, candidates: Callable[[int], Ints]
+        self, model: BatchPredictor, cases: Ints, candidates: Callable[[int], Ints]
     ) -> Iterator[tuple[int, Ints, Reals]]:
-        rows = _translate(users, self.users, model.users)
+        users = _translate(self.owners[cases], self.users, model.users)
         columns = _translate(np.arange(len(self.items)), self.items, model.items)
         size = max(1, TABLE_CELLS // len(model.items))
-        for start in range(0, len(users), size):
-            table = model.score_users(rows[start : start + size])
-            for user, row in zip(users[start : start + size].tolist(), table, strict=True):
-                items = candidates(user)
-                yield user, items, row[columns[items]]
+        for start in range(0, len(cases), size):
+            batch, rows = cases[start : start + size], users[start : start + size]
+            if self.moments and isinstance(model, TimedPredictor):
+                times, contexts = self.moments.times[batch], self.moments.records(batch)
+                table, places = model.score_moments(rows, times, contexts), np.arange(len(rows))
+            else:
+                first = np.diff(rows, prepend=-1) != 0
+                table, places = model.score_users(rows[first]), first.cumsum() - 1
+            for case, place in zip(batch.tolist(), places.tolist(), strict=True):
+                items = candidates(case)
+                yield case, items, table[place][columns[items]]
 
     def _scores_one_by_one(
-        self, model: Predictor, users: Ints, candidates: Callable[[int], Ints]
+        self, model: Predictor, cases: Ints, candidates: Callable[[int], Ints]
     ) -> Iterator[tuple[int, Ints, Reals]]:
-        for user in users.tolist():
-            items = candidates(user)
+        for case, user in zip(cases.tolist(), self.owners[cases].tolist(), strict=True):
+            items = candidates(case)
             distinct, back = np.unique(items, return_inverse=True)
             scores = model.predict(self.users[user], self.items.at(distinct))
-            yield user, items, one_score_each(scores, len(distinct))[back]
+            yield case, items, one_score_each(scores, len(distinct))[back]
 
 
 def one_score_each(scores: ArrayLike, count: int) -> Reals:
@@ -125,18 +208,6 @@ def one_score_each(scores: ArrayLike, count: int) -> Reals:
     if array.shape != (count,):
         raise DataError(f"predict must give one score per item: got {array.shape} for {count}")
     return array
-
-
-def choose_users(eligible: NDArray[np.bool_], max_users: int | None, seed: int) -> Ints:
-    """The eligible users, or a seeded sample of them."""
-    users = np.flatnonzero(eligible)
-    if not len(users):
-        raise DataError("no user can be tested: none has a relevant test item to tell from others")
-    at_least("seed", seed, 0)
-    if max_users is None:
-        return users
-    at_least("max_users", max_users)
-    return np.sort(np.random.default_rng(seed).permutation(users)[:max_users])
 
 
 def _translate(codes: Ints, source: Ids, target: Ids, skip_unknown: bool = False) -> Ints:

@@ -10,7 +10,7 @@ from dares.shared.catalog.negatives import sample_negatives
 from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import SettingsError
-from dares.shared.evaluation.cases import Cases, Predictor, choose_users
+from dares.shared.evaluation.cases import Cases, Predictor
 from dares.shared.evaluation.histories import Reals
 from dares.shared.evaluation.metrics import auc, share
 from dares.shared.evaluation.results import PerUser, Result
@@ -50,6 +50,7 @@ def evaluate_one_plus_k(
     clicks recommended. `ctr_half` recommends whatever reaches the median score of the clicks,
     which is also the rule when `threshold` is None. AUC compares each click with its own user's
     negatives. A user who has clicked the whole catalogue has no negatives and is left out.
+    Where items come and go, each click is scored at its own moment, among items available then.
     """
     if not len(ks):
         raise SettingsError("ks is empty: name at least one number of negatives")
@@ -58,26 +59,25 @@ def evaluate_one_plus_k(
     if threshold is not None and np.isnan(threshold):
         raise SettingsError("threshold must be a number or None, not NaN")
     cases = Cases.from_split(train, test, skip_unknown=skip_unknown)
-    has_negatives = cases.train.lengths + cases.test.lengths < len(cases.items)
-    users = choose_users((cases.test.lengths > 0) & has_negatives, max_users, seed)
-    clicks = cases.test.lengths[users]
+    chosen = cases.choose((cases.test.lengths > 0) & cases.have_negatives(), max_users, seed)
+    clicks = cases.test.lengths[chosen]
 
-    def negatives(user: int) -> Ints:
-        rng = np.random.default_rng([seed, user])
-        count = max(ks) * len(cases.test[user])
-        return sample_negatives(len(cases.items), cases.touched(user), count, rng)
+    def negatives(case: int) -> Ints:
+        rng = np.random.default_rng([seed, case])
+        count = max(ks) * len(cases.test[case])
+        return sample_negatives(len(cases.items), cases.ruled_out(case), count, rng)
 
     # Negatives are counted once the median click is known. Until then, the scores of as many as
-    # fit in memory are kept, and the users beyond those are scored a second time.
-    beyond = users[max(ks) * clicks.cumsum() > KEPT_SCORES]
+    # fit in memory are kept, and the cases beyond those are scored a second time.
+    beyond = chosen[max(ks) * clicks.cumsum() > KEPT_SCORES]
 
-    def at_first(user: int) -> Ints:
-        later = len(beyond) and user >= beyond[0]
-        return cases.test[user] if later else np.append(cases.test[user], negatives(user))
+    def at_first(case: int) -> Ints:
+        later = len(beyond) and case >= beyond[0]
+        return cases.test[case] if later else np.append(cases.test[case], negatives(case))
 
-    first = [scores for _, _, scores in cases.scores(model, users, at_first)]
+    first = [scores for _, _, scores in cases.scores(model, chosen, at_first)]
     hits = [scores[:count] for scores, count in zip(first, clicks, strict=True)]
-    kept = (first[row][clicks[row] :] for row in range(len(users) - len(beyond)))
+    kept = (first[row][clicks[row] :] for row in range(len(chosen) - len(beyond)))
     again = (scores for _, _, scores in cases.scores(model, beyond, negatives))
     half = np.median(np.concatenate(hits).astype(np.float64))
 
@@ -87,9 +87,9 @@ def evaluate_one_plus_k(
         own = at_half if threshold is None else (scores > np.float64(threshold)).sum(axis=1)
         return np.array([own, at_half])
 
-    aucs = np.empty(len(users))
-    found = np.empty((len(users), 2), np.int64)
-    wasted = np.empty((len(users), 2, len(ks)), np.int64)
+    aucs = np.empty(len(chosen))
+    found = np.empty((len(chosen), 2), np.int64)
+    wasted = np.empty((len(chosen), 2, len(ks)), np.int64)
     last_draws = np.array(ks) - 1
     for row, scores in enumerate(chain(kept, again)):
         aucs[row] = auc(hits[row], scores)
@@ -102,4 +102,4 @@ def evaluate_one_plus_k(
         metrics[f"ctr_k{k}"] = PerUser(share(found[:, 0], shown[:, 0]), shown[:, 0])
         metrics[f"recall_k{k}"] = PerUser(found[:, 0] / clicks, clicks)
         metrics[f"ctr_half_k{k}"] = PerUser(share(found[:, 1], shown[:, 1]), shown[:, 1])
-    return Result(cases.users.at(users), metrics)
+    return cases.result(chosen, metrics)

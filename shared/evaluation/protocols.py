@@ -11,10 +11,10 @@ from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import DataError, SettingsError
 from dares.shared.evaluation import beyond_accuracy, metrics
-from dares.shared.evaluation.cases import Cases, Predictor, choose_users
+from dares.shared.evaluation.cases import Cases, Predictor
 from dares.shared.evaluation.histories import RatingScale, Reals
 from dares.shared.evaluation.metrics import PredictionMetric, Predictions, RankingMetric, Rankings
-from dares.shared.evaluation.results import PerUser, Result
+from dares.shared.evaluation.results import Result
 from dares.shared.sorting import top
 
 RANKING_METRICS: dict[str, RankingMetric] = {
@@ -62,6 +62,8 @@ def evaluate_ranking(
     ones drawn from them, or with `negatives=0` only the user's real non-clicks in `test`.
     A test click is relevant if its rating reaches `min_rating`; its grade is 1, or with `graded`
     the rating. Users with nothing relevant are left out. Ties go to the less relevant item.
+    Where items come and go, each moment with a click has a list of its own, of items available
+    then, and a user's figure is the mean over their lists.
     """
     chosen = _named(metrics, RANKING_METRICS)
     ks = list(k) if isinstance(k, Iterable) else [k]
@@ -73,21 +75,21 @@ def evaluate_ranking(
         at_least("negatives", negatives, 0)
     cases = Cases.from_split(train, test, skip_unknown=skip_unknown)
     grades = _grades(cases.test.ratings, min_rating, graded)
-    relevant = np.bincount(cases.test.users[grades > 0], minlength=len(cases.users))
-    users = choose_users(relevant > 0, max_users, seed)
+    relevant = np.bincount(cases.test.users[grades > 0], minlength=len(cases.test))
+    tested = cases.choose(relevant > 0, max_users, seed)
 
-    def candidates(user: int) -> Ints:
-        return np.concatenate([cases.test[user], _others(cases, user, negatives, seed)])
+    def candidates(case: int) -> Ints:
+        return np.concatenate([cases.test[case], _others(cases, case, negatives, seed)])
 
-    lists = Rankings.empty(users, max(ks), len(cases.items), cases.train)
-    for row, (user, items, scores) in enumerate(cases.scores(model, users, candidates)):
-        truth = grades[cases.test.starts[user] : cases.test.starts[user + 1]]
+    lists = Rankings.empty(cases.owners[tested], max(ks), len(cases.items), cases.train)
+    for row, (case, items, scores) in enumerate(cases.scores(model, tested, candidates)):
+        truth = grades[cases.test.starts[case] : cases.test.starts[case + 1]]
         item_grades = np.zeros(len(items))
         item_grades[: len(truth)] = truth
         best = top(scores, max(ks), ties=item_grades)
         lists.put(row, items[best], item_grades[best], truth)
     values = {f"{name}@{cut}": f(lists.at(cut)) for name, f in chosen.items() for cut in ks}
-    return _result(cases.users.at(users), values)
+    return cases.result(tested, values)
 
 
 def next_item(
@@ -122,31 +124,35 @@ def evaluate_predictions(
         at_least("k", k)
     cases = Cases.from_split(train, test, skip_unknown=skip_unknown, repeats=True)
     held = cases.test
-    rated = np.bincount(held.users[~np.isnan(held.ratings)], minlength=len(held))
-    if not rated.any():
+    tested = np.flatnonzero(np.bincount(held.users[~np.isnan(held.ratings)]))
+    if not len(tested):
         raise DataError("the test set has no ratings to predict: use evaluate_ranking")
-    users = np.flatnonzero(rated)
-    predicted, actual = [], []
-    for user, _, scores in cases.scores(model, users, held.__getitem__):
-        kept = np.flatnonzero(~np.isnan(held.ratings_of(user)))
+    every = np.empty(len(held.items))
+    for case, _, scores in cases.scores(model, tested, held.__getitem__):
+        every[held.starts[case] : held.starts[case + 1]] = scores
+    users, firsts = np.unique(cases.owners[tested], return_index=True)
+    predicted, actual, starts = [], [], cases.clicks.starts
+    for user in users.tolist():
+        scores, ratings = every[starts[user] : starts[user + 1]], cases.clicks.ratings_of(user)
+        kept = np.flatnonzero(~np.isnan(ratings))
         kept = kept if k is None else kept[top(scores[kept], k)]
         predicted.append(scores[kept])
-        actual.append(held.ratings_of(user)[kept])
+        actual.append(ratings[kept])
     counts = np.array([len(ratings) for ratings in actual])
     guesses = np.concatenate(predicted)
     guesses = RatingScale.of(cases.train).from_unit(guesses) if rescale else guesses
     pairs = Predictions(guesses, np.concatenate(actual), counts)
     suffix = "" if k is None else f"@{k}"
-    return _result(cases.users.at(users), {name + suffix: f(pairs) for name, f in chosen.items()})
+    return cases.result(tested[firsts], {name + suffix: f(pairs) for name, f in chosen.items()})
 
 
-def _others(cases: Cases, user: int, negatives: int | None, seed: int) -> Ints:
+def _others(cases: Cases, case: int, negatives: int | None, seed: int) -> Ints:
     if negatives == 0:
-        return cases.passed[user]
-    n_items, touched = len(cases.items), cases.touched(user)
+        return cases.passed(case)
+    n_items, touched = len(cases.items), cases.ruled_out(case)
     if negatives is None:
         return np.delete(np.arange(n_items), touched)
-    rng = np.random.default_rng([seed, user])
+    rng = np.random.default_rng([seed, case])
     drawn = rng.choice(n_items, min(n_items, negatives + len(touched)), replace=False)
     untouched: Ints = drawn[touched.take(touched.searchsorted(drawn), mode="clip") != drawn]
     return untouched[:negatives]
@@ -173,12 +179,3 @@ def _named(
             raise SettingsError("each metric needs a name of its own: pass {name: function}")
         named[name] = known[name] if isinstance(metric, str) else metric
     return named
-
-
-def _result(users: list[str], values: Mapping[str, Reals | PerUser | float]) -> Result:
-    def column(value: Reals | PerUser | float) -> PerUser | float:
-        if isinstance(value, PerUser):
-            return value
-        return PerUser(np.asarray(value, float)) if np.ndim(value) else float(value)
-
-    return Result(users, {name: column(value) for name, value in values.items()})

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dares.shared.arrays import Ints
 from dares.shared.errors import DataError, SettingsError
 from dares.shared.evaluation.histories import Reals
 
@@ -35,6 +36,15 @@ class PerUser:
         if self.root and mean > 0:
             return mean**0.5, influence / (2 * mean**0.5)
         return mean, influence
+
+    def grouped(self, users: Ints) -> "PerUser":
+        """From several values for each user. Weights add up; without any, users stay equals."""
+        weights = np.ones(len(users)) if self.weights is None else self.weights
+        totals = np.bincount(users, weights)
+        sums = np.bincount(users, weights * (self.values**2 if self.root else self.values))
+        means = sums / np.where(totals, totals, 1)
+        kept = None if self.weights is None else totals
+        return PerUser(means**0.5 if self.root else means, kept, self.root)
 
 
 class Interval(NamedTuple):
