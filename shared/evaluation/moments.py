@@ -24,13 +24,13 @@ class Moments:
     @classmethod
     def of(cls, train: Dataset, test: Dataset) -> Self | None:
         """One for each row of `test`, or None unless both its rows and the items have times."""
-        published, expires = (
-            train.items.get(name, pd.Series(np.nan, train.items.index)).fillna(default).to_numpy()
-            for name, default in (("published", -np.inf), ("expires", np.inf))
-        )
-        times = test.codes().timestamp
-        if times is None or not np.isfinite([published, expires]).any():
+        items, times = train.contents.items, test.codes().timestamp
+        if times is None or ("published" not in items and "expires" not in items):
             return None
+        spans = items.reindex(columns=["published", "expires"]).to_numpy(float)
+        if np.isnan(spans).all():
+            return None
+        published, expires = np.where(np.isnan(spans), [-np.inf, np.inf], spans).T.copy()
         fields = list(test.schema.context)
         contexts = test.to_pandas()[fields] if fields else pd.DataFrame(index=range(len(times)))
         return cls(times, contexts, published, expires)
@@ -42,7 +42,7 @@ class Moments:
         """Whether each one's time or context differs from that of the one before."""
         table = pd.DataFrame(dict(enumerate([self.times, *self.contexts.to_numpy().T])))
         groups = table.groupby(list(table), dropna=False, sort=False).ngroup().to_numpy()
-        return np.diff(groups, prepend=-1) != 0
+        return np.diff(groups, prepend=-1).astype(bool)
 
     def records(self, cases: Ints) -> list[Record]:
         return records_of(self.contexts.iloc[cases])

@@ -139,7 +139,7 @@ def evaluate_predictions(
         predicted.append(scores[kept])
         actual.append(ratings[kept])
     counts = np.array([len(ratings) for ratings in actual])
-    guesses = np.concatenate(predicted)
+    guesses: Reals = np.concatenate(predicted)
     guesses = RatingScale.of(cases.train).from_unit(guesses) if rescale else guesses
     pairs = Predictions(guesses, np.concatenate(actual), counts)
     suffix = "" if k is None else f"@{k}"
