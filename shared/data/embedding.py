@@ -1,5 +1,6 @@
 """Item vectors from a sentence encoder, on the publisher's side. No device runs one."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -43,8 +44,12 @@ def _encoded(texts: list[str], model: str) -> list[str | None]:
     except ImportError:
         raise SettingsError("embedding needs an extra: pip install 'dares[embed]'") from None
     name = {"default": DEFAULT_MODEL}.get(model, model)
+    if name.startswith((".", "/", "~")):  # as no name on a hub does
+        name = os.path.expanduser(name)  # noqa: PTH111 - Path's raises for an unknown user
+        if not Path(name).is_dir():
+            raise SettingsError(f"cannot load the model {name!r}: there is no such folder")
     try:
-        encoder = SentenceTransformer(str(Path(name).expanduser()) if name[0] == "~" else name)
+        encoder = SentenceTransformer(name)
     except Exception as error:  # the hub's client and each kind of model file have their own
         reason = str(error).strip().partition("\n")[0]
         raise SettingsError(f"cannot load the model {name!r}: {reason:.200}") from None

@@ -141,8 +141,9 @@ def test_without_the_extra_or_any_text_it_says_what_to_do(monkeypatch):
 def test_a_push_embeds_titles_that_share_no_word(federation, tmp_path):
     pytest.importorskip("sentence_transformers")
     pd.Series(HEADLINES, name="title").rename_axis("item").to_csv(file := tmp_path / "items.csv")
-    with pytest.raises(dares.SettingsError, match="cannot load the model"):
-        load_catalog(file, embed=str(tmp_path / "no model"))
+    for folder in (tmp_path / "missing", tmp_path):
+        with pytest.raises(dares.SettingsError, match="cannot load the model"):
+            load_catalog(file, embed=str(folder))
     running = federation(plain=True)
     access = ["--server", running.url, "--admin-key", ADMIN]
     pushed = run_dares("catalog", "push", file, "--embed", SMALLEST, *access)
