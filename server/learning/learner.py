@@ -15,7 +15,6 @@ from dares.shared.catalog.counts import NO_COUNTS
 from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.items import item_keys
 from dares.shared.catalog.schema import Schema
-from dares.shared.catalog.text import TOKENIZER_VERSION
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.model import Card, Model, to_half
 from dares.shared.protocol.terms import COUNTERS, Terms
@@ -38,7 +37,7 @@ class Learner:
         self.card = Card(
             agent=agent.name,
             agent_version=agent.formula,
-            tokenizer_version=TOKENIZER_VERSION,
+            tokenizer_version=encoder.version,
             options=settings.options.model_dump(mode="json"),
             encoder=encoder,
             episodes=settings.episodes,
