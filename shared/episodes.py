@@ -1,6 +1,7 @@
 """One person's events, and how they are cut into m-step episodes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -69,7 +70,7 @@ class Episode:
     cut: Cut
     seed: int  # all of an episode's randomness, so that stacking it with others changes nothing
 
-    @property
+    @cached_property
     def clicks(self) -> Ints:
         """The items that its own steps clicked."""
         events = self.cut.steps[self.cut.steps >= 0]

@@ -18,6 +18,7 @@ from dares.shared.errors import DataError
 from dares.shared.sorting import stable_order
 
 CLICK_COUNT = "click_count"
+MAX_DENSE = 2**24  # numbers
 SPARSE_PARTS = ("offsets", "columns", "values")
 
 
@@ -80,12 +81,13 @@ class Population:
 
     def log(self, device: int) -> Log:
         events = self.events(device)
+        contexts, profiles = self._dense
         return Log(
             self.items[events],
             self.clicked[events],
             self.times[events],
-            self.contexts.dense(events),
-            self.profiles.row(device),
+            self.contexts.dense(events) if contexts is None else contexts[events],
+            self.profiles.row(device) if profiles is None else profiles[device],
             None if self.ratings is None else self.ratings[events],
         )
 
@@ -103,6 +105,12 @@ class Population:
         events = flat["starts"], flat["items"], flat["clicked"], flat["times"]
         rows = sparse("contexts", encoder.context_width), sparse("profiles", encoder.user_width)
         return cls(*events, *rows, flat.get("ratings"))
+
+    @cached_property
+    def _dense(self) -> list[Floats | None]:
+        """The contexts and the profiles, where they are small enough to keep that way."""
+        both = self.contexts, self.profiles
+        return [rows.dense() if len(rows) * rows.width <= MAX_DENSE else None for rows in both]
 
 
 def _contexts(data: Dataset, encoder: Encoder, order: Ints) -> SparseRows:

@@ -1,11 +1,16 @@
 """From scores to the list that is shown, with exploration whose probabilities are exact."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from dares.shared.arrays import Array, Ints
+from dares.shared.catalog.items import ItemTable
 from dares.shared.sorting import top
+
+NEW_SECONDS = 6 * 3600  # at this age an item has a quarter of a new one's promise
+MAX_AGE = 1e9  # that of an item without a publication time
 
 
 class Choice(NamedTuple):
@@ -14,21 +19,49 @@ class Choice(NamedTuple):
     explored: Array
 
 
-def choose(scores: Array, eligible: int, n: int, rate: float, rng: np.random.Generator) -> Choice:
+def choose(
+    scores: Array,
+    eligible: int,
+    n: int,
+    rate: float,
+    rng: np.random.Generator,
+    promise: Callable[[Ints], Array] | None = None,
+) -> Choice:
     """The places of the best n of the `eligible` scores that are above minus infinity.
 
-    Each place is given, with probability `rate`, to an item drawn evenly from the other eligible
-    ones. If those are fewer than n, only as many of the last places take part.
+    Each place is given, with probability `rate`, to one of the other eligible items, drawn in
+    proportion to its `promise`, or evenly. If those are fewer than n, only as many of the last
+    places take part.
     """
     n = min(n, eligible)
     best = top(scores, n)
-    others = eligible - n
-    open_places = np.arange(n) >= n - others
+    open_places = np.arange(n) >= n - (eligible - n)
     explored = open_places & (rng.random(n) < rate)
     probabilities = np.where(open_places, 1 - rate, 1.0)
-    if explored.any():
+    if count := int(explored.sum()):
         rest = scores > -np.inf
         rest[best] = False
-        best[explored] = rng.choice(np.flatnonzero(rest), explored.sum(), replace=False)
-        probabilities[explored] = rate * open_places.sum() / others
+        others, most = np.flatnonzero(rest), int(open_places.sum())
+        shares = _capped(promise(others) if promise else np.ones(len(others)), 1 / most)
+        # Evenly spaced points take each item with `count` times its share, and none twice.
+        points = (rng.random() + rng.permutation(count)) / count
+        drawn = shares.cumsum()[:-1].searchsorted(points, side="right")
+        best[explored], probabilities[explored] = others[drawn], rate * most * shares[drawn]
     return Choice(best, probabilities, explored)
+
+
+def promise_of(items: ItemTable, positions: Ints, now: float) -> Array:
+    """What showing these items may teach: most if they are new, and have had few clicks."""
+    age = (now - items.published[positions]).clip(0, MAX_AGE)
+    clicks = items.shares(positions)[:, -1] * items.counts.totals[-1]
+    return (1 + age / NEW_SECONDS) ** -2.0 / np.sqrt(1 + clicks)
+
+
+def _capped(weights: Array, most: float) -> Array:
+    """Shares in proportion to `weights`, but that none is above `most`."""
+    shares, full = weights / weights.sum(), np.zeros(len(weights), bool)
+    while (over := shares > most * (1 + 1e-12)).any():
+        full |= over
+        rest = weights * ~full
+        shares = np.where(full, most, rest * (1 - most * full.sum()) / (rest.sum() or 1))
+    return shares

@@ -11,9 +11,9 @@ from pydantic_core import from_json
 from dares.client.inputs import contexts_of
 from dares.client.options import ClientOptions
 from dares.client.public.view import View
-from dares.client.ranking.choosing import choose
+from dares.client.ranking.choosing import choose, promise_of
 from dares.shared.agents.agent import Query
-from dares.shared.arrays import Ints
+from dares.shared.arrays import Array, Ints
 from dares.shared.episodes import Log
 from dares.shared.errors import DataError
 from dares.shared.protocol.catalog import item_id
@@ -117,7 +117,11 @@ def recommend(
         scores[barred] = -np.inf
         eligible -= int(np.count_nonzero(barred))
 
-    places, probabilities, explored = choose(scores, eligible, request.n, options.explore, rng)
+    def promise(places: Ints) -> Array:
+        return promise_of(items, places if pool is None else pool[places], request.time)
+
+    choice = choose(scores, eligible, request.n, options.explore, rng, promise)
+    places, probabilities, explored = choice
     ids = [items.ids[position] for position in (places if pool is None else pool[places]).tolist()]
     values = scores[places].tolist() if view.ranker else [0.0] * len(ids)
     rows = zip(ids, values, probabilities.tolist(), explored.tolist(), strict=True)

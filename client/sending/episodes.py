@@ -14,7 +14,8 @@ from dares.client.sending.rules import ready_events
 from dares.client.storage.episodes import EpisodeTable, StoredEpisode
 from dares.client.storage.events import EventTable
 from dares.shared import episodes
-from dares.shared.arrays import Ints
+from dares.shared.arrays import Ints, Keys
+from dares.shared.catalog.items import item_keys
 from dares.shared.episodes import Cut, Episode, cut_episodes, events_of
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.model import Card
@@ -23,7 +24,8 @@ from dares.shared.protocol.terms import COUNTERS, Terms
 
 class Due(NamedTuple):
     stored: StoredEpisode
-    episode: Episode
+    episode: Episode | None  # None if the device holds none of its items
+    clicks: Keys  # of those items too: that is how an old article gets back onto the shortlist
     live_counts: Ints | None  # [1, arms, 4] of what the person really saw; None for an import
 
 
@@ -74,25 +76,31 @@ def load(
     # lied about that attempt could unmask a later one too, so none is made.
     if (needs_noise and not scheme_for(terms).noised) or (stored.expires and stored.expires <= now):
         return None
-    rows = events.consented(view.items.positions)
+    everything = events.consented()
+    rows, own = everything.on(view.items.positions), set(steps)
     index = {number: position for position, number in enumerate(rows.id)}
 
     def located(named: list[int]) -> Ints:
         found = [index[n] if n >= 0 else ~index[~n] for n in named if max(n, ~n) in index]
         return np.array(found, np.int64)
 
-    steps, after, known = located(steps), located(following), located(known)
-    if not len(steps):
-        return None
-    log = replace(log_of(view, rows, events.marks()[0]), ratings=np.array(rows.rating, np.float32))
-    episode = Episode(log, Cut(steps, int(after[0]) if len(after) else None, known), seed)
-    if rows.source[events_of(steps)[0]] == Source.IMPORTED:
-        return Due(stored, episode, None)
+    episode, after = None, located(following)
+    if len(held := located(steps)):
+        log = log_of(view, rows, events.marks()[0])
+        log = replace(log, ratings=np.array(rows.rating, np.float32))
+        episode = Episode(
+            log, Cut(held, int(after[0]) if len(after) else None, located(known)), seed
+        )
+    sources = zip(everything.id, everything.source, strict=True)
+    if any(source == Source.IMPORTED for n, source in sources if n in own or ~n in own):
+        return episode and Due(stored, episode, view.items.keys[episode.clicks], None)
+    done = [row for row, number in enumerate(everything.id) if number in own]
     counts = terms.in_arm(np.zeros((1, len(COUNTERS)), np.int64))
-    for step in [] if stored.passes else steps[steps >= 0].tolist():  # what they did counts once
-        own = counts_of(rows.source[step], rows.clicked[step])
-        counts += terms.in_arm(np.array([own]), rows.arm[step] or "")
-    return Due(stored, episode, counts)
+    for row in [] if stored.passes else done:  # what they did counts once
+        counted = counts_of(everything.source[row], everything.clicked[row])
+        counts += terms.in_arm(np.array([counted]), everything.arm[row] or "")
+    clicks = item_keys([everything.item[row] for row in done if everything.clicked[row]])
+    return Due(stored, episode, clicks, counts) if episode or done else None
 
 
 def _named(cut: Cut, ids: Ints) -> list[list[int]]:

@@ -52,11 +52,12 @@ def compute(
     """Take the episode's gradient at the view's model, and seal it. Also gives when it expires."""
     (model, agent), stored = view.loaded(), due.stored
     terms, scheme = model.card.terms, scheme_for(model.card.terms)
-    gradients, counts = agent.gradients(model.training, view.items, [due.episode])
-    counters = terms.in_arm(counts) if due.live_counts is None else due.live_counts
-    (payload,) = scheme.payloads(
-        gradients, counters, np.random.default_rng(), [view.items.keys[due.episode.clicks]]
-    )
+    gradients, counters = np.zeros((1, model.layout.size), np.float32), due.live_counts
+    if due.episode:
+        gradients, counts = agent.gradients(model.training, view.items, [due.episode])
+        counters = terms.in_arm(counts) if counters is None else counters
+    assert counters is not None
+    (payload,) = scheme.payloads(gradients, counters, np.random.default_rng(), [due.clicks])
     name, expires = f"{stored.id} {stored.passes}", stored.expires or expiry(now, terms)
     attempt = Attempt(consent, table.store.secret(), name, expires, view.digest)
     update = scheme.seal(payload, model.label(secrets.token_hex(16)), attempt)

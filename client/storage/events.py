@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from dares.client.history import LATE_SECONDS, Event, StoredEvent, credit, open_visit
 from dares.client.storage.store import Store
@@ -23,6 +23,13 @@ class EventColumns(NamedTuple):
     context: Sequence[str]
     source: Sequence[str]
     arm: Sequence[str | None]
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Any]]) -> Self:
+        return cls(*([row[n] for row in rows] for n in range(len(cls._fields))))
+
+    def on(self, items: Container[str]) -> Self:
+        return self.of([row for row in zip(*self, strict=True) if row[1] in items])
 
 
 class EventTable:
@@ -95,10 +102,10 @@ class EventTable:
 
     def clicks(self, items: Container[str], after: int, until: int) -> EventColumns:
         since = "id > ? AND id <= ? AND +clicked ORDER BY id"  # + keeps it off the index
-        return self._columns(items, since, after, until)
+        return self._columns(since, after, until).on(items)
 
-    def consented(self, items: Container[str]) -> EventColumns:
-        return self._columns(items, "consented ORDER BY time, id")
+    def consented(self) -> EventColumns:
+        return self._columns("consented ORDER BY time, id")
 
     def unplanned(self, clicks: int) -> Iterator[tuple[int, list[Row], list[Row]]]:
         """Each visit with events that no episode has: up to so many earlier clicks, and those."""
@@ -116,10 +123,9 @@ class EventTable:
         for visit, rows in sorted(visits.items(), key=lambda each: max(0, each[0])):
             yield visit, self._store.run(earlier, rows[0][2], rows[0][0], clicks), rows
 
-    def _columns(self, items: Container[str], condition: str, *values: object) -> EventColumns:
+    def _columns(self, condition: str, *values: object) -> EventColumns:
         find = f"SELECT {', '.join(EventColumns._fields)} FROM events WHERE {condition}"
-        kept = [row for row in self._store.run(find, *values) if row[1] in items]
-        return EventColumns(*([row[n] for row in kept] for n in range(len(EventColumns._fields))))
+        return EventColumns.of(self._store.run(find, *values))
 
     def _visit(self, now: float) -> int:
         visit: int = self.open_visit(now) or self._store.fact("visit", (0, None))[0] + 1

@@ -59,7 +59,7 @@ class ClickCounter:
         return ClickCounts.of(self.keys[top], self._clicks[top], self._totals, self._time)
 
     def start_from(self, counts: ClickCounts) -> None:
-        self.keys, self._clicks = counts.keys, counts.shares * counts.totals
+        self.keys, self._clicks = counts.keys, counts.shares[:-1] * counts.totals
         self._totals, self._time = counts.totals, counts.time
 
     @property

@@ -12,6 +12,7 @@ HALF_LIVES = np.array([300, 1200, 4800, 8 * 3600, 4 * 86_400, np.inf])  # second
 DOUBT = 200.0  # clicks added to every total, so that the shares of a few clicks stay small
 LEVELS_PER_DOUBLING = 12
 TOP_LEVEL = 255
+SHARES = np.r_[0, np.exp2(np.arange(1 - TOP_LEVEL, 1) / LEVELS_PER_DOUBLING)].astype(np.float32)
 
 
 def remaining(seconds: Array | float) -> Times:
@@ -36,9 +37,8 @@ class ClickCounts:
 
     @cached_property
     def shares(self) -> Floats:
-        """[counted, half-lives] of each total."""
-        shares = np.exp2((self.levels - np.float32(TOP_LEVEL)) / LEVELS_PER_DOUBLING)
-        return np.multiply(shares, self.levels > 0, dtype=np.float32)
+        """[counted + 1, half-lives] of each total. The last row, of zeros, is for other items."""
+        return SHARES.take(np.vstack([self.levels, np.zeros((1, len(HALF_LIVES)), np.uint8)]))
 
     def trust(self, times: Times) -> Floats:
         """[..., half-lives] from 0 to 1: near 1 while a total, faded to `times`, is large."""

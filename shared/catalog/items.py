@@ -91,8 +91,7 @@ class ItemTable:
 
     def shares(self, positions: Ints) -> Floats:
         """[positions, half-lives] of all clicks; zeros for an item that is not counted."""
-        shares = self.counts.shares
-        return np.vstack([shares, np.zeros(shares.shape[1], np.float32)])[self.counted[positions]]
+        return self.counts.shares.take(self.counted[positions], axis=0)
 
     def derived(self, make: Callable[[Self], Derived]) -> Derived:
         """`make(self)`, worked out once for all models. So it must not read `slots` or `counts`."""

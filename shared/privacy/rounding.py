@@ -25,21 +25,21 @@ def clip_factor(gradient: Floats, clip: float | None) -> float:
     return 0.0 if not math.isfinite(length) else clip / length if clip and length > clip else 1.0
 
 
-def rounded(gradient: Floats, factor: float, terms: Terms, rng: np.random.Generator) -> Array:
-    """`gradient * factor` as whole numbers within `terms.limit`."""
-    result, scale = np.empty(terms.size, terms.dtype), np.float32(factor * 2**16)
-    for start in range(0, terms.size, BLOCK):
-        scaled = gradient[start : start + BLOCK] * scale
+def rounded(numbers: Floats, terms: Terms, rng: np.random.Generator) -> Array:
+    """As whole numbers within `terms.limit`. It overwrites `numbers`, which are contiguous."""
+    result = np.empty(numbers.shape, terms.dtype)
+    flat, whole, limit = numbers.reshape(-1), result.reshape(-1), np.float32(terms.limit)
+    for start in range(0, len(flat), BLOCK):
+        block = flat[start : start + BLOCK]
         # Adding a uniform number and rounding down is unbiased. Sixteen random bits are plenty.
-        scaled += rng.bit_generator.random_raw(-(-len(scaled) // 4)).view(np.uint16)[: len(scaled)]
-        scaled *= np.float32(2**-16)
-        result[start : start + BLOCK] = np.floor(scaled, out=scaled)
-    if max(result.max(), -result.min()) > terms.limit:
-        result.clip(-terms.limit, terms.limit, out=result)
+        bits = rng.bit_generator.random_raw(-(-len(block) // 4)).view(np.uint16)[: len(block)]
+        block += np.multiply(bits, np.float32(2**-16))
+        whole[start : start + BLOCK] = np.floor(block, out=block).clip(-limit, limit, out=block)
     return result
 
 
 def bounded_counters(counters: Array, terms: Terms) -> Array:
-    """One device's counters, no longer than agreed."""
-    length = max(math.hypot(*counters.tolist()), terms.counter_norm)
-    return (counters * (terms.counter_norm / length)).astype(np.int32)
+    """Each device's row of counters, no longer than agreed."""
+    lengths = np.sqrt(np.square(counters, dtype=np.float64).sum(1, keepdims=True))
+    bounded: Array = counters * (terms.counter_norm / np.maximum(lengths, terms.counter_norm))
+    return bounded.astype(np.int32)

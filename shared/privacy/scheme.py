@@ -6,14 +6,12 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from itertools import starmap, zip_longest
 from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
 from dares.shared.arrays import Array, Floats, Keys
-from dares.shared.catalog.counts import NO_COUNTS
 from dares.shared.errors import PrivacyError, ProtocolError
 from dares.shared.privacy import sketch
 from dares.shared.privacy.accountant import noise_for
@@ -59,15 +57,16 @@ class Scheme(ABC):
         self, gradients: Floats, counters: Array, rng: Generator, clicks: Sequence[Keys] = ()
     ) -> list[Payload]:
         """Bound each device's row of `gradients` and of `counters`, and count its `clicks`."""
-        rows: Iterable[Floats] = gradients
-        if self.terms.cells:
-            rows = starmap(
-                self._with_cells, zip_longest(gradients, clicks, fillvalue=NO_COUNTS.keys)
-            )
-        return [
-            Payload(self._bounded(row, rng), bounded_counters(own.ravel(), self.terms))
-            for row, own in zip(rows, counters, strict=True)
-        ]
+        terms, size = self.terms, gradients.shape[1]
+        numbers = np.zeros((len(gradients), terms.size), np.float32)
+        for row, gradient in zip(numbers, gradients, strict=True):
+            if factor := clip_factor(gradient, terms.clip):
+                np.multiply(gradient, np.float32(factor * self.scale), out=row[:size])
+        if terms.cells and clicks:
+            cells = sketch.sketches(clicks, terms.cells)
+            np.multiply(cells, np.float32(self.click * self.scale), out=numbers[:, size:])
+        counted = bounded_counters(counters.reshape(len(counters), -1), terms)
+        return [*map(Payload, self._as_sent(numbers, rng), counted)]
 
     def mask(self, payload: Payload, seed: bytes) -> Payload:
         return payload
@@ -130,16 +129,6 @@ class Scheme(ABC):
         cells, one = total.gradient[self.terms.size - self.terms.cells :], self.click * self.scale
         return np.divide(cells, one, dtype=np.float32), self.terms.gradient_noise / one
 
-    def _with_cells(self, gradient: Floats, clicks: Keys) -> Floats:
-        numbers, cells = (
-            np.zeros(self.terms.size, np.float32),
-            sketch.sketch(clicks, self.terms.cells),
-        )
-        if factor := clip_factor(gradient, self.terms.clip):
-            np.multiply(gradient, factor, out=numbers[: len(gradient)])
-        numbers[len(gradient) :] = cells * (self.click * clip_factor(cells, sketch.LONGEST))
-        return numbers
-
     @cached_property
     def _limits(self) -> tuple[float, float]:
         """The greatest lengths of an honest sum's gradient and counters."""
@@ -148,8 +137,8 @@ class Scheme(ABC):
         counter_noise = terms.counter_noise * (math.sqrt(terms.n_counters) + NOISE_HEADROOM)
         return devices * self.longest + noise, devices * terms.counter_norm + counter_noise
 
-    @abstractmethod
-    def _bounded(self, gradient: Floats, rng: Generator) -> Array: ...
+    def _as_sent(self, numbers: Floats, rng: Generator) -> Array:
+        return numbers
 
 
 class Plain(Scheme):
@@ -182,7 +171,7 @@ class Plain(Scheme):
     def add(self, payloads: Iterable[Payload]) -> Payload:
         return super().add(Payload(self._bounded(each), counts) for each, counts in payloads)
 
-    def _bounded(self, gradient: Floats, rng: Generator | None = None) -> Array:
+    def _bounded(self, gradient: Floats) -> Array:
         if not (factor := clip_factor(gradient, self.bound)):
             return np.zeros_like(gradient)
         return gradient if factor == 1 else gradient * np.float32(factor)
@@ -224,10 +213,8 @@ class Masked(Scheme):
     def select(self, oldest: list[str], ask: Callable[[list[str]], Answer]) -> Answer:
         return ask(oldest)
 
-    def _bounded(self, gradient: Floats, rng: Generator) -> Array:
-        if not (factor := clip_factor(gradient, self.bound)):
-            return np.zeros(self.terms.size, self.terms.dtype)
-        return rounded(gradient, factor * self.scale, self.terms, rng)
+    def _as_sent(self, numbers: Floats, rng: Generator) -> Array:
+        return rounded(numbers, self.terms, rng)
 
 
 class Noised(Masked):

@@ -5,6 +5,8 @@ a device can count an item that it does not hold, and no change of the model mak
 """
 
 import math
+from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -21,8 +23,12 @@ def cells_of(keys: Keys, cells: int) -> Ints:
     return parts.astype(np.int64) % each + each * np.arange(TABLES)
 
 
-def sketch(keys: Keys, cells: int) -> Floats:
-    """[cells]. An item counts once, however often it was clicked."""
-    counts = np.zeros(cells, np.float32)
-    np.add.at(counts, cells_of(np.unique(keys) if len(keys) > 1 else keys, cells), np.float32(1))
+def sketches(clicks: Sequence[Keys], cells: int) -> Floats:
+    """[updates, cells], none longer than `LONGEST`. An item counts once in an update."""
+    distinct = [set(own.tolist()) for own in clicks]
+    keys = np.fromiter(chain.from_iterable(distinct), np.uint64)
+    updates = np.arange(len(clicks)).repeat([*map(len, distinct)])
+    counts = np.zeros((len(clicks), cells), np.float32)
+    np.add.at(counts, (updates[:, None], cells_of(keys, cells)), np.float32(1))
+    counts *= LONGEST / np.sqrt(np.vecdot(counts, counts)).clip(min=LONGEST)[:, None]
     return counts

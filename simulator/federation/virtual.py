@@ -1,22 +1,21 @@
 """The virtual-time driver: a whole federation in one process, exactly repeatable from a seed.
 
-It uses the real agent, rounding, batcher, keyholder's ledger and learner. Only the network is
+It uses the real agent, rounding, batcher, keyholder's selection and learner. Only the network is
 simulated, and masks are skipped because they cancel. Staleness arises from the devices' delays.
 """
 
 import hashlib
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
 from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
 
-from dares.server.keyholder.ledger import Ledger
+from dares.server.keyholder.selection import Records, Standing, select
 from dares.server.learning.batching import Batcher, Ticket
 from dares.shared.episodes import Episode
-from dares.shared.io.database import MEMORY
 from dares.shared.privacy.envelope import Claim
 from dares.shared.protocol.keyholder import Answer, Offer
 from dares.shared.protocol.model import Model
@@ -49,7 +48,7 @@ class VirtualFederation:
         self.slowness = self._delays.lognormal(0, simulation.delay_spread, len(people))
         self.updates: Counter[str] = Counter(sent=0, applied=0, discarded=0, recomputed=0)
         self._turn_queue, self._sent = TurnQueue(self.turns), np.zeros(len(people), np.int64)
-        self._ledger, self._batcher = Ledger(MEMORY), Batcher(learner, self._answer)
+        self._batcher = Batcher(learner, self._answer)
         self._numbers, self._now, self._stepped = count(), 0.0, 0.0
         self._clock = 0.0  # of the log, if the run follows it
         self._travelling: list[tuple[float, str, PendingUpdate]] = []  # a heap, by time of arrival
@@ -82,7 +81,6 @@ class VirtualFederation:
                 self._model, self._stepped = learner.model(ranking=False), self._now
                 yield batch
         self.updates["discarded"] += len(self._admitted)  # they would expire, waiting for a batch
-        self._ledger.close()
 
     def reports(self) -> Generator[Progress, None, None]:
         """Run as a driver: report after each step, and at the end."""
@@ -127,7 +125,8 @@ class VirtualFederation:
             own = self._admitted[name]
             device, turn = own.device.to_bytes(8), own.turn.to_bytes(8)
             claims[name] = Claim(b"", device, device + turn, 1, own.label.version, b"", agreed)
-        verdict = self._ledger.decide(claims, offer.terms, now=0)
+        # No ledger is kept: the turns repeat no episode, and stay within any budget.
+        verdict, _ = select(claims, Records({}, defaultdict(Standing)), offer.terms, 0, None)
         secret = str(self._job.simulation.seed).encode()
         noise = hashlib.sha256(secret + bytes.fromhex(verdict.batch)).digest()
         return Answer(verdict, self._job.learner.scheme.masks([], noise))

@@ -36,40 +36,16 @@ def loss(
     profiles = np.repeat(steps.profiles[:, None], events.shape[1], axis=1)
     inputs = np.concatenate([profiles, steps.contexts[devices, firsts]], axis=2)
 
-    clicks, kept = _click_vectors(weights, items, window), 1.0
-    if options.dropout:
+    clicks, kept = _click_vectors(weights, items, window), torch.ones(())
+    if rate := options.dropout:
         # Counted from a full memory, so that a mask does not depend on the other devices' windows.
-        unused = options.memory - window.earlier
-        clicks = (
-            clicks
-            * _dropout(steps, (unused + clicks.shape[1], clicks.shape[2]), options.dropout, 2)[
-                :, unused:
-            ]
-        )
-        kept = _dropout(steps, (events.shape[1], options.units), options.dropout, 3)
-    states = encode(
-        torch_library(),
-        weights,
-        window,
-        clicks,
-        items.keys[window.items],
-        inputs,
-        options.memory,
-        kept,
-    )
-    echoes = states.echoes[..., window.echoed]
-    likes = torch.zeros(*events.shape, 0)
-    if items.embeddings.size:
-        likes = (
-            weights["similar"][:, None]
-            * echoes
-            @ tensor(items.embeddings[window.items[:, window.echoed]])
-        )
-    given = {"vectors": states.vectors, "likes": likes, "trend": states.trend, "echoes": echoes}
+        unused, (_, length, width) = options.memory - window.earlier, clicks.shape
+        clicks = clicks * _dropout(steps, (unused + length, width), rate, stream=2)[:, unused:]
+        kept = _dropout(steps, (events.shape[1], options.units), rate, stream=3)
+    states = encode(torch_library(), weights, items, window, clicks, inputs, options.memory, kept)
     rivals = Rivals.of(items, steps, events, window, options.softmax_items)
-    log_p = log_probabilities(
-        {**weights, **given}, rivals, window, state.max(1) + 1
-    )  # [devices, states, steps]
+    given = {**weights, **states._asdict()}
+    log_p = log_probabilities(given, rivals, window, state.max(1) + 1)  # [devices, states, steps]
 
     exists = steps.offered >= 0  # a person who has touched every item has no negatives
     valid, possible = exists & steps.taken, log_p.numpy(force=True) > HIDDEN / 2

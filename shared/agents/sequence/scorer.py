@@ -36,21 +36,12 @@ class SequenceScorer:
         window = Window.before(np.array([[len(history)]]), logs, self._memory)
         clicks = self._selection.vectors.take(window.items[0], axis=1).T[None]
         inputs = np.concatenate([history.profile, query.context], dtype=np.float32)[None, None]
-        states = encode(
-            NUMPY,
-            self._weights,
-            window,
-            clicks,
-            items.keys[window.items],
-            inputs,
-            self._memory,
-        )
-        echoes, echoed = states.echoes[0, :, window.echoed], window.items[0, window.echoed]
-        likes = self._weights["similar"] * echoes @ items.embeddings[echoed]
-        taste = Taste(states.vectors[0], likes, states.trend[0], np.array([query.time]))
+        states = encode(NUMPY, self._weights, items, window, clicks, inputs, self._memory)
+        vectors, likes, echoes, heads, trend = (part[0] for part in states)
 
+        taste = Taste(vectors, likes, trend, np.array([query.time]))
         logits: Floats = self._selection.logits(taste).values[0]
-        related, cosines = self._words.overlap(echoed)
+        related, cosines = self._words.overlap(window.items[0, window.echoed])
         logits[related] += echoes[0] @ cosines
         barred = history.items
         if items.timed and query.time:
@@ -63,7 +54,7 @@ class SequenceScorer:
             rivals, top = logits.copy(), logits.max()
         rivals -= top
         normalizer = float(top) + math.log(np.exp(rivals, out=rivals).sum())
-        logits += math.log(len(items)) + float(states.heads[0, 0, 0]) - normalizer
+        logits += math.log(len(items)) + float(heads[0, 0]) - normalizer
         return logits if query.candidates is None else logits[query.candidates]
 
 

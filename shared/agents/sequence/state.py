@@ -15,6 +15,7 @@ import numpy as np
 from dares.shared.agents.libraries import Library
 from dares.shared.agents.sequence.window import BANDS, AttentionInputs, Window, band
 from dares.shared.arrays import Array, Floats, Ints, Keys
+from dares.shared.catalog.items import ItemTable
 
 DECAYS = (2.0, 0.35, 0.07, 0.005, 0.2)  # per click, before learning; the last head is for words
 POOLS = len(DECAYS) - 1
@@ -29,7 +30,8 @@ class States(NamedTuple):
     """As tensors or as arrays, like the weights."""
 
     vectors: Any  # [devices, states, width]
-    echoes: Any  # [devices, states, clicks] what sharing words with each click is worth
+    likes: Any  # [devices, states, embedding width] the latest clicks' embeddings, weighted
+    echoes: Any  # [devices, states, echoed clicks] what sharing words with each is worth
     heads: Any  # [devices, states, 3] the policy's offset, and two terms of the value
     trend: Any  # [devices, states, half-lives + 1] the logarithm of each one's weight; the power
 
@@ -53,19 +55,20 @@ def initial_network(
 def encode(
     library: Library,
     weights: Mapping[str, Any],
+    items: ItemTable,
     window: Window,
     clicks: Any,
-    keys: Keys,
     inputs: Floats,
     memory: int,
     kept: Any = 1.0,
 ) -> States:
-    """`clicks` [devices, clicks, width] are the window's vectors, and `keys` its items' keys.
+    """`clicks` [devices, clicks, width] are the window's vectors.
 
     `inputs` [devices, states, width] are the profile and the context, and `kept` a dropout mask.
     """
     devices, _, width = clicks.shape
-    clicks = clicks + weights["signature"][:, None] * library.constant(_signatures(keys, width))
+    signatures = library.constant(_signatures(items.keys[window.items], width))
+    clicks = clicks + weights["signature"][:, None] * signatures
     attention, gates = _attend(library, weights, AttentionInputs.of(window, memory), memory)
     states = attention.shape[2]
     pools = attention[:, :POOLS].reshape(devices, POOLS * states, -1) @ clicks
@@ -84,9 +87,13 @@ def encode(
         + library.constant(_bias(width))
     )
     summary = library.concatenate([library.detach(hidden) / hidden.shape[2], one], 2)
-    echoes = 3 * gates[:, POOLS, :, None] * attention[:, POOLS]
+    echoes = 3 * gates[:, POOLS, :, None] * attention[:, POOLS, :, window.echoed]
+    likes = library.constant(np.empty((devices, states, 0), np.float32))
+    if items.embeddings.size:
+        embeddings = library.constant(items.embeddings[window.items[:, window.echoed]])
+        likes = weights["similar"][:, None] * echoes @ embeddings
     trend = library.concatenate([hidden * mix, one], 2) @ weights["trend"]
-    return States(vectors, echoes, summary @ weights["heads"], trend)
+    return States(vectors, likes, echoes, summary @ weights["heads"], trend)
 
 
 def _attend(

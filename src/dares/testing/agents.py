@@ -16,7 +16,7 @@ from dares.shared.catalog.features import Record
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
 from dares.shared.episodes import Episode, Log, cut_episodes
-from dares.shared.privacy.sketch import sketch
+from dares.shared.privacy.sketch import sketches
 from dares.shared.protocol.model import Model
 from dares.shared.protocol.terms import COUNTERS
 from dares.shared.settings import Settings
@@ -45,7 +45,7 @@ class Sample:
         noise = self.rng.normal(0, 0.02, self.agent.layout.size).astype(np.float32)
         learner.optimizer.start_from(learner.optimizer.weights + noise)
         if learner.terms.cells:
-            clicks = sketch(self.items.keys[::3], learner.terms.cells)
+            (clicks,) = sketches([self.items.keys[::3]], learner.terms.cells)
             learner.counter.add(20 * clicks, noise=0.0, now=1e9)
         self.model = learner.model()
         self.weights, self.items = self.model.training, self.model.placed(self.items)
