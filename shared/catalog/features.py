@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
 from dares.shared.arrays import Array, Ints
+from dares.shared.catalog.excerpts import excerpted
 from dares.shared.catalog.schema import Kind, Schema
 from dares.shared.catalog.sparse import SparseRows
 from dares.shared.catalog.text import TOKENIZER_VERSION, TOKENIZERS, as_number, is_missing
@@ -78,6 +79,10 @@ class Encoder(Checked):
     @property
     def context_width(self) -> int:
         return _width(self.fields.context, PERSONAL_WIDTHS)
+
+    def trimmed(self, record: Record) -> Record:
+        """An item as devices get it, which is as much as they need for its features."""
+        return excerpted(record, self.fields.item)
 
     def items_and_words(self, records: Sequence[Record]) -> tuple[SparseRows, SparseRows]:
         """Words are a one for each distinct word, tag and category, whatever its field."""

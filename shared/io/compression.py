@@ -7,12 +7,15 @@ from dares.shared.errors import ProtocolError
 
 GZIP = 31  # zlib's `wbits` for a gzip wrapper
 PIECE = 2**18
+QUICK, THOROUGH = 3, 6  # zlib's levels
+MAX_THOROUGH_BYTES = 2**21
 
 
 def compressed(data: bytes, *, text: bool) -> bytes:
     """Weights have no repeats but runs, and searching for others would take most of the time."""
     strategy = zlib.Z_DEFAULT_STRATEGY if text else zlib.Z_RLE
-    packer = zlib.compressobj(3, wbits=GZIP, strategy=strategy)
+    level = THOROUGH if text and len(data) <= MAX_THOROUGH_BYTES else QUICK
+    packer = zlib.compressobj(level, wbits=GZIP, strategy=strategy)
     return packer.compress(data) + packer.flush()
 
 
