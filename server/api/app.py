@@ -11,13 +11,7 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
 from dares.server.api.metrics import Metrics
-from dares.server.api.model import (
-    CATALOG_HEADER,
-    SHARE_HEADER,
-    VERSION_HEADER,
-    catalog_routes,
-    model_routes,
-)
+from dares.server.api.model import OWN_HEADERS, catalog_routes, model_routes
 from dares.server.api.operator import operator_routes
 from dares.server.api.published import Published
 from dares.server.api.status import status_of
@@ -52,13 +46,15 @@ def server_app(
 
     @asynccontextmanager
     async def learning(_: FastAPI) -> AsyncIterator[None]:
+        await published.choose_shortlist()  # or the first devices would get the whole catalogue
         loop = asyncio.get_running_loop()
         trainer.on_commit = lambda publication: loop.call_soon_threadsafe(notice, publication)
         thread = threading.Thread(target=trainer.run, name="learner", daemon=True)
         thread.start()
-        following = asyncio.create_task(waiters.follow())
+        tasks = list(map(asyncio.create_task, [waiters.follow(), published.keep_choosing()]))
         yield
-        following.cancel()
+        for task in tasks:
+            task.cancel()
         trainer.stop()
         await to_thread(thread.join, STOP_SECONDS)
 
@@ -78,6 +74,6 @@ def server_app(
             allow_origins=origins,
             allow_methods=["GET", "POST"],
             allow_headers=["Authorization", "Content-Type", "If-None-Match"],
-            expose_headers=["ETag", "Retry-After", VERSION_HEADER, CATALOG_HEADER, SHARE_HEADER],
+            expose_headers=["ETag", "Retry-After", *OWN_HEADERS],
         )
     return app

@@ -19,10 +19,13 @@ from dares.shared.protocol.catalog import MAX_CATALOG_BYTES, CatalogChange, Cata
 from dares.shared.protocol.model import Card
 
 VERSION_HEADER, CATALOG_HEADER = "X-Dares-Version", "X-Dares-Catalog"
-SHARE_HEADER = "X-Dares-Share"
+SHORTLIST_HEADER, SHARE_HEADER = "X-Dares-Shortlist", "X-Dares-Share"
+OWN_HEADERS = VERSION_HEADER, CATALOG_HEADER, SHORTLIST_HEADER, SHARE_HEADER
 JSON = "application/json"
 VARY, GZIPPED = {"Vary": "Accept-Encoding"}, {"Content-Encoding": "gzip"}
 TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
+Since = Annotated[int, Query(ge=0, description="The version that the device has.")]
+Origin = Annotated[str | None, Query(max_length=64, description="Of that version.")]
 
 
 def model_routes(published: Published, roles: Roles) -> APIRouter:
@@ -44,6 +47,8 @@ def model_routes(published: Published, roles: Roles) -> APIRouter:
             CATALOG_HEADER: published.catalog.stamp,
             SHARE_HEADER: f"{(await published.head(FRESH_SECONDS)).status.share:g}",
         }
+        if len(published.shortlist):
+            headers[SHORTLIST_HEADER] = published.shortlist.stamp
         if headers["ETag"] in request.headers.get("if-none-match", ""):
             return Response(status_code=304, headers=headers)
         if _takes_gzip(request):
@@ -60,7 +65,7 @@ def model_routes(published: Published, roles: Roles) -> APIRouter:
 
 def catalog_routes(published: Published, roles: Roles) -> APIRouter:
     router = APIRouter(tags=["catalogue"], responses=refusals(401, 422, 503))
-    members = [Depends(RoleCheck(roles, "join", "admin"))]
+    member = Depends(RoleCheck(roles, "join", "admin"))
     catalog, bodies = published.catalog, Bodies()
     writing: dict[str, Any] = {
         "dependencies": [Depends(RoleCheck(roles, "admin"))],
@@ -68,18 +73,17 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
         "openapi_extra": takes(JSON, CatalogEdit.model_json_schema()),
     }
 
-    @router.get("/v1/catalog", dependencies=members, response_model=CatalogChange)
+    @router.get("/v1/catalog", response_model=CatalogChange)
     async def read_catalog(
-        request: Request,
-        since: Annotated[int, Query(ge=0, description="The version that the device has.")] = 0,
-        origin: Annotated[str | None, Query(max_length=64, description="Of that version.")] = None,
+        request: Request, role: Annotated[str, member], since: Since = 0, origin: Origin = None
     ) -> Response:
-        """The whole catalogue, or the changes since a version. No request names an item."""
-        body = await published.catalog_body(since, origin)
-        if _takes_gzip(request):
-            return Response(body, headers=VARY | GZIPPED, media_type=JSON)
-        # In pieces, so that a slow reader does not hold a whole catalogue in memory.
-        return StreamingResponse(inflated([body], "the catalogue"), headers=VARY, media_type=JSON)
+        """The whole catalogue, or the changes since a version. Only the admin gets long texts."""
+        return _listing(request, await published.catalog_body(since, origin, uncut=role == "admin"))
+
+    @router.get("/v1/shortlist", dependencies=[member], response_model=CatalogChange)
+    async def read_shortlist(request: Request, since: Since = 0, origin: Origin = None) -> Response:
+        """The items that are worth ranking now, or their changes. It is the same for everyone."""
+        return _listing(request, await published.shortlist_body(since, origin))
 
     async def write(request: Request, *, whole: bool) -> dict[str, int]:
         async with bodies.read(request, MAX_CATALOG_BYTES) as body:
@@ -92,7 +96,9 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
             raise DataError("PUT takes the whole catalogue as `items`; retire items with PATCH")
         else:
             await to_thread(catalog.replace, items, fields)
-        return {"version": catalog.version}
+        version = catalog.version
+        await published.choose_shortlist()
+        return {"version": version}
 
     @router.put("/v1/catalog", **writing)
     async def replace_catalog(request: Request) -> dict[str, int]:
@@ -105,6 +111,14 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
         return await write(request, whole=False)
 
     return router
+
+
+def _listing(request: Request, body: bytes) -> Response:
+    vary = {"Vary": "Accept-Encoding, Authorization"}
+    if _takes_gzip(request):
+        return Response(body, headers=vary | GZIPPED, media_type=JSON)
+    # In pieces, so that a slow reader does not hold a whole catalogue in memory.
+    return StreamingResponse(inflated([body], "the catalogue"), headers=vary, media_type=JSON)
 
 
 def _takes_gzip(request: Request) -> bool:

@@ -1,6 +1,7 @@
 """An API process's view of what the learner has committed."""
 
 import asyncio
+import logging
 import math
 import time
 from asyncio import to_thread
@@ -11,12 +12,17 @@ from functools import cached_property, lru_cache
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.head import HEAD, MODEL, Head, Publication
 from dares.server.storage.queue import Queue
-from dares.shared.errors import DamagedError, ServiceError
+from dares.server.storage.shortlist import ShortlistLog
+from dares.shared.catalog.features import Record
+from dares.shared.errors import DamagedError, DaresError, ServiceError
 from dares.shared.io.compression import compressed
 from dares.shared.protocol.model import Card, read_header
 
 FRESH_SECONDS = 0.05  # how long a commit by another process may go unnoticed, where that is safe
+FOLLOW_SECONDS = 1.0  # between looks at whether the shortlist is due
 RequestRepair = Callable[[int], None]
+Trim = Callable[[Record], Record]
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,25 @@ class ModelFile:
         return asyncio.create_task(to_thread(compressed, self.body, text=False))
 
 
+class ChangeBodies:
+    """A log's changes as compressed JSON, of which the latest `kept` are made only once."""
+
+    def __init__(self, changes: CatalogLog, kept: int) -> None:
+        self._changes, self._lock = changes, asyncio.Lock()
+        self._trim: Trim | None = None
+        self._made = lru_cache(kept)(lambda _, since: changes.compressed(since, self._trim))
+
+    async def since(self, version: int, origin: str | None, trim: Trim | None = None) -> bytes:
+        def body() -> bytes:
+            self._changes.refresh()
+            self._trim, base = trim, self._changes.base_for(version, origin)
+            return self._made((self._changes.stamp, trim is None), base)
+
+        # One at a time: a crowd compresses a large catalogue once, and takes no other's thread.
+        async with self._lock:
+            return await to_thread(body)
+
+
 class Published:
     """No answer is older than its request, so versions never go back between processes."""
 
@@ -48,8 +73,11 @@ class Published:
         self._model = ModelFile(-1, "", b"")
         self.revision = 0  # of the head
         self._read_at = self._failed_at = self._catalog_at = -math.inf
-        self._reading, self._loading, self._listing = (asyncio.Lock() for _ in range(3))
-        self._catalog_bodies = lru_cache(maxsize=8)(lambda _, since: catalog.compressed(since))
+        self._reading, self._loading, self._choosing = (asyncio.Lock() for _ in range(3))
+        self.shortlist = ShortlistLog(queue, catalog)
+        self._catalog_bodies = ChangeBodies(catalog, kept=8)
+        self._shortlist_bodies = ChangeBodies(self.shortlist, kept=256)  # each minute has its own
+        self._trouble = ""  # why the shortlist was last left as it was
 
     def notice(self, publication: Publication) -> None:
         """This process's learner has committed, which spares reading it back."""
@@ -86,16 +114,32 @@ class Published:
                         self._model = ModelFile(head.version, head.model, body)
         return self._model
 
-    async def catalog_body(self, since: int, origin: str | None) -> bytes:
-        """The changes that a device lacks, as compressed JSON."""
+    async def catalog_body(self, since: int, origin: str | None, *, uncut: bool = False) -> bytes:
+        """The changes that a device lacks, as compressed JSON. `uncut` is for the operator."""
+        trim = None if uncut else (await self.model()).card.encoder.trimmed
+        return await self._catalog_bodies.since(since, origin, trim)
 
-        def body() -> bytes:
-            self.catalog.refresh()
-            return self._catalog_bodies(self.catalog.stamp, self.catalog.base_for(since, origin))
+    async def shortlist_body(self, since: int, origin: str | None) -> bytes:
+        """A small catalogue is its own shortlist."""
+        body = await self._shortlist_bodies.since(since, origin) if self.shortlist.version else b""
+        return body if body and len(self.shortlist) else await self.catalog_body(since, origin)
 
-        # One at a time: a crowd compresses a large catalogue once, and takes no other's thread.
-        async with self._listing:
-            return await to_thread(body)
+    async def choose_shortlist(self) -> None:
+        """If it is due. While that fails, devices get the last one."""
+        try:
+            async with self._choosing:
+                await to_thread(self.shortlist.follow, time.time())
+            self._trouble = ""
+        except Exception as error:  # the task that calls this must outlive any fault
+            if str(error) != self._trouble:
+                foreseen = isinstance(error, DaresError)
+                log.warning("the shortlist stays as it is: %s", error, exc_info=not foreseen)
+            self._trouble = str(error)
+
+    async def keep_choosing(self) -> None:
+        while True:
+            await asyncio.sleep(FOLLOW_SECONDS)
+            await self.choose_shortlist()
 
     async def _read(self, *names: str) -> tuple[Head, list[bytes]]:
         seen = self._head.version if self._head else 0
@@ -103,6 +147,7 @@ class Published:
         def read() -> tuple[Head, int, list[bytes]]:
             if time.monotonic() > self._catalog_at + FRESH_SECONDS:
                 self.catalog.refresh(patient=False)
+                self.shortlist.glance()
                 self._catalog_at = time.monotonic()
             stored, *models = self._queue.read_all(*names)
             head = Head.from_bytes(stored.body)

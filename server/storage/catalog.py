@@ -3,10 +3,11 @@
 import logging
 import secrets
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import accumulate
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from dares.server.storage.queue import Commit, Queue
@@ -18,13 +19,13 @@ from dares.shared.io.parsing import Parsed, parse
 from dares.shared.protocol import catalog
 from dares.shared.protocol.catalog import MAX_CATALOG_BYTES, MAX_ITEMS, CatalogChange, item_id
 
-HEAD = "catalog"
 MAX_CHANGES = 1000  # in the log, before it starts again from a whole catalogue
+MAX_RECALLED = 10_000  # ids of earlier changes that are stored when it does
 log = logging.getLogger(__name__)
 
 
 class Span(BaseModel):
-    """The document `catalog/<first>` is a whole catalogue; those up to `last` are changes."""
+    """The document `<name>/<first>` is a whole catalogue; those up to `last` are changes."""
 
     origin: str = ""
     first: int = 1
@@ -32,14 +33,23 @@ class Span(BaseModel):
     weight: int = 0  # items named by the changes
 
 
+class Snapshot(CatalogChange):
+    """A whole catalogue also names what led up to it, so that a restart still knows differences."""
+
+    touched: dict[int, list[str]] = Field(default={})
+
+
 class CatalogLog:
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
+    def __init__(self, queue: Queue, name: str = "catalog") -> None:
+        self._queue, self._name = queue, name
         self._lock = threading.RLock()
         self._span, self._revision = Span(), 0
         self._items: dict[str, Record] = {}
         self._sizes: dict[str, int] = {}
         self._touched: dict[int, list[str]] = {}  # version -> the ids that it changed
+
+    def __len__(self) -> int:
+        return len(self._items)
 
     @property
     def stamp(self) -> str:
@@ -70,7 +80,7 @@ class CatalogLog:
         items = list(records)
         with self._lock:
             while True:
-                head, before = self._queue.read(HEAD), Span()
+                head, before = self._queue.read(self._name), Span()
                 with suppress(DamagedError):
                     before = _stored(Span, head.body or b"{}")
                 version = max(before.last, self.version) + 1
@@ -86,18 +96,20 @@ class CatalogLog:
             later = range(version + 1, self.version + 1)
             return version if related and all(v in self._touched for v in later) else 0
 
-    def since(self, version: int) -> CatalogChange:
+    def since(self, version: int, origin: str | None = None) -> CatalogChange:
         with self._lock:
             span = self._span
-            if not self.base_for(version, None):
+            if not self.base_for(version, origin):
                 return _change(span, self._items.values(), [], full=True)
             later = range(version + 1, span.last + 1)
             ids = dict.fromkeys(item for v in later for item in self._touched[v])
             present = [self._items[item] for item in ids if item in self._items]
             return _change(span, present, [item for item in ids if item not in self._items])
 
-    def compressed(self, since: int = 0) -> bytes:
-        return compressed(_as_json(self.since(since)), text=True)
+    def compressed(self, since: int = 0, trim: Callable[[Record], Record] | None = None) -> bytes:
+        change = self.since(since)
+        items = list(map(trim, change.items)) if trim else change.items
+        return compressed(_as_json(change, items=items), text=True)
 
     def replace(self, records: Iterable[Record], fields: Schema) -> None:
         """Make these the whole catalogue. Only the difference is logged."""
@@ -122,21 +134,23 @@ class CatalogLog:
 
     def _catch_up(self) -> bool:
         """False if the log moved on meanwhile."""
-        head = self._queue.read(HEAD)
+        head = self._queue.read(self._name)
         span = _stored(Span, head.body or b"{}")
         same_origin = span.origin == self._span.origin
         if span.last < self.version and (same_origin or not span.last):
-            log.warning("the queue has lost changes to the catalogue: writing it again")
+            log.warning("the queue has lost changes to the %s: writing it again", self._name)
             self.start_again(self._items.values())
             return True
         if span != self._span:
             related = same_origin and span.first <= self.version + 1
             versions = range(self.version + 1 if related else span.first, span.last + 1)
-            again, *found = self._queue.read_all(HEAD, *(f"{HEAD}/{v}" for v in versions))
+            again, *found = self._queue.read_all(self._name, *map(self._document, versions))
             if again != head:
                 return False
-            for change in [_stored(CatalogChange, document.body) for document in found]:
+            for change in [_stored(Snapshot, document.body) for document in found]:
                 self._apply(change, related)
+                if change.touched and not related:
+                    self._touched = change.touched
         self._span, self._revision = span, head.revision
         return True
 
@@ -154,7 +168,7 @@ class CatalogLog:
                 "weight": before.weight + len(changed) + len(retired),
             }
         )
-        change, dropped = _change(span, changed.values(), retired), range(0)
+        change, dropped, recalled = _change(span, changed.values(), retired), range(0), {}
         if (
             not before.last
             or span.weight > len(self._items)
@@ -164,16 +178,28 @@ class CatalogLog:
             whole = [r for item, r in (self._items | changed).items() if item not in gone]
             span.first, span.weight, dropped = span.last, 0, range(before.first, span.last)
             change = _change(span, whole, [], full=True)
-        return self._commit(span, change, dropped, self._revision)
+            if before.last:  # in the order that `_apply` finds them in
+                ids = [r["item"] for r in whole if r["item"] in changed]
+                ids += filter(gone.__contains__, self._items)
+                recalled = {"touched": _latest(self._touched | {span.last: ids})}
+        return self._commit(span, change, dropped, self._revision, **recalled)
 
-    def _commit(self, span: Span, change: CatalogChange, dropped: range, revision: int) -> bool:
-        write = {HEAD: span.model_dump_json().encode(), f"{HEAD}/{span.last}": _as_json(change)}
-        delete = [f"{HEAD}/{version}" for version in dropped]
-        if not self._queue.commit(Commit(HEAD, revision, write, delete)):
+    def _commit(
+        self, span: Span, change: CatalogChange, dropped: range, revision: int, **more: object
+    ) -> bool:
+        write = {
+            self._name: span.model_dump_json().encode(),
+            self._document(span.last): _as_json(change, **more),
+        }
+        delete = list(map(self._document, dropped))
+        if not self._queue.commit(Commit(self._name, revision, write, delete)):
             return False
         self._apply(change, related=span.origin == self._span.origin)
         self._span, self._revision = span, revision + 1
         return True
+
+    def _document(self, version: int) -> str:
+        return f"{self._name}/{version}"
 
     def _check_room(self, changed: dict[str, Record], retired: list[str]) -> None:
         count = len(self._items) - len(retired) + sum(item not in self._items for item in changed)
@@ -191,6 +217,7 @@ class CatalogLog:
         changed = {item: r for item, r in listed.items() if self._items.get(item) != r}
         for item in gone:
             del self._items[item], self._sizes[item]
+        self._items = listed if change.full else self._items
         self._items |= changed
         self._sizes |= {item: _size(record) for item, record in changed.items()}
         if change.full and not related:
@@ -216,13 +243,19 @@ def _stored(kind: type[Parsed], body: bytes) -> Parsed:
     return parse(kind, body, "the stored catalogue is damaged", DamagedError)
 
 
+def _latest(touched: dict[int, list[str]]) -> dict[int, list[str]]:
+    totals = accumulate(map(len, reversed(touched.values())))
+    count = sum(total <= MAX_RECALLED for total in totals)
+    return dict(list(touched.items())[len(touched) - count :])
+
+
 def _size(record: Record) -> int:
     return len(to_json(record))
 
 
-def _as_json(change: CatalogChange) -> bytes:
+def _as_json(change: CatalogChange, **more: object) -> bytes:
     """The model's own serialiser would try each value against every type that it may have."""
-    return to_json(dict(change))
+    return to_json(dict(change) | more)
 
 
 def _change(

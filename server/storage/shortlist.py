@@ -1,0 +1,61 @@
+"""The server's shortlist: a second log, which every process keeps in step with the catalogue."""
+
+import logging
+import threading
+from contextlib import suppress
+
+from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.head import MODEL
+from dares.server.storage.queue import Queue
+from dares.shared.catalog.features import Record
+from dares.shared.catalog.schema import Schema
+from dares.shared.catalog.shortlist import CatalogIndex, shortlist
+from dares.shared.errors import DamagedError
+from dares.shared.protocol.model import Model
+
+PERIOD_SECONDS = 60  # between choices, while the catalogue stands still
+log = logging.getLogger(__name__)
+
+
+class ShortlistLog(CatalogLog):
+    """It is empty while the catalogue is small enough to be sent whole."""
+
+    def __init__(self, queue: Queue, catalog: CatalogLog) -> None:
+        super().__init__(queue, "shortlist")
+        self._catalog, self._choosing = catalog, threading.Lock()
+        self._index, self._indexed = CatalogIndex.of([]), (0, "")  # a version, and its origin
+        self._chosen_for: tuple[str, float] | None = None
+
+    def follow(self, now: float) -> None:
+        """Choose again if the catalogue has changed, or a new minute has begun."""
+        with self._choosing:
+            self._catalog.refresh()
+            try:
+                self.refresh()
+            except DamagedError:
+                log.warning("the stored shortlist is damaged: choosing it again")
+                self.start_again(self._choose(now))
+            # All processes choose as the same minute begins, so more of them make no more versions.
+            occasion = self._catalog.stamp, now // PERIOD_SECONDS
+            if occasion != self._chosen_for:
+                chosen = self._choose(now)
+                if chosen or len(self):
+                    self.replace(chosen, Schema())
+                self._chosen_for = occasion
+
+    def glance(self) -> None:
+        """Catch up if that is quick and easy. Damage is left for `follow` to repair."""
+        with suppress(DamagedError):
+            self.refresh(patient=False)
+
+    def _choose(self, now: float) -> list[Record]:
+        change = self._catalog.since(*self._indexed)
+        if change.full:
+            self._index = CatalogIndex.of(change.items)
+        elif change.items or change.retired:
+            self._index = self._index.with_change(change.items, change.retired)
+        self._indexed = change.version, change.origin
+        model = Model.from_bytes(self._queue.read(MODEL).body)
+        before = [record["item"] for record in self.records()]
+        trim = model.card.encoder.trimmed
+        return shortlist(self._index, now, model.slots, model.slots[:0], before, trim) or []
