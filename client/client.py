@@ -57,6 +57,7 @@ class Client:
         weak_episodes: bool = False,
         identity: str | None = None,
         allow_http: bool = False,
+        whole_catalog: bool = False,
         explore: float = USUAL.explore,
         skip_penalty: float = USUAL.skip_penalty,
         personalize: bool = False,
@@ -71,7 +72,7 @@ class Client:
         key = key or os.environ.get("DARES_JOIN_KEY", "").split(",")[0]
         self._connection = Connection(server, key, allow_http=given.allow_http, http=http)
         self.store, self._options, self._clock = Store(Path(store).expanduser()), given, clock
-        self._mirror = mirror or Mirror(self.store, agent)
+        self._mirror = mirror or Mirror(self.store, agent, shortlist=not given.whole_catalog)
         self._events = EventTable(self.store, given.idle_seconds)
         self._clicks, episodes = Clicks(self._events), EpisodeTable(self.store)
         self._sender = Sender(self._events, episodes, self._mirror, self._connection, given, clock)
@@ -197,6 +198,7 @@ class Client:
     def erase(self) -> None:
         """Delete the history, the profile, unsent episodes and the device's pseudonym."""
         with self._syncing:
+            self._mirror.forget_clicked()
             self.store.erase()
             self._clicks.forget()
 

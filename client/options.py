@@ -8,6 +8,7 @@ from dares.shared.protocol.terms import ArmName
 
 class ClientOptions(Consent):
     allow_http: bool = False
+    whole_catalog: bool = False
     explore: float = Field(default=0.05, ge=0, le=1)
     skip_penalty: float = Field(default=1.0, ge=0, le=100)
     personalize: bool = False

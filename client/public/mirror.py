@@ -5,7 +5,7 @@ import threading
 import numpy as np
 
 from dares.client.public import encoded
-from dares.client.public.view import Edits, View
+from dares.client.public.view import Edits, View, surplus
 from dares.client.storage.downloads import DownloadTable
 from dares.client.storage.store import Store
 from dares.shared.agents.agent import Agent
@@ -16,25 +16,29 @@ from dares.shared.protocol.terms import MAX_PARAMETERS
 
 MAX_MODEL_BYTES = 16 * MAX_PARAMETERS
 MAX_UNENCODED = 2000  # items that a restart may have to encode, before their encoding is stored
+MAX_CLICKED = 10_000  # the latest clicks, whose items are never forgotten
 
 
 class Mirror:
     """Thread-safe. Simulated devices in one process may share one."""
 
-    def __init__(self, store: Store, agent: str | type[Agent] | None = None) -> None:
-        self._table, self._own_agent = DownloadTable(store), agent
+    def __init__(
+        self, store: Store, agent: str | type[Agent] | None = None, *, shortlist: bool = False
+    ) -> None:
+        """With `shortlist`, it fetches that in place of the catalogue if the server has one."""
+        self._table, self._own_agent, self._shortlist = DownloadTable(store), agent, shortlist
         self._refreshing, self._loading = threading.Lock(), threading.Lock()
         self._view: View | None = None
-        self._stamp = ""  # origin and version of the catalogue
+        self._stamp = ""  # origin and version of the catalogue, or of the shortlist
         self._unencoded = 0  # items that the stored encoding lacks
         self.share: str | None = None  # of devices that are asked, as the server last wrote it
 
     @property
     def view(self) -> View:
-        if self._view is None:
+        if (view := self._view) is None:
             with self._loading:
-                self._view = self._view or self._load()
-        return self._view
+                view = self._view = self._view or self._load()
+        return view
 
     def refresh(self, connection: Connection) -> View:
         """Fetch what has changed. Nothing is kept unless all of it passes its checks."""
@@ -50,9 +54,10 @@ class Mirror:
                 view = view.with_model(body, self._own_agent) if reply.status == 200 else view
             except UpgradeError as error:  # the last model goes on ranking today's catalogue
                 body, outdated = b"", error
-            if reply.headers.get("X-Dares-Catalog") != self._stamp:
-                change = self._fetch_change(connection)
-                view, edits = view.with_change(change)
+            short = self._shortlist and reply.headers.get("X-Dares-Shortlist")
+            if (short or reply.headers.get("X-Dares-Catalog")) != self._stamp:
+                change = self._fetch_change(connection, "/v1/shortlist" if short else "/v1/catalog")
+                view, edits = view.with_change(change, self._table.clicked(MAX_CLICKED))
                 self._save(body, view, edits, f"{change.origin}.{change.version}")
             else:
                 self._table.keep("model", body)
@@ -64,11 +69,21 @@ class Mirror:
                 raise outdated
             return view
 
-    def _fetch_change(self, connection: Connection) -> CatalogChange:
+    def forget_clicked(self) -> None:
+        """Drop the old items that are kept only for a history, since they would give it away."""
+        with self._refreshing, self._loading, self._table.store.writing():
+            rows = self._table.read()[1]  # another process may have moved the store on
+            retired = [item for item, _, gone in rows if gone]
+            if retired:
+                self._table.edit_catalog([], surplus(retired, len(rows) - len(retired)))
+                self._table.drop("encoded")
+                self._view, self._stamp = None, ""
+
+    def _fetch_change(self, connection: Connection, path: str) -> CatalogChange:
         origin, _, version = self._stamp.rpartition(".")
         since = {"origin": origin, "since": version} if version else {}
         options = {"params": since, "limit": 2 * MAX_CATALOG_BYTES}
-        return connection.fetch(CatalogChange, "/v1/catalog", "the catalogue", **options)
+        return connection.fetch(CatalogChange, path, "the catalogue", **options)
 
     def _load(self) -> View:
         (saved, rows), view = self._table.read(), View.empty()

@@ -1,7 +1,7 @@
 """A model and a catalogue that fit each other, and what a download makes of them."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self, cast
@@ -20,7 +20,7 @@ from dares.shared.errors import DataError, ProtocolError
 from dares.shared.protocol.catalog import CatalogChange, checked_items
 from dares.shared.protocol.model import Model
 
-MIN_RETIRED_KEPT = 5000  # or as many as there are live items; histories still name them
+MIN_RETIRED_KEPT = 5000  # or as many as there are live items; a history may yet name them
 NO_FIELDS = Encoder(fields=Schema())
 
 
@@ -80,8 +80,15 @@ class View:
         placed = self.model.placed(items) if self.model else items.with_slots(items.keys[:0])
         return replace(self, items=placed, records=records)
 
-    def with_change(self, change: CatalogChange) -> tuple[Self, Edits]:
-        """Only items that differ are encoded."""
+    def with_change(
+        self, change: CatalogChange, clicked: Container[str] = ()
+    ) -> tuple[Self, Edits]:
+        """Only items that differ are encoded.
+
+        One that leaves the shortlist is kept like a retired one: it feeds the person's state, but
+        is not shown, since nobody would tell the device of its withdrawal. The oldest of these are
+        forgotten, unless they were `clicked`.
+        """
         try:
             listed = checked_items(change.items, self.encoder.fields)
         except DataError as error:
@@ -89,20 +96,19 @@ class View:
         old, held = self.items, self.records
         was_retired = {old.ids[p]: None for p in np.flatnonzero(old.expires == -np.inf).tolist()}
         leaving = held.keys() - listed.keys() if change.full else held.keys() & change.retired
-        retiring = {
-            item: held[item] for item in sorted(leaving - was_retired.keys() - listed.keys())
-        }
+        leaving -= was_retired.keys() | listed.keys()
         changed = {
             item: text
             for item, text in zip(listed, map(to_json, listed.values()), strict=True)
             if item in was_retired or held.get(item) != text
         }
+        newly = sorted(leaving, key=lambda item: old.positions[item])
+        retired = [*(item for item in was_retired if item not in changed), *newly]
+        live = len(held) + sum(item not in held for item in changed) - len(retired)
+        forgotten = dict.fromkeys(item for item in surplus(retired, live) if item not in clicked)
+        retiring = {item: held[item] for item in newly if item not in forgotten}
         moved = retiring | changed
 
-        still_retired = [item for item in was_retired if item not in moved]
-        retired = len(still_retired) + len(retiring)
-        live = len(held) + sum(item not in held for item in changed) - retired
-        forgotten = still_retired[: max(0, retired - max(MIN_RETIRED_KEPT, live))]
         records, kept = dict(held), np.ones(len(old), bool)
         for item in (*forgotten, *moved):
             if records.pop(item, None):
@@ -112,7 +118,12 @@ class View:
         added = ItemTable.build(fresh, self.encoder)
         added.expires[: len(retiring)] = -np.inf
         items = old.take(np.flatnonzero(kept)).append(added)
-        return self.with_catalog(items, records | moved), Edits(list(moved), forgotten)
+        return self.with_catalog(items, records | moved), Edits(list(moved), list(forgotten))
+
+
+def surplus(retired: list[str], live: int) -> list[str]:
+    """Of the retired items, oldest first, those that a device has no room for."""
+    return retired[: max(0, len(retired) - max(MIN_RETIRED_KEPT, live))]
 
 
 def parsed(records: Iterable[bytes]) -> list[Record]:

@@ -20,6 +20,14 @@ class DownloadTable(NamedTuple):
         if value:
             self.store.run("INSERT OR REPLACE INTO downloads VALUES (?, ?)", name, value)
 
+    def drop(self, name: str) -> None:
+        self.store.run("DELETE FROM downloads WHERE name = ?", name)
+
+    def clicked(self, limit: int) -> set[str]:
+        """The items of the person's latest clicks."""
+        latest = "SELECT item FROM events WHERE clicked ORDER BY time DESC LIMIT ?"
+        return {item for (item,) in self.store.run(latest, limit)}
+
     def has_catalog(self, stamp: str) -> bool:
         return self.store.run("SELECT value FROM downloads WHERE name = 'catalog'") == [(stamp,)]
 
