@@ -8,7 +8,6 @@ from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.head import MODEL
 from dares.server.storage.queue import Queue
 from dares.shared.catalog.features import Record
-from dares.shared.catalog.schema import Schema
 from dares.shared.catalog.shortlist import CatalogIndex, shortlist
 from dares.shared.errors import DamagedError
 from dares.shared.protocol.model import Model
@@ -34,13 +33,13 @@ class ShortlistLog(CatalogLog):
                 self.refresh()
             except DamagedError:
                 log.warning("the stored shortlist is damaged: choosing it again")
-                self.start_again(self._choose(now))
+                self.start_again(self._choose(self._model(), now))
             # All processes choose as the same minute begins, so more of them make no more versions.
             occasion = self._catalog.stamp, now // PERIOD_SECONDS
             if occasion != self._chosen_for:
-                chosen = self._choose(now)
+                chosen = self._choose(model := self._model(), now)
                 if chosen or len(self):
-                    self.replace(chosen, Schema())
+                    self.replace(chosen, model.card.encoder.fields)
                 self._chosen_for = occasion
 
     def glance(self) -> None:
@@ -48,14 +47,16 @@ class ShortlistLog(CatalogLog):
         with suppress(DamagedError):
             self.refresh(patient=False)
 
-    def _choose(self, now: float) -> list[Record]:
+    def _model(self) -> Model:
+        return Model.from_bytes(self._queue.read(MODEL).body)
+
+    def _choose(self, model: Model, now: float) -> list[Record]:
         change = self._catalog.since(*self._indexed)
         if change.full:
             self._index = CatalogIndex.of(change.items)
         elif change.items or change.retired:
             self._index = self._index.with_change(change.items, change.retired)
         self._indexed = change.version, change.origin
-        model = Model.from_bytes(self._queue.read(MODEL).body)
         before = [record["item"] for record in self.records()]
         trim = model.card.encoder.trimmed
         return shortlist(self._index, now, model.slots, model.slots[:0], before, trim) or []

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
 from dares.shared.arrays import Array, Ints
-from dares.shared.catalog.excerpts import excerpted
+from dares.shared.catalog.excerpts import excerpt, excerpted
 from dares.shared.catalog.schema import Kind, Schema
 from dares.shared.catalog.sparse import SparseRows
 from dares.shared.catalog.text import TOKENIZER_VERSION, TOKENIZERS, as_number, is_missing
@@ -48,7 +48,7 @@ class Encoder(Checked):
                 mean, spread = (known.mean(), known.std()) if len(known) else (0.0, 1.0)
                 scales[name] = (float(mean), float(spread) or 1.0)
             elif kind == "text":
-                tokens = _hashed(kind, values, TOKENIZER_VERSION)
+                tokens = _hashed(kind, [*map(excerpt, values)], TOKENIZER_VERSION)
                 _, columns, _ = _counts(tokens, ITEM_WIDTHS[kind])
                 holders = np.bincount(columns, minlength=ITEM_WIDTHS[kind])
                 idf[name] = (np.log((1 + len(catalog)) / (1 + holders)) + 1).round(4).tolist()
@@ -82,7 +82,7 @@ class Encoder(Checked):
 
     def trimmed(self, record: Record) -> Record:
         """An item as devices get it, which is as much as they need for its features."""
-        return excerpted(record, self.fields.item)
+        return excerpted(record, self.fields.item if self.version == 1 else ())
 
     def items_and_words(self, records: Sequence[Record]) -> tuple[SparseRows, SparseRows]:
         """Words are a one for each distinct word, tag and category, whatever its field."""
@@ -107,6 +107,7 @@ class Encoder(Checked):
         for name, block in _blocks(fields, widths).items():
             kind, values = fields[name], [record.get(name) for record in records]
             if kind != "number":
+                values = [*map(excerpt, values)] if public and self.version > 1 else values
                 tokens.append(_hashed(kind, values, self.version))
                 idf = self.idf.get(name) if public else None
                 rows, columns, weights = _unit_counts(tokens[-1], widths[kind], idf)
