@@ -170,7 +170,7 @@ def routes(site):
 def client(site):
     keys = {"key": ADMIN, "keyholder": site.keyholder["public_key"]}
     opened, items = (
-        partial(Client, site.url, site.folder / "history.db", **keys),
+        partial(Client, site.url, site.folder / "history.db", whole_catalog=True, **keys),
         itertools.cycle(site.ids),
     )
     site.train()

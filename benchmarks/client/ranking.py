@@ -44,7 +44,9 @@ def measure(size, folder):
     learner = Learner.start(Settings.of(plain=True, batch_size=1), fields, catalog)
     store = folder / f"{size}.db"
     with local_federation(learner, catalog) as server:
-        client = dares.Client(server.url, store, key=server.join_key, plain=True)
+        client = dares.Client(
+            server.url, store, key=server.join_key, plain=True, whole_catalog=True
+        )
         figures = {"first_sync_ms": milliseconds(client.sync)}
         client.import_history(f"i{n}" for n in rng.choice(size, CLICKS, replace=False))
         client.sync(wait=60)

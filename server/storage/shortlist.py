@@ -59,4 +59,4 @@ class ShortlistLog(CatalogLog):
         self._indexed = change.version, change.origin
         before = [record["item"] for record in self.records()]
         trim = model.card.encoder.trimmed
-        return shortlist(self._index, now, model.slots, model.slots[:0], before, trim) or []
+        return shortlist(self._index, now, model.slots, model.counts.keys, before, trim) or []

@@ -75,18 +75,26 @@ def listed(running, path="/v1/shortlist"):
 
 
 @pytest.mark.parametrize("extras", [{}, {"embedding": True}, {"body": 5000}], ids=str)
-def test_a_first_visit_and_a_return_within_the_hour_fit_their_bytes(federation, meter, extras):
+def test_a_first_visit_and_a_return_within_the_hour_fit_their_bytes(
+    federation, meter, monkeypatch, extras
+):
     newsroom = Newsroom(**extras)
-    running = federation(plain=True, catalog=newsroom.until(NOW - 3600, 5000), slots=256)
+    catalog = newsroom.until(NOW - 3600, 5000)
+    fields = Schema(item=dict.fromkeys(catalog[0].keys() & {"title", "body"}, "text"))
+    monkeypatch.setattr("harness.FIELDS", fields)
+    running = federation(plain=True, catalog=catalog)
+    running.catalog = catalog[-400:]
+    running.train(2)
     client = running.client(http=meter.http)
     first = meter.sync(client)
     assert first.keys() == {"/v1/model", "/v1/shortlist"}
-    assert first["/v1/shortlist"] <= 115_000
+    assert first["/v1/shortlist"] <= 115_000 and sum(first.values()) <= 160_000
     fresh = newsroom.until(NOW, 63)
     for start in range(0, 63, 9):
         push(running, fresh[start : start + 9])
+    running.train()
     again = meter.sync(client)
-    assert again["/v1/shortlist"] <= 10_000
+    assert again["/v1/shortlist"] <= 10_000 and sum(again.values()) <= 50_000
     assert shown(client) == listed(running) >= {record["item"] for record in fresh}
 
 
@@ -109,6 +117,20 @@ def test_time_alone_changes_it(site, newsroom, monkeypatch):
     running = site()
     push(running, [late := newsroom.article(time.time() + choosing.AHEAD_SECONDS + 3)])
     eventually(lambda: late["item"] in listed(running))
+
+
+def test_an_old_article_that_is_suddenly_read_gets_onto_it(site, monkeypatch):
+    monkeypatch.setattr(shortlist_module, "PERIOD_SECONDS", 0.5)
+    running = site()
+    old, new = (running.catalog[n]["item"] for n in (0, -1))
+    assert old not in listed(running)
+    for reader in [running.client(whole_catalog=True) for _ in range(4)]:
+        reader.sync()
+        reader.record(new)
+        reader.record(old)
+        reader.end_visit()
+        reader.sync()
+    eventually(lambda: old in listed(running), 10)
 
 
 def test_the_option_can_be_switched_on_a_store(site):
