@@ -1,0 +1,51 @@
+"""The settings of a replay: a federation's, and a few of its own. docs/replay.md describes each."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic import Field
+
+from dares.shared.errors import SettingsError
+from dares.shared.io.parsing import Checked
+from dares.shared.settings import read_group
+from dares.simulator.settings import SimulatorSettings
+
+REFUSED = {
+    "passes": "a live device sends each click once",
+    "click_counts": "it would tell the model of clicks before they happen",
+    "validation": "every click is ranked before anything learns from it",
+}
+
+
+class ReplayOptions(Checked):
+    """The seconds are medians. A log records none of them, so they are assumptions."""
+
+    download_seconds: float = Field(0.5, ge=0, le=86_400)
+    compute_seconds: float = Field(0.3, ge=0, le=86_400)
+    upload_seconds: float = Field(0.7, ge=0, le=86_400)
+    stay_seconds: float = Field(30.0, ge=0, le=86_400)  # on a page
+    ranked_clicks: int = Field(60_000, ge=1)  # of a larger log, a sample of so many is ranked
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    federation: SimulatorSettings
+    options: ReplayOptions
+
+    @classmethod
+    def of(cls, /, **given: Any) -> Self:
+        rest = {name: given[name] for name in given if name not in ReplayOptions.model_fields}
+        settings = cls(SimulatorSettings.of(**rest), read_group(ReplayOptions, given))
+        values, usual = settings.flat(), {"passes": 1}
+        for name, reason in REFUSED.items():
+            if values[name] != usual.get(name, 0):
+                raise SettingsError(f"a replay cannot set {name}: {reason}")
+        return settings
+
+    @property
+    def seed(self) -> int:
+        return self.federation.simulation.seed
+
+    def flat(self) -> dict[str, Any]:
+        """Those of the federation, as `SimulatorSettings.of` takes them."""
+        return self.federation.flat() | self.federation.simulation.model_dump(mode="json")
