@@ -57,6 +57,7 @@ class OptimizerSettings(Checked):
     anneal: int = Field(0, ge=0)  # steps until the rate has fallen by a factor of √2; 0 for never
     damping: float = Field(0.0, ge=0, le=100)  # Adam's epsilon, relative to a tensor's gradients
     caution: float = Field(0.0, ge=0, le=100)  # how much each step of staleness shortens a step
+    full_clicks: float = Field(0.0, ge=0, le=1000)  # fewer counted in an update shorten a step
     row_decay: float = Field(0.0, ge=0, le=1)  # weight decay of the items' rows
 
 

@@ -1,5 +1,6 @@
 """The learner: a state machine from sums of updates to model versions. It does no I/O."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Self
@@ -16,6 +17,7 @@ from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.items import item_keys
 from dares.shared.catalog.schema import Schema
 from dares.shared.privacy.scheme import scheme_for
+from dares.shared.privacy.sketch import TABLES
 from dares.shared.protocol.model import Card, Model, to_half
 from dares.shared.protocol.terms import COUNTERS, Terms
 from dares.shared.protocol.update import Label, Payload, Receipt, discarded
@@ -82,12 +84,14 @@ class Learner:
             moved = self.slot_since > min(label.version for label in members)
             self.agent.layout.split(gradient)[name][moved] = 0
         staleness = self.step - sum(label.step for label in members) / len(members)
-        self.optimizer.step(gradient, staleness, clipped=self.terms.clip is not None)
+        cells, noise = self.scheme.clicks(total)
+        clicks = float(cells.sum()) / TABLES / len(members) if len(cells) else math.inf
+        self.optimizer.step(gradient, staleness, clipped=self.terms.clip is not None, clicks=clicks)
         self.counters += total.counters.reshape(self.counters.shape)
         self.step += 1
         self.version += 1
         if self.terms.cells:
-            self.counter.add(*self.scheme.clicks(total), now)
+            self.counter.add(cells, noise, now)
             self._hand_over()
         self.staleness += max(0.05, 1 / self.step) * (staleness - self.staleness)
         return Receipt(state="applied", version=self.version)

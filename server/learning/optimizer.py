@@ -55,10 +55,12 @@ class Optimizer:
     def average(self) -> Floats | None:
         return self.state.get("average")
 
-    def step(self, gradient: Floats, staleness: float, *, clipped: bool) -> None:
+    def step(
+        self, gradient: Floats, staleness: float, *, clipped: bool, clicks: float = math.inf
+    ) -> None:
         """Apply a batch's mean gradient, computed `staleness` steps ago on average.
 
-        It overwrites `gradient`.
+        Its updates counted so many `clicks` each. It overwrites `gradient`.
         """
         state, settings = self.state, self.settings
         state["steps"] += 1
@@ -66,6 +68,10 @@ class Optimizer:
         if clipped:
             self._tame(gradient)
         rate, delay = self._rate(steps), settings.caution * staleness
+        if clicks < settings.full_clicks:  # Adam would go as far on 32 clicks as on a thousand
+            rate = min(
+                rate, settings.learning_rate * math.sqrt(max(clicks, 1) / settings.full_clicks)
+            )
         for name, part in self.agent.layout.split(gradient).items():
             tensor = self._tensors[name]
             if not settings.adaptive:

@@ -21,7 +21,6 @@ from dares.shared.episodes import Episode
 from dares.shared.protocol.terms import MAX_PARAMETERS
 
 INITIAL_SPREAD = 0.03
-FRESH_SHARE, FRESH_HOURS = 0.0025, 2.0  # what a new item is expected to get; it halves at that age
 
 
 class Prior(NamedTuple):
@@ -29,11 +28,12 @@ class Prior(NamedTuple):
 
     shares: Sequence[float]  # the weight of each half-life
     power: float  # of their sum
+    fresh: float  # the share of clicks that a new item is expected to get
     signature: float
 
 
-NEWS = Prior((2.0, 0.75, 0.45, 0.06, 0.005, 0.001), power=1.3, signature=0.15)
-LASTING = Prior((0.01, 0.01, 0.02, 0.05, 0.3, 1.0), power=1.0, signature=0.0)
+NEWS = Prior((2.0, 0.75, 0.45, 0.06, 0.005, 0.001), power=1.3, fresh=0.0025, signature=0.15)
+LASTING = Prior((0.01, 0.01, 0.02, 0.05, 0.3, 1.0), power=1.0, fresh=0.0005, signature=0.0)
 FIRST_FORMULA = LASTING._replace(power=0.0)
 
 
@@ -76,6 +76,7 @@ class SequenceAgent(Agent):
         "damping": 0.1,
         "caution": 0.5,
         "row_decay": 0.05,
+        "full_clicks": 11.0,
     }
     repeat_defaults: ClassVar[Mapping[str, Any]] = {
         "average": 0.995,
@@ -158,7 +159,6 @@ class SequenceAgent(Agent):
         """Fresh, then popular. The last row of `trend` is what every state starts from."""
         trend = np.zeros(((self.options.units or WIDEST) + 1, len(prior.shares) + 1))
         trend[-1] = [*np.log(prior.shares), prior.power]
-        hours = 2.0 ** np.arange(-1, AGE_BANDS - 1)  # at which each band begins
-        fresh = np.log(FRESH_SHARE / (1 + hours / FRESH_HOURS))
+        fresh = np.full(AGE_BANDS, np.log(prior.fresh))
         weights = {"trend": trend, "fresh": fresh, "similar": [1], "signature": [prior.signature]}
         return {name: np.asarray(tensor, np.float32) for name, tensor in weights.items()}

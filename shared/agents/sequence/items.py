@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dares.shared.agents.sequence.state import CONTENT_SCALE
-from dares.shared.agents.sequence.window import age_bands
+from dares.shared.agents.sequence.window import OLDEST, age_bands, ages
 from dares.shared.arrays import Floats, Ints, Times
 from dares.shared.catalog.items import ItemTable
 
 UNSEEN = 0.5  # clicks that an item without a publication time is given before it has any
+FRESH_HOURS = 2.0  # at this age, an item is expected to get half of a new one's clicks
 MAX_LOG_WEIGHT = 15.0
 
 
@@ -29,6 +30,7 @@ class Logits(NamedTuple):
     values: Floats  # [states, items]
     bands: Ints | None  # [states, items] of age, if the catalogue has times
     weights: Floats  # [states, half-lives]
+    fresh: Floats  # [states, items] the part of `rates` that an item has for its age
     rates: Floats  # [states, items] the expected share of clicks
     log_rates: Floats
 
@@ -55,7 +57,7 @@ class Selection:
         self._published = items.published[positions]
         self.shares: Floats = np.ascontiguousarray(items.shares(positions).T)
         self.shares[-1, self._published == -np.inf] += UNSEEN / max(items.counts.totals[-1], 1)
-        self.fresh = _exp(weights["fresh"])
+        self._fresh = FRESH_HOURS * _exp(weights["fresh"])
 
     def logits(self, taste: Taste) -> Logits:
         """All but the words that an item shares with the latest clicks."""
@@ -63,16 +65,17 @@ class Selection:
         if self.embeddings.size:
             values += taste.likes @ self.embeddings.T
         weights = _exp(taste.trend[:, :-1]) * self._items.counts.trust(taste.times)
-        rates, bands = weights @ self.shares, None
+        rates, hours, bands = weights @ self.shares, np.full((1, 1), OLDEST, np.float32), None
         if self._items.timed:
-            bands = age_bands(taste.times, self._published)
+            bands = age_bands(hours := ages(taste.times, self._published))
             values += self._age.take(bands, mode="wrap")
-            rates += self.fresh.take(bands, mode="wrap")
-        else:
-            rates += self.fresh[-1]
+        fresh = self._fresh.take(-1 if bands is None else bands, mode="wrap") / (
+            hours + FRESH_HOURS
+        )
+        rates += fresh
         log_rates = np.log(rates)
         values += taste.trend[:, -1:] * log_rates
-        return Logits(values, bands, weights, rates, log_rates)
+        return Logits(values, bands, weights, fresh, rates, log_rates)
 
 
 def _exp(logarithms: Floats) -> Floats:

@@ -107,12 +107,12 @@ class _LogSoftmax(torch.autograd.Function):
             d_rates *= given["trend"][part][..., -1].reshape(-1, 1)
             d["trend"][*part, :-1] = by_state(d_rates @ selection.shares.T * logits.weights)
             d["trend"][*part, -1:] = by_state(np.vecdot(flat, logits.log_rates)[:, None])
+            d_rates *= logits.fresh
             if logits.bands is None:
                 d["fresh"][devices, -1] = d_rates.reshape(len(asked), -1).sum(1)
             else:
                 d["age"][devices] = _by_band(flat, logits.bands, len(asked))
                 d["fresh"][devices] = _by_band(d_rates, logits.bands, len(asked))
-        d["fresh"] *= selection.fresh
         return None, None, None, *(torch.from_numpy(d[name]) for name in INPUTS)
 
 

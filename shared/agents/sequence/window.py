@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dares.shared.agents.steps import JoinedLogs
-from dares.shared.arrays import Array, Flags, Ints, Times
+from dares.shared.arrays import Array, Flags, Floats, Ints, Times
 
 BANDS = 16  # of each logarithmic scale
 BURST_SECONDS = 600.0
 AGE_BANDS = 16
-HOUR = 3600.0
+HOUR, OLDEST = 3600.0, 2.0 ** (AGE_BANDS - 2)  # in seconds, and in hours
 ECHOED = 16  # clicks from before an episode whose words still count
 
 
@@ -77,14 +77,16 @@ def band(amounts: Array, per_doubling: float) -> Ints:
     return _edges(per_doubling).searchsorted(amounts, side="right")
 
 
-def age_bands(times: Times, published: Times) -> Ints:
-    """[..., items]: 0 in the first hour, then one band for each doubling of the age.
-
-    The last band has items that are over two years old, and those whose age is unknown.
-    """
+def ages(times: Times, published: Times) -> Floats:
+    """[..., items] in hours. One that is unknown counts as the greatest, of nearly two years."""
     seconds = np.where(times == 0, np.inf, times)[..., None] - published
     hours = np.divide(seconds, HOUR, out=np.empty(seconds.shape, np.float32), casting="unsafe")
-    exponents = hours.clip(0.5, 2.0 ** (AGE_BANDS - 2), out=hours).view(np.int32) >> 23
+    return hours.clip(0, OLDEST, out=hours)
+
+
+def age_bands(hours: Floats) -> Ints:
+    """0 in the first hour, then one band for each doubling."""
+    exponents = np.maximum(hours, 0.5).view(np.int32) >> 23
     return np.subtract(exponents, 126, dtype=np.int64)
 
 
