@@ -35,7 +35,7 @@ class ClickCounter:
     def add(self, summed: Floats, noise: float, now: float) -> None:
         """Take in a batch, whose cells have noise of this deviation. `now` is 0 without a clock."""
         found, clicks = decode(summed, self._places, max(FAINT, noise))
-        elapsed = max(0.0, now - self._time) if now and self._time else 0.0
+        elapsed = self.elapsed(now)
         # On a small site a batch takes hours to gather, so its clicks are spread over that time.
         fading = np.maximum(elapsed * math.log(2) / HALF_LIVES, 1e-9)
         left, added = remaining(elapsed), clicks[:, None] * (-np.expm1(-fading) / fading)
@@ -47,6 +47,10 @@ class ClickCounter:
         self._clicks = np.concatenate([self._clicks, added[places < 0]])
         order = np.argsort(-self.use, kind="stable")[: KEPT * self._published]
         self.keys, self._clicks = self.keys[order], self._clicks.take(order, axis=0)
+
+    def elapsed(self, now: float) -> float:
+        """Seconds since the latest batch."""
+        return max(0.0, now - self._time) if now and self._time else 0.0
 
     @property
     def use(self) -> Times:

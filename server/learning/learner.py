@@ -86,7 +86,8 @@ class Learner:
         staleness = self.step - sum(label.step for label in members) / len(members)
         cells, noise = self.scheme.clicks(total)
         clicks = float(cells.sum()) / TABLES / len(members) if len(cells) else math.inf
-        self.optimizer.step(gradient, staleness, clipped=self.terms.clip is not None, clicks=clicks)
+        clipped, seconds = self.terms.clip is not None, self.counter.elapsed(now)
+        self.optimizer.step(gradient, staleness, clipped=clipped, clicks=clicks, seconds=seconds)
         self.counters += total.counters.reshape(self.counters.shape)
         self.step += 1
         self.version += 1

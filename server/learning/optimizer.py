@@ -17,6 +17,7 @@ from dares.shared.settings import OptimizerSettings
 OUTLIER = 3.0  # times the typical norm
 RATE_FLOOR = 0.25  # of the learning rate, so that an old server still follows its catalogue
 AVERAGED_SHARE = 0.1  # of the steps so far, until `average` sets the limit
+AVERAGED_SECONDS = 60  # the longest half-life of the average, which must keep up with the counts
 ROW_RATE = 0.7  # of the learning rate
 ROW_CAUTION = 0.1  # few batches touch any one row, so a stale gradient harms it less
 FAINT = 0.5  # of the rows' mean gradient; a row with this much moves at half speed
@@ -56,11 +57,17 @@ class Optimizer:
         return self.state.get("average")
 
     def step(
-        self, gradient: Floats, staleness: float, *, clipped: bool, clicks: float = math.inf
+        self,
+        gradient: Floats,
+        staleness: float,
+        *,
+        clipped: bool,
+        clicks: float = math.inf,
+        seconds: float = 0.0,
     ) -> None:
         """Apply a batch's mean gradient, computed `staleness` steps ago on average.
 
-        Its updates counted so many `clicks` each. It overwrites `gradient`.
+        Its updates counted so many `clicks` each, and took `seconds` to gather. It overwrites `gradient`.
         """
         state, settings = self.state, self.settings
         state["steps"] += 1
@@ -84,6 +91,7 @@ class Optimizer:
                 tensor -= part
         if settings.average:
             share = max(1 - settings.average, 1 / (1 + AVERAGED_SHARE * (steps - 1)))
+            share = max(share, 1 - 0.5 ** (seconds / AVERAGED_SECONDS))
             state["average"] += share * (self.weights - state["average"])
 
     def start_from(self, weights: Floats) -> None:

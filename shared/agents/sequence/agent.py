@@ -28,12 +28,12 @@ class Prior(NamedTuple):
 
     shares: Sequence[float]  # the weight of each half-life
     power: float  # of their sum
-    fresh: float  # the share of clicks that a new item is expected to get
+    fresh: float  # the weight of being new, which all new items share
     signature: float
 
 
-NEWS = Prior((2.0, 0.75, 0.45, 0.06, 0.005, 0.001), power=1.3, fresh=0.0025, signature=0.15)
-LASTING = Prior((0.01, 0.01, 0.02, 0.05, 0.3, 1.0), power=1.0, fresh=0.0005, signature=0.0)
+NEWS = Prior((2.0, 0.75, 0.45, 0.06, 0.005, 0.001), power=1.3, fresh=0.3, signature=0.15)
+LASTING = Prior((0.01, 0.01, 0.02, 0.05, 0.3, 1.0), power=1.0, fresh=0.01, signature=0.0)
 FIRST_FORMULA = LASTING._replace(power=0.0)
 
 

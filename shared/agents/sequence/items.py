@@ -12,6 +12,7 @@ from dares.shared.catalog.items import ItemTable
 
 UNSEEN = 0.5  # clicks that an item without a publication time is given before it has any
 FRESH_HOURS = 2.0  # at this age, an item is expected to get half of a new one's clicks
+CROWD_SECONDS, FEW = 8 * 3600, 10
 MAX_LOG_WEIGHT = 15.0
 
 
@@ -57,7 +58,7 @@ class Selection:
         self._published = items.published[positions]
         self.shares: Floats = np.ascontiguousarray(items.shares(positions).T)
         self.shares[-1, self._published == -np.inf] += UNSEEN / max(items.counts.totals[-1], 1)
-        self._fresh = FRESH_HOURS * _exp(weights["fresh"])
+        self._fresh = _exp(weights["fresh"]) * (FRESH_HOURS / _crowd(items))
 
     def logits(self, taste: Taste) -> Logits:
         """All but the words that an item shares with the latest clicks."""
@@ -76,6 +77,14 @@ class Selection:
         log_rates = np.log(rates)
         values += taste.trend[:, -1:] * log_rates
         return Logits(values, bands, weights, fresh, rates, log_rates)
+
+
+def _crowd(items: ItemTable) -> float:
+    """About how many items were new at the latest batch: they share what newness attracts."""
+    if not items.timed or (latest := items.counts.time or items.published.max()) == -np.inf:
+        return FEW
+    age = latest - items.published
+    return FEW + float(np.exp2(age[(age >= 0) & (age < 8 * CROWD_SECONDS)] / -CROWD_SECONDS).sum())
 
 
 def _exp(logarithms: Floats) -> Floats:
