@@ -67,7 +67,8 @@ class Optimizer:
     ) -> None:
         """Apply a batch's mean gradient, computed `staleness` steps ago on average.
 
-        Its updates counted so many `clicks` each, and took `seconds` to gather. It overwrites `gradient`.
+        Its updates counted so many `clicks` each, and took `seconds` to gather. It overwrites
+        `gradient`.
         """
         state, settings = self.state, self.settings
         state["steps"] += 1
