@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from dares.shared.arrays import Array, Floats, Ints
+from dares.shared.sorting import stable_order
 
 BLOCK_NUMBERS = 2**18
 
@@ -22,7 +23,7 @@ class SparseRows:
     @classmethod
     def from_cells(cls, rows: Ints, columns: Ints, values: Array, shape: tuple[int, int]) -> Self:
         """Build from cells in any order. No cell may appear twice."""
-        order = np.argsort(rows, kind="stable")
+        order = stable_order(rows)
         offsets = np.searchsorted(rows[order], np.arange(shape[0] + 1))
         return cls(offsets, columns[order], values[order].astype(np.float32), shape[1])
 
@@ -56,6 +57,10 @@ class SparseRows:
             np.concatenate([self.values, below.values]),
             self.width,
         )
+
+    def transposed(self) -> Self:
+        rows = np.arange(len(self)).repeat(np.diff(self.offsets))
+        return self.from_cells(self.columns, rows, self.values, (self.width, len(self)))
 
     def row(self, row: int) -> Floats:
         start, stop = self.offsets[row : row + 2].tolist()

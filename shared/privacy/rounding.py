@@ -7,7 +7,7 @@ import numpy as np
 from dares.shared.arrays import Array, Floats
 from dares.shared.protocol.terms import Terms
 
-BLOCK = 2**15  # numbers that are worked on together, within the cache
+BLOCK = 2**16  # numbers that are worked on together, within the cache
 
 
 def norm(vector: Floats) -> float:
@@ -28,13 +28,15 @@ def clip_factor(gradient: Floats, clip: float | None) -> float:
 def rounded(numbers: Floats, terms: Terms, rng: np.random.Generator) -> Array:
     """As whole numbers within `terms.limit`. It overwrites `numbers`, which are contiguous."""
     result = np.empty(numbers.shape, terms.dtype)
-    flat, whole, limit = numbers.reshape(-1), result.reshape(-1), np.float32(terms.limit)
+    flat, whole = numbers.reshape(-1), result.reshape(-1)
     for start in range(0, len(flat), BLOCK):
         block = flat[start : start + BLOCK]
         # Adding a uniform number and rounding down is unbiased. Sixteen random bits are plenty.
         bits = rng.bit_generator.random_raw(-(-len(block) // 4)).view(np.uint16)[: len(block)]
         block += np.multiply(bits, np.float32(2**-16))
-        whole[start : start + BLOCK] = np.floor(block, out=block).clip(-limit, limit, out=block)
+        whole[start : start + BLOCK] = np.floor(block, out=block)
+    if max(whole.max(), -whole.min()) > terms.limit:
+        whole.clip(-terms.limit, terms.limit, out=whole)
     return result
 
 

@@ -18,7 +18,7 @@ from dares.shared.privacy.accountant import noise_for
 from dares.shared.privacy.consent import MAX_DELTA, Attempt, Consent
 from dares.shared.privacy.envelope import parse_public_key, seal
 from dares.shared.privacy.masks import SEED_BYTES, expand_mask, expand_noise
-from dares.shared.privacy.rounding import bounded_counters, clip_factor, norm, rounded
+from dares.shared.privacy.rounding import BLOCK, bounded_counters, clip_factor, norm, rounded
 from dares.shared.protocol.keyholder import Answer, KeyholderPolicy, Verdict
 from dares.shared.protocol.terms import NOISE_HEADROOM, Terms
 from dares.shared.protocol.update import ENVELOPE_BYTES, Label, Payload, Update
@@ -57,16 +57,14 @@ class Scheme(ABC):
         self, gradients: Floats, counters: Array, rng: Generator, clicks: Sequence[Keys] = ()
     ) -> list[Payload]:
         """Bound each device's row of `gradients` and of `counters`, and count its `clicks`."""
-        terms, size = self.terms, gradients.shape[1]
-        numbers = np.zeros((len(gradients), terms.size), np.float32)
-        for row, gradient in zip(numbers, gradients, strict=True):
-            if factor := clip_factor(gradient, terms.clip):
-                np.multiply(gradient, np.float32(factor * self.scale), out=row[:size])
-        if terms.cells and clicks:
-            cells = sketch.sketches(clicks, terms.cells)
-            np.multiply(cells, np.float32(self.click * self.scale), out=numbers[:, size:])
-        counted = bounded_counters(counters.reshape(len(counters), -1), terms)
-        return [*map(Payload, self._as_sent(numbers, rng), counted)]
+        cells = np.zeros((len(gradients), self.terms.cells), np.float32)
+        if cells.size and clicks:
+            cells = sketch.sketches(clicks, self.terms.cells)
+        step, sent = 1 + BLOCK // self.terms.size, list[Array]()  # devices that fit the cache
+        for part in (slice(start, start + step) for start in range(0, len(cells), step)):
+            sent.extend(self._as_sent(self._scaled(gradients[part], cells[part]), rng))
+        counted = bounded_counters(counters.reshape(len(counters), -1), self.terms)
+        return [*map(Payload, sent, counted)]
 
     def mask(self, payload: Payload, seed: bytes) -> Payload:
         return payload
@@ -136,6 +134,14 @@ class Scheme(ABC):
         noise = terms.gradient_noise * (math.sqrt(terms.size) + NOISE_HEADROOM)
         counter_noise = terms.counter_noise * (math.sqrt(terms.n_counters) + NOISE_HEADROOM)
         return devices * self.longest + noise, devices * terms.counter_norm + counter_noise
+
+    def _scaled(self, gradients: Floats, cells: Floats) -> Floats:
+        numbers, size = np.empty((len(cells), self.terms.size), np.float32), gradients.shape[1]
+        for row, gradient in zip(numbers, gradients, strict=True):
+            factor = np.float32(clip_factor(gradient, self.terms.clip) * self.scale)
+            np.multiply(gradient if factor else 0, factor, out=row[:size])
+        np.multiply(cells, np.float32(self.click * self.scale), out=numbers[:, size:])
+        return numbers
 
     def _as_sent(self, numbers: Floats, rng: Generator) -> Array:
         return numbers

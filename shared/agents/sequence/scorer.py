@@ -41,8 +41,8 @@ class SequenceScorer:
 
         taste = Taste(vectors, likes, trend, np.array([query.time]))
         logits: Floats = self._selection.logits(taste).values[0]
-        related, cosines = self._words.overlap(window.items[0, window.echoed])
-        logits[related] += echoes[0] @ cosines
+        clicked, related, parts = self._words.matches(window.items[0, window.echoed])
+        np.add.at(logits, related, echoes[0, clicked] * parts)
         barred = history.items
         if items.timed and query.time:
             absent = np.flatnonzero(~items.available(query.time))

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from dares.shared.agents.sequence.items import Logits, Selection, Taste
 from dares.shared.agents.sequence.rivals import Rivals
 from dares.shared.agents.sequence.state import CONTENT_SCALE, HIDDEN
 from dares.shared.agents.sequence.window import AGE_BANDS, Window
-from dares.shared.agents.sequence.words import Overlap, WordIndex
+from dares.shared.agents.sequence.words import WordIndex
 from dares.shared.arrays import Array, Floats, Ints
+from dares.shared.catalog.sparse import SparseRows
 
 GROUP_CELLS = 2**16  # of [devices, states, items], so that a group's work stays in the cache
 STATE_INPUTS = ("vectors", "likes", "trend", "echoes")  # each [devices, states, ...]
@@ -29,7 +31,7 @@ class Group(NamedTuple):
 
     part: tuple[slice, slice]  # devices and states
     logits: Logits  # its `values` have become probabilities
-    words: Overlap
+    cosines: Floats | None  # [devices, echoed clicks, columns] by their words
 
 
 def log_probabilities(
@@ -66,9 +68,8 @@ class _LogSoftmax(torch.autograd.Function):
             taste = (_rows(given[name][part]) for name in STATE_INPUTS[:3])
             logits = selection.logits(Taste(*taste, rivals.times[part].ravel()))  # type: ignore[call-arg]
             values = logits.values.reshape(-1, n, len(rivals.positions))
-            words = _shared_words(rivals, window, devices)
-            if len(words.items):
-                values[..., words.items] += given["echoes"][part] @ words.cosines
+            if (cosines := _shared_words(rivals, window, devices)) is not None:
+                values += given["echoes"][part] @ cosines
             values += rivals.log_weights[devices, None]
             np.putmask(values, rivals.barred(devices, n), HIDDEN)
             values -= values.max(2, keepdims=True)
@@ -78,15 +79,15 @@ class _LogSoftmax(torch.autograd.Function):
             sums = np.exp(values, out=values).sum(2, keepdims=True)
             values /= sums
             result[part] = chosen - np.log(sums)
-            ctx.groups.append(Group(part, logits, words))
+            ctx.groups.append(Group(part, logits, cosines))
         return torch.from_numpy(result)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         given, selection, rivals = ctx.given, ctx.selection, ctx.rivals
         d = {name: np.zeros(given[name].shape, np.float32) for name in INPUTS}
-        content = CONTENT_SCALE * rivals.items.content.dense_rows(rivals.positions)
-        for part, logits, words in ctx.groups:
+        features = rivals.items.content.take(rivals.positions).transposed()
+        for part, logits, cosines in ctx.groups:
             devices, asked, vectors = part[0], upstream[0].numpy()[part], given["vectors"][part]
             flat = logits.values
             flat *= -asked.sum(2).reshape(-1, 1)
@@ -99,9 +100,12 @@ class _LogSoftmax(torch.autograd.Function):
 
             d["vectors"][part] = by_state(flat @ selection.vectors.T)
             d["likes"][part] = by_state(flat @ selection.embeddings)
-            d["echoes"][part] = d_logits[..., words.items] @ words.cosines.mT
+            if cosines is not None:
+                d["echoes"][part] = d_logits @ cosines.mT
             _outer(d_logits[..., : rivals.slots], vectors, d["rows"][devices, : rivals.slots])
-            _outer(by_state(flat @ content), vectors, d["content"][devices])
+            if len(features.values):
+                d_features = by_state(CONTENT_SCALE * _product(features, flat.T).T)
+                _outer(d_features, vectors, d["content"][devices])
 
             d_rates = np.divide(flat, logits.rates, out=logits.rates)
             d_rates *= given["trend"][part][..., -1].reshape(-1, 1)
@@ -127,13 +131,22 @@ def _groups(states: Ints, columns: int) -> Iterator[tuple[slice, int]]:
     yield slice(start, len(states)), most
 
 
-def _shared_words(rivals: Rivals, window: Window, devices: slice) -> Overlap:
-    """With `cosines` [devices, echoed clicks, related columns]."""
+def _shared_words(rivals: Rivals, window: Window, devices: slice) -> Floats | None:
     present, index = window.present[devices, window.echoed], rivals.items.derived(WordIndex)
-    related, found = index.overlap(window.items[devices, window.echoed][present], rivals.column_of)
-    cosines = np.zeros((*present.shape, len(related)), np.float32)
-    cosines[present] = found
-    return Overlap(related, cosines)
+    clicks, related, parts = index.matches(window.items[devices, window.echoed][present])
+    if not len(parts):
+        return None
+    width = len(rivals.positions) + 1  # column -1, of an item that has none, is a spare one
+    cosines = np.zeros((*present.shape, width), np.float32)
+    columns = rivals.column_of[related]
+    np.add.at(cosines.ravel(), (np.flatnonzero(present) * width)[clicks] + columns, parts)
+    return cosines[..., :-1]
+
+
+def _product(matrix: SparseRows, dense: Floats) -> Floats:
+    parts = matrix.columns, np.ascontiguousarray(dense), matrix.offsets[:-1], matrix.values
+    columns, rows, offsets, values = map(torch.from_numpy, parts)
+    return embedding_bag(columns, rows, offsets, mode="sum", per_sample_weights=values).numpy()
 
 
 def _rows(array: Array) -> Array:

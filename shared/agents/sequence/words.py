@@ -4,8 +4,6 @@ Item vectors are too narrow to tell such small families apart. This similarity h
 learn, so it also holds for items and words that training has never seen.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from dares.shared.arrays import Floats, Ints
@@ -13,11 +11,6 @@ from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.sparse import SparseRows
 
 MAX_HOLDERS = 256  # a word that more items have is left to the learned vectors
-
-
-class Overlap(NamedTuple):
-    items: Ints  # [related] positions in the item table, ascending
-    cosines: Floats  # [asked, related]
 
 
 class WordIndex:
@@ -32,27 +25,15 @@ class WordIndex:
         rare = (holders[word] > 1) & (holders[word] <= MAX_HOLDERS)
         items, word, weights = items[rare], word[rare], weights[rare]
         self._words = SparseRows.from_cells(items, word, weights, (n, len(holders)))
-        self._holders = SparseRows.from_cells(word, items, weights, (len(holders), n))
+        self._holders = self._words.transposed()
 
-    def overlap(self, asked: Ints, columns: Ints | None = None) -> Overlap:
-        """The items that share a rare word with any of `asked`, and how alike they are.
+    def matches(self, asked: Ints) -> tuple[Ints, Ints, Floats]:
+        """One entry for each rare word that one of `asked` shares with an item.
 
-        `columns` gives items other numbers, and leaves out those that have -1.
+        An entry is the place in `asked`, the item, and the word's part of their cosine.
         """
         words, counts = self._words.cells(asked)
         holders, sizes = self._holders.cells(self._words.columns[words])
-        items, rows = (
-            self._holders.columns[holders],
-            np.arange(len(asked)).repeat(counts).repeat(sizes),
-        )
         products = self._words.values[words].repeat(sizes) * self._holders.values[holders]
-        if columns is not None:
-            kept = np.flatnonzero((items := columns[items]) >= 0)
-            items, rows, products = items[kept], rows[kept], products[kept]
-        found = np.zeros(items.max(initial=-1) + 1, bool)  # several times faster than np.unique
-        found[items] = True
-        related, column = found.nonzero()[0], np.empty(len(found), np.int64)
-        column[related] = np.arange(len(related))
-        sums = np.zeros(len(asked) * len(related), np.float32)
-        np.add.at(sums, rows * len(related) + column[items], products)
-        return Overlap(related, sums.reshape(len(asked), len(related)))
+        rows = np.arange(len(asked)).repeat(counts).repeat(sizes)
+        return rows, self._holders.columns[holders], products
