@@ -4,13 +4,15 @@
     make bench ONLY="client server"
 
 Each name maps to its figures and a `ratio`, where higher is better. Those that need MovieLens-100k
-take it from ML100K if that names a folder, and otherwise download it.
+take it from ML100K if that names a folder, and otherwise download it. `simulator-private` takes
+the news log in NEWS_LOG, and otherwise the synthetic `news`.
 """
 
 import argparse
 import json
 import os
 import sys
+from collections.abc import Callable
 from typing import NamedTuple
 
 from peers import ROOT, install_peers, run_json
@@ -18,29 +20,42 @@ from peers import ROOT, install_peers, run_json
 RESULTS = ROOT / "bench.json"
 
 
+def _beside(name):
+    folder = ROOT.parent / "shared" / "data" / name
+    return folder if folder.is_dir() else None
+
+
+def movielens():
+    from dares.shared.data.formats.downloads import fetch
+
+    return os.environ.get("ML100K") or _beside("ml-100k") or fetch("ml-100k")
+
+
+def news_log():
+    return os.environ.get("NEWS_LOG") or _beside("globo-news") or "news"
+
+
 class Benchmark(NamedTuple):
     target: float
     script: str
     arguments: tuple = ()
-    movielens: bool = False
+    data: Callable | None = None
     peer: bool = False
 
 
 BENCHMARKS = {
-    "simulator-batched": Benchmark(10, "simulator.throughput", ("--batch", 100), True, True),
-    "simulator-single": Benchmark(3, "simulator.throughput", ("--batch", 1), True, True),
-    "time-to-quality": Benchmark(4, "simulator.time_to_quality", movielens=True),
+    "simulator-private": Benchmark(
+        10, "simulator.throughput", ("--race", "private"), news_log, True
+    ),
+    "simulator-batched": Benchmark(
+        10, "simulator.throughput", ("--race", "batched"), movielens, True
+    ),
+    "simulator-single": Benchmark(3, "simulator.throughput", ("--race", "single"), movielens, True),
+    "time-to-quality": Benchmark(4, "simulator.time_to_quality", data=movielens),
     "server": Benchmark(0.5, "server.throughput"),
     "client": Benchmark(0.33, "client.ranking"),
-    "toolkit": Benchmark(4, "simulator.toolkit_lenskit", movielens=True, peer=True),
+    "toolkit": Benchmark(4, "simulator.toolkit_lenskit", data=movielens, peer=True),
 }
-
-
-def movielens_folder():
-    from dares.shared.data.formats.downloads import fetch
-
-    beside = ROOT.parent / "shared" / "data" / "ml-100k"
-    return os.environ.get("ML100K") or (beside if beside.is_dir() else fetch("ml-100k"))
 
 
 def main():
@@ -53,8 +68,8 @@ def main():
         install_peers()
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     for name in names:
-        target, script, arguments, movielens, _ = BENCHMARKS[name]
-        data = [movielens_folder()] if movielens else []
+        target, script, arguments, find_data, _ = BENCHMARKS[name]
+        data = [find_data()] if find_data else []
         figures = run_json(sys.executable, "-m", f"benchmarks.{script}", *data, *arguments)
         results[name] = figures | {"target": target}
         RESULTS.write_text(json.dumps(results, indent=2) + "\n")

@@ -1,11 +1,15 @@
-"""Race pfl: device updates a second with the `paper` agent, on one core.
+"""Race pfl: device updates a second, on one core.
 
-    python -m benchmarks.simulator.throughput path/to/ml-100k --batch 100    # or --batch 1
+    python -m benchmarks.simulator.throughput path/to/ml-100k --race batched    # or single
+    python -m benchmarks.simulator.throughput path/to/news-log --race private
 
-Both sides start from episodes of the same logs, with plain updates and Adam without momentum at the
-server. pfl is given `PaperAgent.loss`, and runs it under autograd for one device at a time, as it
-is built to. dares stacks devices, and runs a backward pass that the tests hold to that same loss.
-`ratio_states_given` is the ratio if building states were free for pfl and not for dares.
+Both sides start from episodes of the same logs, and use Adam without momentum at the server. pfl is
+given the agent's `loss`, and runs it under autograd for one device at a time, as it is built to.
+
+`batched` and `single` have the `paper` agent and plain updates. There dares runs a backward pass
+that the tests hold to that same loss. `ratio_states_given` is the ratio if building states were
+free for pfl and not for dares. `private` has every default, by the log's clock. Both sides clip
+each device's gradient. Only dares also blurs and rounds it, counts clicks and hands rows over.
 """
 
 import argparse
@@ -18,30 +22,44 @@ import time
 
 from benchmarks.peers import PEER_PYTHON, run_json
 
-UPDATES = {1: 2000, 100: 6000}
+PAPER = {"preset": "paper", "passes": 2}
+RACES = {  # settings, updates before the clock starts, and updates timed
+    "single": (PAPER | {"batch_size": 1, "concurrency": 5}, 1, 2000),
+    "batched": (PAPER | {"batch_size": 100, "concurrency": 200}, 100, 6000),
+    "private": ({"order": "time"}, 3200, 6400),
+}
+MAX_READERS = 20_000
 
 
-def setting(data_path, batch):
+def warmed_up(data_path, race):
+    """A job, and the steps that are left of it."""
     import dares
+    from dares.simulator.federation.virtual import VirtualFederation
     from dares.simulator.settings import SimulatorSettings
     from dares.simulator.training import Job
 
-    pace = {"batch_size": batch, "concurrency": max(5, 2 * batch), "passes": 2}
-    return Job.start(SimulatorSettings.of(preset="paper", **pace), dares.load_dataset(data_path))
+    (settings, warm_up, _), data = RACES[race], dares.load_dataset(data_path)
+    if len(data.users) > MAX_READERS:
+        rows = data.to_pandas()
+        readers = rows.user.drop_duplicates().sample(MAX_READERS, random_state=0)
+        rows = rows[rows.user.isin(readers)]
+        data = dares.Dataset.from_pandas(rows, data.items[data.items["item"].isin(rows["item"])])
+    job = Job.start(SimulatorSettings.of(**settings), data)
+    steps = VirtualFederation(job).run()
+    for _ in range(warm_up // job.learner.terms.batch_size):
+        next(steps)
+    return job, steps
 
 
-def run_dares(data_path, batch, updates):
-    from dares.simulator.federation.virtual import VirtualFederation
-
-    steps = VirtualFederation(setting(data_path, batch)).run()
-    next(steps)
+def run_dares(data_path, race, updates):
+    job, steps = warmed_up(data_path, race)
+    batch = job.learner.terms.batch_size
     started = time.process_time()
     done = sum(len(step.members) for step in itertools.islice(steps, updates // batch))
     return {"updates_per_s": done / (time.process_time() - started)}
 
 
-def run_pfl(data_path, batch, updates):
-    import numpy as np
+def run_pfl(data_path, race, updates):
     import pfl
     import torch
     from pfl.aggregate.simulate import SimulatedBackend
@@ -51,31 +69,25 @@ def run_pfl(data_path, batch, updates):
     from pfl.data.sampling import get_user_sampler
     from pfl.hyperparam import NNTrainHyperParams
     from pfl.model.pytorch import PyTorchModel
+    from pfl.privacy import CentrallyAppliedPrivacyMechanism, NormClippingOnly
 
-    from dares.shared.episodes import Episode
-    from dares.simulator.federation.turns import cuts_for
-
-    job = setting(data_path, batch)
-    learner, items, population = job.learner, job.items, job.population
-    agent, rng = learner.agent, np.random.default_rng(0)
-    cuts = cuts_for(population, learner.card.episodes, rng)
-    episodes = [(device, cut) for device, own in enumerate(cuts) for cut in own]
-    order = rng.permutation(len(episodes)).tolist()
-
-    def episode(number):
-        device, cut = episodes[number]
-        return Episode(population.log(device), cut, number)
+    job, steps = warmed_up(data_path, race)
+    agent, terms, start = job.learner.agent, job.learner.terms, job.learner.model()
+    items, batch = start.placed(job.items), terms.batch_size
+    upcoming = itertools.islice(steps, updates // batch + 1)
+    episodes = [member.episode for step in upcoming for member in step.members]
+    order = list(range(len(episodes)))
 
     class Network(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            initial = agent.initial(rng)
+            initial = agent.layout.split(start.training.copy())
             self.names = list(initial)
             self.values = torch.nn.ParameterList(map(torch.from_numpy, initial.values()))
 
         def loss(self, number):
             weights = {name: w[None] for name, w in zip(self.names, self.values, strict=True)}
-            return agent.loss(weights, items, [episode(int(number))])[0].sum()
+            return agent.loss(weights, items, [episodes[int(number)]])[0].sum()
 
         def metrics(self, number):
             return {}
@@ -90,10 +102,14 @@ def run_pfl(data_path, batch, updates):
         lambda number: Dataset([torch.tensor([number])]), get_user_sampler("minimize_reuse", order)
     )
 
+    clipping = (
+        [CentrallyAppliedPrivacyMechanism(NormClippingOnly(2, terms.clip))] if terms.clip else []
+    )
+
     def train(steps):
         FederatedAveraging().run(
             NNAlgorithmParams(steps, 10**9, train_cohort_size=batch, val_cohort_size=0),
-            SimulatedBackend(training_data=devices, val_data=None),
+            SimulatedBackend(training_data=devices, val_data=None, postprocessors=clipping),
             model,
             NNTrainHyperParams(local_num_epochs=1, local_learning_rate=1.0, local_batch_size=None),
             send_metrics_to_platform=False,
@@ -104,37 +120,38 @@ def run_pfl(data_path, batch, updates):
         started = time.process_time()
         train(updates // batch)
     seconds, started = time.process_time() - started, time.process_time()
-    for number in order[:updates]:
-        agent.prepare(items, [episode(number)])
-    on_states = time.process_time() - started
-    return {
-        "version": pfl.__version__,
-        "updates_per_s": updates / seconds,
-        "updates_per_s_states_given": updates / (seconds - on_states),
+    figures = {"version": pfl.__version__, "updates_per_s": updates / seconds}
+    if race == "private":
+        return figures
+    for episode in episodes[:updates]:
+        agent.prepare(items, [episode])
+    return figures | {
+        "updates_per_s_states_given": updates / (seconds - time.process_time() + started)
     }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data")
-    parser.add_argument("--batch", type=int, choices=UPDATES, default=100)
+    parser.add_argument("--race", choices=RACES, default="batched")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--side", choices=["dares", "pfl"], help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.side:
         run = run_dares if args.side == "dares" else run_pfl
-        return print(json.dumps(run(args.data, args.batch, UPDATES[args.batch])))
+        return print(json.dumps(run(args.data, args.race, RACES[args.race][2])))
     runs = {"dares": [], "pfl": []}
     for _ in range(args.repeats):
         for side, python in (("dares", sys.executable), ("pfl", PEER_PYTHON)):
-            command = [__file__, args.data, "--batch", args.batch, "--side", side]
+            command = [__file__, args.data, "--race", args.race, "--side", side]
             runs[side].append(run_json(python, *command))
     ours, theirs = (
         sorted(runs[side], key=lambda run: run["updates_per_s"])[args.repeats // 2] for side in runs
     )
     ratios = {
-        "ratio": ours["updates_per_s"] / theirs["updates_per_s"],
-        "ratio_states_given": ours["updates_per_s"] / theirs["updates_per_s_states_given"],
+        name.replace("updates_per_s", "ratio"): ours["updates_per_s"] / rate
+        for name, rate in theirs.items()
+        if name != "version"
     }
     print(json.dumps({"dares": ours, "pfl": theirs} | ratios))
 
