@@ -11,16 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from dares.server.first_start import Pretrained
+from dares.shared.agents.registry import named_agent
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.splits import temporal
 from dares.shared.errors import DataError
 from dares.shared.evaluation.one_plus_k import KS, evaluate_one_plus_k
+from dares.shared.protocol.model import Model
 from dares.simulator.model import Dares
 from dares.simulator.population import CLICK_COUNT
+from dares.simulator.settings import SimulatorSettings
 from dares.simulator.toolkit.baselines import Popularity, Random
 from dares.simulator.training import Driver, Progress
 
 SUMMARY, REPORT, MODEL, RECOMMENDER = "run.json", "report.html", "model.safetensors", "recommender"
+CATALOG = "catalog.json"  # in a run that keeps no histories
 LIBRARIES = ("dares", "torch", "numpy", "pandas", "duckdb")
 MAX_TEST_USERS = 10_000
 Summary = dict[str, Any]
@@ -118,6 +122,7 @@ def write_run(folder: Path, summary: Summary, model: Dares) -> None:
     from dares.simulator import report
 
     model.save(folder / RECOMMENDER)
+    (folder / CATALOG).unlink(missing_ok=True)  # or `pretrained` would take an earlier replay's
     (folder / MODEL).write_bytes(model.model.to_bytes())
     curve = model.history.curve
     (folder / SUMMARY).write_text(json.dumps(summary | {"curve": curve}, indent=2) + "\n")
@@ -155,13 +160,34 @@ def write_run(folder: Path, summary: Summary, model: Dares) -> None:
     report.write(folder / REPORT, "Simulation report", describe(summary), sections)
 
 
+def write_model_run(folder: Path, summary: Summary, trained: Pretrained) -> None:
+    """All that a server needs to start from a model, and nobody's history."""
+    (folder / MODEL).write_bytes(trained.model.to_bytes())
+    (folder / CATALOG).write_text(json.dumps(trained.catalog))
+    (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
+
+
 def load_run(folder: Path, agent: str | None = None) -> Dares:
+    if (folder / CATALOG).is_file():
+        raise DataError(f"{folder} is a replay, which keeps no histories: use `dares simulate`")
     if not (folder / RECOMMENDER).is_dir():
         raise DataError(f"{folder} is not a run folder: `dares simulate --out DIR` makes one")
     return Dares.load(folder / RECOMMENDER, **({"agent": agent} if agent else {}))
 
 
 def pretrained(folder: Path, agent: str | None) -> Pretrained:
+    if (folder / CATALOG).is_file():
+        return _read_model_run(folder, agent)
     run = load_run(folder, agent)
     counted = CLICK_COUNT if run.config.simulation.click_counts else None
     return Pretrained(run.model, run.config, run.catalog, counted)
+
+
+def _read_model_run(folder: Path, agent: str | None) -> Pretrained:
+    try:
+        settings = json.loads((folder / SUMMARY).read_bytes())["settings"]
+        name, catalog = settings["agent"], list(json.loads((folder / CATALOG).read_bytes()))
+    except (KeyError, TypeError, ValueError):
+        raise DataError(f"{folder} has a damaged {SUMMARY} or {CATALOG}: replay again") from None
+    config = SimulatorSettings.of(**settings | {"agent": named_agent(str(name), agent)})
+    return Pretrained(Model.from_bytes((folder / MODEL).read_bytes()), config, catalog, None)

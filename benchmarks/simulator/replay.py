@@ -44,7 +44,7 @@ def small_site(seed, days):
     for now in np.sort(START + DAY * rng.uniform(0, days, 50 * days)):
         reader = int(rng.integers(len(read))) if read and rng.random() < 0.3 else len(read)
         age = (now - published) / DAY
-        pull = appeal * (age >= 0) * (1 + age.clip(0)) ** -1.72
+        pull = appeal * (age >= 0) * (1 + age.clip(0)) ** -1.85
         for _ in range(1 if rng.random() < 0.84 else 1 + rng.geometric(0.6)):
             pull[read.setdefault(reader, [])] = 0
             article = rng.choice(count, p=pull / pull.sum())

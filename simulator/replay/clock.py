@@ -73,7 +73,7 @@ class ReplayClock:
             self._open_page(device)
             if ends_visit[click]:
                 self._at(device.stays_until + 1, partial(device.end_visit, device.visit))
-            if watch and not (click + 1) % 100:
+            if watch and (click % 100 == 99 or click + 1 == len(log)):
                 watch(click + 1, len(log))
         self._advance(end := self._now + USUAL.idle_seconds)
         server.close(end)

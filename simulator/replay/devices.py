@@ -11,7 +11,7 @@ from dares.client.options import ClientOptions
 from dares.client.sending import rules
 from dares.server.learning.batching import Ticket
 from dares.shared.agents.agent import Query
-from dares.shared.arrays import Flags, Ints
+from dares.shared.arrays import Array, Flags, Ints
 from dares.shared.episodes import Cut, Episode, Log, cut_episodes, events_of
 from dares.shared.privacy.consent import expiry
 from dares.shared.protocol.update import max_update_bytes
@@ -92,7 +92,7 @@ class ReplayedDevice:
         if download.model.step:
             query = Query(history, time, log.context[event - on_page])
             ranker = download.ranker(server.learner.agent, table)
-            scores = np.nan_to_num(ranker.scores(query, personalize=self.world.personalize))
+            scores: Array = np.nan_to_num(ranker.scores(query, personalize=self.world.personalize))
         else:
             scores = server.shortlists.standing[articles]
         rivals = (scores >= scores[articles.searchsorted(article)]) & (time < table.expires)
@@ -181,7 +181,7 @@ def _among(cut: Cut, held: Flags) -> Cut:
     """The cut, in a log of only the events that are `held`."""
     if held.all():
         return cut
-    places = held.cumsum() - 1
+    places: Ints = held.cumsum() - 1
 
     def located(steps: Ints) -> Ints:
         steps = steps[held[events_of(steps)]]

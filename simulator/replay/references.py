@@ -14,8 +14,8 @@ from dares.shared.arrays import Array, Flags, Ints
 from dares.simulator.replay.clicks import TOP, ClickLog
 
 HALF_LIFE_HOURS = (0.125, 0.25, 0.5, 1, 2, 4, 8, 24, 96, 720)
-HEAD_STARTS = (1e-3, 1.0)  # clicks that an article gets when it is published; few only break ties
-SMOOTHINGS = (3.0, 10.0, 40.0)  # in `read_next`: so many readers' worth of the general counts
+HEAD_STARTS = (1e-3, 1.0, 8.0)  # clicks that an article is published with; the least breaks ties
+SMOOTHINGS = (10.0, 40.0, 160.0)  # in `read_next`: so many readers' worth of the general counts
 FOLLOWING_LIFE = 2.0  # in half-lives: what followed an article is counted for longer
 OTHER_KIND = 0.1  # in `read_next`: a first click's worth for ranking a later one, and the reverse
 COUNTS = list(product(HALF_LIFE_HOURS, HEAD_STARTS))
@@ -30,8 +30,8 @@ VARIANTS: dict[str, list[dict[str, Any]]] = {
 SECONDS, HEAD_START = (np.array(COUNTS) * [3600, 1]).T[..., None]  # [variants of counts, 1]
 ALL, FIRST, LATER = range(3)  # kinds of click
 WORTH = np.array([[1, 1, OTHER_KIND], [1, OTHER_KIND, 1]])[..., None]  # by `later`, then by kind
-LEADERS, MAX_TOUCHED = 48, 100
-MAX_DOUBLINGS = 200
+LEADERS, MAX_TOUCHED = 48, 100  # a click is compared with each count's leaders, not with all
+MAX_DOUBLINGS = 200  # of a click's weight, before all counts are scaled down
 
 
 def reference_places(log: ClickLog, ranked: Flags) -> dict[str, Array]:
@@ -94,24 +94,30 @@ class FadingCounts:
         weight: Array = np.exp2((now - self._origin) / SECONDS[:, 0])
         return weight
 
-    def contenders(self, excluded: int) -> Flags:
-        """Articles among which are the `TOP` of each count, with any so many of them excluded."""
-        if TOP + 1 + excluded > LEADERS:
-            return self.available.copy()
-        spare = LEADERS - TOP - 1 - excluded
-        if self._leaders is None or len(self._touched) > MAX_TOUCHED or self._lost > spare:
-            self._leaders, self._touched, self._lost = self._find_leaders(), set(), 0
+    def contenders(self, read: list[int]) -> Flags:
+        """Unread articles, among which are all that any count has in its first `TOP` + 1."""
+        if self._leaders is None or len(self._touched) > MAX_TOUCHED or self._lost > LEADERS // 4:
+            # An article that nobody has clicked since can only rise if others have expired.
+            among = self.available if self._leaders is None or self._lost else self._leading()
+            self._leaders, self._touched, self._lost = self._best_of(among), set(), 0
+        chosen = self._leading()
+        if TOP + 1 + self._lost + np.count_nonzero(chosen[read]) > LEADERS:
+            chosen = self.available.copy()
+        chosen[read] = False
+        return chosen
+
+    def _leading(self) -> Flags:
         chosen = np.zeros(len(self.available), bool)
         chosen[self._leaders] = chosen[list(self._touched)] = True
         return chosen & self.available
 
-    def _find_leaders(self) -> Ints:
-        available = np.flatnonzero(self.available)
-        if len(available) <= LEADERS:
-            return available
-        counts = self.clicks[available].reshape(len(available), -1).T.copy()
+    def _best_of(self, among: Flags) -> Ints:
+        articles = np.flatnonzero(among)
+        if len(articles) <= LEADERS:
+            return articles
+        counts = self.clicks[articles].reshape(len(articles), -1).T.copy()
         best = counts.argpartition(-LEADERS, axis=1)[:, -LEADERS:]
-        return np.union1d(available[best], available[-LEADERS:])  # and the newest
+        return np.union1d(articles[best], articles[-LEADERS:])  # and the newest
 
 
 class Following:
@@ -137,7 +143,7 @@ def _places(
     counts: FadingCounts, onward: Following | None, read: list[int], article: int, now: float
 ) -> Array:
     """In every variant of every list. A tie counts against the list."""
-    chosen, followed = counts.contenders(len(read)), np.array([*onward.rows] if onward else [], int)
+    chosen, followed = counts.contenders(read), np.array([*onward.rows] if onward else [], int)
     chosen[followed] = counts.available[followed]
     chosen[read], chosen[article] = False, True
     articles, kind = np.flatnonzero(chosen), LATER if onward else FIRST

@@ -5,6 +5,7 @@ import shlex
 
 import httpx
 import pandas as pd
+import pytest
 from harness import ROOT, free_port
 
 from dares.shared.data.news import generate_news
@@ -13,7 +14,7 @@ from dares.shared.protocol.model import Model
 
 def write_publisher_files(folder):
     data = generate_news(readers=120, articles=60)
-    items = data.items[["item", "title", "topic", "link"]]
+    items = data.items[["item", "title", "topic", "link", "published"]]
     log = data.to_pandas()[["user", "item", "timestamp"]]
     users = data.users[["user"]]
     (folder / "logs").mkdir()
@@ -28,12 +29,15 @@ def write_publisher_files(folder):
         table.to_csv(folder / f"{name}.csv", index=False)
 
 
-def test_the_guide(shell):
+@pytest.mark.parametrize("way", ["replay", "simulate"])
+def test_the_guide(shell, way):
     write_publisher_files(shell.folder)
     port, text = free_port(), (ROOT / "docs" / "guide.md").read_text()
     text = text.replace("8000", str(port)).replace("8001", str(free_port()))
     exports, outputs = "", []
     for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        if "--out first-model" in code and way not in code:
+            continue
         if code.startswith("export"):
             exports = code
         elif code.endswith("&\n"):
@@ -42,13 +46,16 @@ def test_the_guide(shell):
             script = f"python -c {shlex.quote(code)}" if language == "python" else code
             outputs.append(shell.run(exports + script))
 
-    assert "popularity" in outputs[1]
-    assert "sent=1" in outputs[3]
-    assert outputs[4] == "40 items; version 2\n"
+    assert ("best simple list" if way == "replay" else "popularity") in outputs[1]
+    assert "sent=1" in outputs[2]
+    assert outputs[3] == "40 items; version 2\n"
     key = {"Authorization": "Bearer " + (shell.folder / "server/join.key").read_text().strip()}
     served = Model.from_bytes(httpx.get(f"http://127.0.0.1:{port}/v1/model", headers=key).content)
     trained = Model.from_bytes((shell.folder / "first-model/model.safetensors").read_bytes())
-    assert (served.card.episodes.passes, trained.card.episodes.passes) == (1, 5)
+    assert (served.card.episodes.passes, trained.card.episodes.passes) == (
+        1,
+        5 if way == "simulate" else 1,
+    )
     kept = (served.slots == trained.slots) & (served.slots != 0)
     rows = [model.layout.split(model.ranking)["rows"][kept] for model in (served, trained)]
     assert kept.sum() >= 40

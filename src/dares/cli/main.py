@@ -11,7 +11,18 @@ from typing import Annotated
 import typer
 
 from dares import __version__
-from dares.cli import audit, backup, catalog, data, devices, experiment, keyholder, serve, simulate
+from dares.cli import (
+    audit,
+    backup,
+    catalog,
+    data,
+    devices,
+    experiment,
+    keyholder,
+    replay,
+    serve,
+    simulate,
+)
 from dares.cli.sources import add_sources, commands_below
 from dares.shared.errors import DaresError
 
@@ -27,6 +38,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
+    replay.replay,
     simulate.simulate,
     simulate.recommend,
     audit.audit,
