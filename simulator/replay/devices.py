@@ -185,7 +185,8 @@ def _among(cut: Cut, held: Flags) -> Cut:
 
     def located(steps: Ints) -> Ints:
         steps = steps[held[events_of(steps)]]
-        return np.where(steps < 0, ~places[events_of(steps)], places[events_of(steps)])
+        found: Ints = np.where(steps < 0, ~places[events_of(steps)], places[events_of(steps)])
+        return found
 
     after = located(np.array([] if cut.following is None else [cut.following], np.int64))
     return Cut(located(cut.steps), int(after[0]) if len(after) else None, located(cut.known))

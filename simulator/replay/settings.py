@@ -35,6 +35,7 @@ class ReplaySettings:
     @classmethod
     def of(cls, /, **given: Any) -> Self:
         rest = {name: given[name] for name in given if name not in ReplayOptions.model_fields}
+        rest.setdefault("click_counts", False)  # the paper's agent would ask for them
         settings = cls(SimulatorSettings.of(**rest), read_group(ReplayOptions, given))
         values, usual = settings.flat(), {"passes": 1}
         for name, reason in REFUSED.items():

@@ -63,7 +63,7 @@ def test_later_clicks_and_articles_leave_earlier_ranks_alone(seed, monkeypatch):
     renamed = items.assign(title=items.title.where(items.published < moment, "w1 w2 unseen"))
     more = pd.concat([renamed, pd.DataFrame({"item": range(80, 200), "published": moment})])
     one, two = run(log, items, slots=8), run(changed, more, slots=8)
-    count = one.ranked[: len(earlier)].sum()
+    count = one.ranked[ClickLog.of(Dataset.from_pandas(log, items)).times < moment].sum()
     assert one.model.step > 50 and one.lacking and count > 100
     assert one.places[:count].tolist() == two.places[:count].tolist()
     assert one.places[count:][:50].tolist() != two.places[count:][:50].tolist()
