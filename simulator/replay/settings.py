@@ -10,10 +10,10 @@ from dares.shared.io.parsing import Checked
 from dares.shared.settings import read_group
 from dares.simulator.settings import SimulatorSettings
 
-REFUSED = {
-    "passes": "a live device sends each click once",
-    "click_counts": "it would tell the model of clicks before they happen",
-    "validation": "every click is ranked before anything learns from it",
+FIXED = {
+    "passes": (1, "a live device sends each click once"),
+    "click_counts": (False, "it would tell the model of clicks before they happen"),
+    "validation": (0, "every click is ranked before anything learns from it"),
 }
 
 
@@ -35,11 +35,10 @@ class ReplaySettings:
     @classmethod
     def of(cls, /, **given: Any) -> Self:
         rest = {name: given[name] for name in given if name not in ReplayOptions.model_fields}
-        rest.setdefault("click_counts", False)  # the paper's agent would ask for them
-        settings = cls(SimulatorSettings.of(**rest), read_group(ReplayOptions, given))
-        values, usual = settings.flat(), {"passes": 1}
-        for name, reason in REFUSED.items():
-            if values[name] != usual.get(name, 0):
+        usual = {name: value for name, (value, _) in FIXED.items()}  # whatever the agent's defaults
+        settings = cls(SimulatorSettings.of(**usual | rest), read_group(ReplayOptions, given))
+        for name, (value, reason) in FIXED.items():
+            if settings.flat()[name] != value:
                 raise SettingsError(f"a replay cannot set {name}: {reason}")
         return settings
 
