@@ -92,7 +92,7 @@ def describe(summary: Summary) -> list[str]:
         f"{VERDICTS[summary['verdict']]}{' (synthetic data)' * data['synthetic']}: {gaps}.",
         f"{data['name']}: {clicks['replayed']:,} clicks in {summary['visits']:,} visits over "
         f"{_span(summary['hours'])}, and {data['items']:,} items. Ranked: {ranked} clicks on "
-        f"available, unread items. The device did not hold {clicks['not_held']:,} of those.",
+        f"available, unread items; {clicks['not_held']:,} were on items that the device lacked.",
         f"{learning} Exploration and the skip penalty are off.",
         f"An update takes {_kilobytes(sizes['update'])}. A first visit fetches "
         f"{_kilobytes(sizes['first_visit'])}, and a return {_kilobytes(sizes['return_visit'])}.",
