@@ -90,7 +90,7 @@ def encode(
     echoes = 3 * gates[:, POOLS, :, None] * attention[:, POOLS, :, window.echoed]
     likes = library.constant(np.empty((devices, states, 0), np.float32))
     if items.embeddings.size:
-        embeddings = library.constant(items.embeddings[window.items[:, window.echoed]])
+        embeddings = library.constant(items.embeddings[window.items[:, window.echoed]] - items.derived(_typical))
         likes = weights["similar"][:, None] * echoes @ embeddings
     trend = library.concatenate([hidden * mix, one], 2) @ weights["trend"]
     return States(vectors, likes, echoes, summary @ weights["heads"], trend)
@@ -106,6 +106,12 @@ def _attend(
     attention = library.softmax(logits + constant(np.float32(HIDDEN) * ~seen.visible[:, None]))
     gates = 1 + SLOW * look_up(weights["gates"].mT, seen.gate_bands).sum(3)
     return attention, gates * constant(seen.visible.max(2)[:, None])
+
+
+def _typical(items: ItemTable) -> Floats:
+    """What all embeddings share says nothing about a taste."""
+    mean: Floats = items.embeddings.sum(0) / np.float32(max(1, items.embeddings.any(1).sum()))
+    return mean
 
 
 def _signatures(keys: Keys, width: int) -> Floats:
