@@ -8,6 +8,7 @@ import numpy as np
 from dares.server.learning.batching import Ticket
 from dares.server.learning.learner import Learner
 from dares.server.storage.recovery import FirstStart
+from dares.shared.catalog.items import item_keys
 from dares.shared.catalog.schema import Schema
 from dares.shared.privacy.consent import expiry
 from dares.shared.privacy.envelope import UNSIGNED, Claim, parse_public_key, seal
@@ -37,11 +38,12 @@ class Forger:
         self.terms, self._clock, self._rng = terms, clock, np.random.default_rng(seed)
         self._key = public_key and parse_public_key(public_key)
 
-    def honest(self):
-        gradient = self._rng.standard_normal((1, self.terms.size), np.float32)
+    def honest(self, clicks=()):
+        """A random gradient, and clicks on the items with these ids."""
+        gradient = self._rng.standard_normal((1, self.terms.size - self.terms.cells), np.float32)
         counters = np.zeros((1, self.terms.n_counters), np.int64)
         counters[0, -len(COUNTERS)] = 1
-        return scheme_for(self.terms).payloads(gradient, counters, self._rng)[0]
+        return scheme_for(self.terms).payloads(gradient, counters, self._rng, [item_keys(clicks)])[0]
 
     def garbage(self):
         noise = self._rng.bytes(self.terms.size * self.terms.dtype.itemsize)
