@@ -122,7 +122,9 @@ class Learner:
         for name, array in self.optimizer.state.items():
             if name in ("weights", "average"):
                 array = new.agent.layout.join(new.agent.migrated(self.agent.layout.split(array)))
-            new.optimizer.state[name][...] = array
+            kept = new.optimizer.state.get(name)
+            if kept is not None and kept.shape == array.shape:  # a tensor may be gone, or reshaped
+                kept[...] = array
         new.slots, new.slot_since, new.counters = self.slots, self.slot_since, self.counters
         new.version, new.step, new.staleness = self.version + 1, self.step, self.staleness
         new.counter.state = self.counter.state

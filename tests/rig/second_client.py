@@ -1,16 +1,14 @@
 """A client that follows docs/protocol.md to the letter, and imports nothing from dares.
 
-Run this file to fill in the `expected` half of docs/protocol-vectors.json from its `given` half.
+`python -m rig.second_client`, in tests/, fills in the `expected` half of docs/protocol-vectors.json
+from its `given` half.
 """
 
 import hashlib
 import hmac
 import json
 import math
-import re
 import struct
-import zlib
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -19,54 +17,22 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from rig.second_features import embedding, features, overlaps, tokens
+
 VECTORS = Path(__file__).parents[2] / "docs" / "protocol-vectors.json"
-WIDTHS = {"category": (64, 32), "tags": (64, 32), "text": (128, 64), "number": (1, 17)}
+HALF_LIVES = np.array([300, 1200, 4800, 28800, 345600, math.inf])
 
 
 def sha256(data):
     return hashlib.sha256(data).digest()
 
 
-def tokens(kind, value):
-    parts = value if isinstance(value, list) else [value]
-    text = "|".join(str(int(p) if isinstance(p, float) and p.is_integer() else p) for p in parts)
-    split = {"category": lambda t: [t], "tags": lambda t: t.split("|")}
-    found = split.get(kind, re.compile(r"\w+").findall)(text.lower())
-    return [zlib.crc32(token.strip().encode()) for token in found if token.strip()][:128]
+def key(item):
+    return int.from_bytes(sha256(item.encode())[:8], "little")
 
 
-def features(encoder, side, record):
-    blocks = []
-    for name, kind in sorted(encoder["fields"][side].items()):
-        blocks.append(block := np.zeros(WIDTHS[kind][side != "item"]))
-        if (value := record.get(name)) in (None, ""):
-            continue
-        if kind != "number":
-            np.add.at(block, np.array(tokens(kind, value)) % len(block), 1)
-            block *= encoder["idf"][name] if (side, kind) == ("item", "text") else 1
-            block /= np.linalg.norm(block)
-        elif side == "item":
-            mean, spread = encoder["scales"][name]
-            block[0] = np.clip((value - mean) / spread, -5, 5)
-        else:
-            block[0] = np.clip(math.asinh(value) / 4, -5, 5)
-            block[1 + math.floor(3 * math.asinh(value)) % 16] = 1
-    return np.concatenate(blocks)
-
-
-def overlaps(encoder, catalog):
-    fields = [(name, kind) for name, kind in encoder["fields"]["item"].items() if kind != "number"]
-    words = [
-        {code % 2**20 for name, kind in fields for code in tokens(kind, item.get(name, ""))}
-        for item in catalog
-    ]
-    holders = Counter(word for own in words for word in own)
-    counts = np.array([*holders.values()])
-    weights = np.array([[word in own for word in holders] for own in words])
-    weights = weights * np.log((1 + len(catalog)) / counts)
-    weights /= np.linalg.norm(weights, axis=1, keepdims=True).clip(min=1e-12)
-    weights = weights[:, (counts >= 2) & (counts <= 256)]
-    return torch.tensor(weights @ weights.T)
+def bounded_exp(x):
+    return x.clip(-30, 15).exp()
 
 
 def band(x, rate):
@@ -82,12 +48,25 @@ class Network:
         self.flat = torch.tensor(np.sin(np.arange(sum(sizes)) ** 2.0) / 2, requires_grad=True)
         parts = zip(shapes, self.flat.split(sizes), strict=True)
         self.w = w = {name: part.view(shape) for (name, shape), part in parts}
-        self.overlap = overlaps(given["encoder"], self.catalog)
+        vectors = torch.tensor([*map(embedding, self.catalog)]).double()
+        self.alike = overlaps(given["encoder"], self.catalog) + w["similar"] * vectors @ vectors.T
+        columns = range(self.options["width"])
+        self.sign = torch.tensor([[2 * (key(i) >> k % 64 & 1) - 1 for k in columns] for i in self.ids])
         content = np.array([features(given["encoder"], "item", item) for item in self.catalog])
         owns = [[item == owner for owner in given["slot_owners"]] for item in self.ids]
         self.v = (
             torch.tensor(owns).double() @ w["rows"] + 0.3 * torch.tensor(content) @ w["content"]
         )
+
+    def rates(self, tau, b, now):
+        counts = self.given["counts"]
+        totals, time = np.array(counts["totals"]), counts["time"]
+        levels = np.array([counts["levels"].get(item, [0] * 6) for item in self.ids])
+        share = np.where(levels > 0, 2 ** ((levels - 255) / 12), 0)
+        share[["published" not in item for item in self.catalog], 5] += 0.5 / max(totals[5], 1)
+        left = totals * 2 ** (-max(0, now - time) / HALF_LIVES) if time else totals
+        trusted = torch.tensor(share * left / (left + 200))
+        return bounded_exp(self.w["fresh"][b]) + trusted @ bounded_exp(tau[:6])
 
     def forward(self, clicks, moment, earlier, own=None):
         """The first `earlier` clicks are from before the episode; `own` is the event's item."""
@@ -106,10 +85,11 @@ class Network:
             g2 = e[1] if len(e) > 1 else band(clicks[-1]["time"] / 2, 0.7)
             gate = 1 + 0.3 * w["gates"][[g0, 16 + g1, 32 + g2]].sum(0)
             old = torch.tensor(places)[:, None] < earlier
-            m = attn[:4] @ torch.where(old, self.v[items].detach(), self.v[items])
+            v = torch.where(old, self.v[items].detach(), self.v[items])
+            m = attn[:4] @ (v + w["signature"] * self.sign[items])
             pools = gate[:4, None] * m / (m.square().mean(1, keepdim=True) + 0.001).sqrt()
             echoed = torch.tensor(places) >= earlier - 16
-            echo = 3 * gate[4] * (attn[4] * echoed) @ self.overlap[items]
+            echo = 3 * gate[4] * (attn[4] * echoed) @ self.alike[items]
 
         encoder, c = self.given["encoder"], 0.5 / math.sqrt(4 * width)
         profile = features(encoder, "user", self.given["profile"])
@@ -119,11 +99,12 @@ class Network:
         state = 0.3 * (w["gains"] * pools).sum(0) + x @ w["linear"] + c * units @ w["output"]
         state = state + 3.5 * torch.eye(width)[0]
         head = torch.cat([units.detach() / len(units), torch.ones(1)]) @ w["heads"]
+        tau = torch.cat([c * units, torch.ones(1)]) @ w["trend"]
 
         now, seen = moment["time"], {click["item"] for click in clicks}
         hours = [(now - item.get("published", -math.inf)) / 3600 for item in self.catalog]
         b = 1 + np.floor(np.log2(np.clip(hours, 0.5, 2**14))).astype(int)
-        z = self.v @ state + echo + w["age"][b]
+        z = self.v @ state + echo + w["age"][b] + tau[6] * self.rates(tau, b, now).log()
         rivals = [
             item["item"] == own or (item["item"] not in seen and is_available(item, now))
             for item in self.catalog
@@ -169,13 +150,23 @@ def is_available(item, now):
     return item.get("published", -math.inf) <= now < item.get("expires", math.inf)
 
 
+def cells_of(clicks, count):
+    cells, q = np.zeros(count), count // 4
+    for item in set(clicks):
+        cells[[t * q + (key(item) >> 16 * t) % 2**16 % q for t in range(4)]] += 1
+    return cells
+
+
 def rounded(terms, case):
     noise, gradient, counters = terms["noise"], np.array(case["gradient"]), case["counters"]
     bits = 16 if terms["batch_size"] <= 64 and not noise else 32
     room = terms["batch_size"] + 10 * noise / math.sqrt(0.9)
     limit = min(2**20, math.floor((2 ** (bits - 1) - 1) / room))
     reach = 0.999 * limit - math.sqrt(terms["size"]) if noise else limit
-    scaled = gradient * min(1, terms["clip"] / np.linalg.norm(gradient)) * reach / terms["clip"]
+    clip, cells = terms["clip"], cells_of(case.get("clicks", []), terms.get("cells", 0))
+    gradient = gradient * min(1, clip / np.linalg.norm(gradient))
+    numbers = np.r_[gradient, cells * 0.5 * clip / max(math.sqrt(12), np.linalg.norm(cells))]
+    scaled = numbers * reach / (clip * math.sqrt(1.25) if len(cells) else clip)
     sent = np.floor(scaled + case["draws"]).clip(-limit, limit).astype(f"<i{bits // 8}")
     shrink = min(1, terms["counter_norm"] / np.linalg.norm(counters))
     return limit, sent, np.trunc(shrink * np.array(counters)).astype("<i4")
@@ -250,9 +241,9 @@ def sparse(vector):
 
 def expected(given):
     network, encoder = Network(given), given["encoder"]
-    keys = {item: str(int.from_bytes(sha256(item.encode())[:8], "little")) for item in network.ids}
     return {
-        "item_keys": keys,
+        "item_keys": {item: str(key(item)) for item in network.ids},
+        "tokens": [tokens(*case) for case in given["tokens"]],
         "item_features": [sparse(features(encoder, "item", item)) for item in given["catalog"]],
         "profile_features": sparse(features(encoder, "user", given["profile"])),
         "context_features": [

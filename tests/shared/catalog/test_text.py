@@ -1,6 +1,5 @@
 # ruff: noqa: RUF001
 import json
-import shutil
 import subprocess
 import unicodedata
 from pathlib import Path
@@ -84,10 +83,8 @@ def test_ascii_has_the_same_words_beside_other_scripts():
     assert tokens("text", f"{text} é") == [*tokens("text", text), "é"]
 
 
-def test_javascript_finds_the_same_tokens():
-    if not shutil.which("node"):
-        pytest.skip("needs node")
-    rng = np.random.default_rng(0)
+def test_javascript_finds_the_same_tokens(program):
+    node, rng = program("node"), np.random.default_rng(0)
     # Every code point where a script is or may come, between marks that it may be ordered among.
     every = [*range(0x20100), *range(0x2F800, 0x2FB00), *range(0xE0000, 0xE0200), 0x10FFFF]
     parts = [f"A{chr(code)}\u0334\u0301" for code in every]
@@ -103,7 +100,7 @@ def test_javascript_finds_the_same_tokens():
     cases += [(kind, value) for kind in ("text", "tags", "category") for value in values]
 
     script, given = Path(__file__).with_name("tokens.mjs"), json.dumps(cases).encode()
-    found = subprocess.run(["node", script], input=given, stdout=subprocess.PIPE, check=True).stdout
+    found = subprocess.run([node, script], input=given, stdout=subprocess.PIPE, check=True).stdout
     for case, theirs in zip(cases, json.loads(found), strict=True):
         assert tokens(*case) == theirs, ascii(case)
 

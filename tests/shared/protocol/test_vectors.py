@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from rig import second_client
+from rig import second_client, second_features
 
 from dares.shared.agents.agent import Query
 from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
+from dares.shared.catalog.counts import ClickCounts
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable, item_keys
+from dares.shared.catalog.text import TOKENIZERS
 from dares.shared.episodes import Cut, Episode, Log
 from dares.shared.privacy.consent import Attempt, Consent, expiry
 from dares.shared.privacy.envelope import LAYOUT, key_id, unseal
@@ -23,7 +25,7 @@ from dares.shared.protocol.update import Label, Payload, Update
 VECTORS = json.loads(second_client.VECTORS.read_bytes())
 GIVEN, EXPECTED = VECTORS["given"], VECTORS["expected"]
 UPDATES = [*zip(GIVEN["updates"], EXPECTED["updates"], strict=True)]
-ENCODER = Encoder(**GIVEN["encoder"])
+ENCODER = Encoder(**GIVEN["encoder"], version=2)
 
 
 def close_to(sparse, size):
@@ -36,7 +38,10 @@ def close_to(sparse, size):
 def device():
     agent, events = SequenceAgent(SequenceOptions(**GIVEN["options"]), ENCODER), GIVEN["events"]
     owners = [item_keys([item])[0] if item else 0 for item in GIVEN["slot_owners"]]
-    items = ItemTable.build(GIVEN["catalog"], ENCODER).with_slots(np.array(owners, np.uint64))
+    levels, totals, time = GIVEN["counts"].values()
+    counted = item_keys([*levels]), np.array([*levels.values()], np.uint8), np.array(totals), time
+    items = ItemTable.build(GIVEN["catalog"], ENCODER)
+    items = items.with_slots(np.array(owners, np.uint64), ClickCounts(*counted))
     log = Log(
         items=np.array([items.positions[event["item"]] for event in events]),
         clicked=np.array([event["clicked"] for event in events]),
@@ -57,6 +62,18 @@ def test_the_page_is_enough_to_build_a_client():
 
     found = numbers(second_client.expected(GIVEN))
     assert found == pytest.approx(numbers(EXPECTED), abs=1e-4)
+
+
+def test_tokens():
+    assert [TOKENIZERS[2].tokens(*case) for case in GIVEN["tokens"]] == EXPECTED["tokens"]
+
+
+def test_the_pages_sets_of_characters_are_the_packages():
+    for start in [*range(0, 0x20100, 40), *range(0x2F800, 0x2FB00, 40), 0xE0100, 0xE01E0]:
+        codes = range(start, start + 40)
+        for kind, mark in (("text", ""), ("tags", "|")):
+            text = mark.join(map(chr, codes))
+            assert second_features.tokens(kind, text) == TOKENIZERS[2].tokens(kind, text), codes
 
 
 def test_features(device):
@@ -92,10 +109,10 @@ def test_gradient_and_its_layout(device):
 @pytest.mark.parametrize(("given", "wanted"), UPDATES)
 def test_rounding(given, wanted):
     terms = Terms(**given["terms"])
-    bits = (np.resize(given["draws"], 8) * 2**16).astype(np.uint16).view(np.uint64)
+    bits = (np.resize(given["draws"], 20) * 2**16).astype(np.uint16).view(np.uint64)
     rng = SimpleNamespace(bit_generator=SimpleNamespace(random_raw=lambda _: bits))
     numbers = np.array([given["gradient"]], np.float32), np.array([given["counters"]])
-    ((gradient, counters),) = scheme_for(terms).payloads(*numbers, rng)
+    ((gradient, counters),) = scheme_for(terms).payloads(*numbers, rng, [item_keys(given.get("clicks", []))])
     assert terms.limit == wanted["limit"]
     assert (gradient.tolist(), counters.tolist()) == (wanted["gradient"], wanted["counters"])
 
