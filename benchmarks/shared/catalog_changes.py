@@ -4,7 +4,7 @@
 
 The server starts from a run on the rest of the data: a new one, or a saved `Dares` of any release.
 It is scored straight after each change, and after further batches of one-click episodes by a real
-clock. Those repeat training clicks, so nobody clicks a new item. The last line is the table as JSON.
+clock. Those repeat training clicks, so nobody clicks a new item. The last line is JSON.
 """
 
 import argparse

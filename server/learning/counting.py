@@ -12,7 +12,7 @@ from dares.shared.privacy.sketch import TABLES, cells_of
 
 USE = np.array([0.0, 0.3, 1.0, 1.0, 0.1, 0.01])  # what a share at each half-life is worth
 KEPT = 4  # times as many items as are published, so that one can rise from nothing
-ROUNDS = 30
+ROUNDS = 100
 OVERSHOOT = 1.5  # fewer rounds than with 1; from 2 on, they would oscillate
 FAINT = 0.05  # of a click
 
@@ -93,6 +93,6 @@ def decode(summed: Floats, places: Ints, least: float) -> tuple[Ints, Array]:
         expected = np.bincount(own.ravel(), np.tile(clicks, TABLES))[own]
         change = (observed / expected).prod(0) ** (OVERSHOOT / TABLES)
         clicks = np.maximum(clicks * change, 1e-9)
-        if (np.abs(change - 1) * clicks < FAINT / 2).all():
+        if (np.abs(change - 1) * clicks < FAINT / 10).all():
             break
     return found[clicks > least], clicks[clicks > least]

@@ -1,7 +1,8 @@
 """A client of this release against the server of a later one."""
 
 import json
-from functools import reduce
+import time
+from functools import partial, reduce
 
 import httpx
 import numpy as np
@@ -52,6 +53,8 @@ def later():
 def running(federation):
     started = federation()
     started.train()
+    now = time.time()  # counts fade by the clock, so the devices' stands still
+    started.client = partial(started.client, clock=lambda: now)
     return started
 
 
@@ -123,7 +126,7 @@ def test_a_device_that_only_ranks_needs_no_upgrade_for_a_term(running, later, de
     assert scores(client) == current_scores(running)
 
 
-UNUSABLE = [{"format": 3}, {"card.agent_version": 2}, {"card.tokenizer_version": 3}]
+UNUSABLE = [{"format": 4}, {"card.agent_version": 3}, {"card.tokenizer_version": 3}]
 
 
 @pytest.mark.parametrize("fields", UNUSABLE, ids=str)
@@ -166,12 +169,12 @@ def test_a_later_kind_of_field_is_an_upgrade_and_not_a_fault(later, device):
 
 def test_an_agent_of_your_own_has_its_version_in_the_card():
     first = type("Own", (BUILT_IN["sequence"],), {"name": "own"})
-    second = type("Own", (first,), {"formula_version": 2})
+    second = type("Own", (first,), {"formula_version": 3})
     learner = Learner.start(Settings.of(agent=second), FIELDS, small_catalog())
     card = Model.from_bytes(learner.model().to_bytes()).card
-    assert (card.agent_version, card.tokenizer_version) == (2, 2)
+    assert (card.agent_version, card.tokenizer_version) == (3, 2)
     assert isinstance(agent_for(card, second), second)
-    with pytest.raises(dares.UpgradeError, match="version 2 of the own agent"):
+    with pytest.raises(dares.UpgradeError, match="version 3 of the own agent"):
         agent_for(card, first)
 
 
@@ -179,6 +182,7 @@ def test_the_card_shows_versions_that_the_file_leaves_out_for_the_first_release(
     federation, monkeypatch
 ):
     monkeypatch.setattr("dares.shared.catalog.features.TOKENIZER_VERSION", 1)  # as it began then
+    monkeypatch.setattr(BUILT_IN["sequence"], "formula_version", 1)
     running = federation()
     card = running.request("GET", "/v1/card").json()
     assert (card["agent_version"], card["tokenizer_version"]) == (1, 1)

@@ -16,8 +16,6 @@ import dares
 from dares.server.first_start import Pretrained, first_start
 from dares.server.learning.learner import Learner
 from dares.server.storage.backup import restore, roll_back
-from dares.server.storage.catalog import CatalogLog
-from dares.server.storage.checkpoint import Checkpoint
 from dares.server.storage.recovery import FirstStart
 from dares.shared.agents.agent import Agent, Query
 from dares.shared.agents.ranker import Ranker
@@ -49,7 +47,9 @@ def scores(model, records=ITEMS, own=None):
     items = model.placed(ItemTable.build(records, model.card.encoder))
     ranker, nothing = Ranker(agent_for(model.card, own), model, items), np.zeros((9, 0), "f")
     log = Log(np.arange(9) * 2, np.ones(9, bool), 1.8e9 + np.arange(9) ** 4, nothing, nothing[0])
-    return np.array([ranker.scores(Query(log.take(slice(n)), 1.9e9, nothing[0])) for n in (0, 1, 9)])
+    return np.array(
+        [ranker.scores(Query(log.take(slice(n)), 1.9e9, nothing[0])) for n in (0, 1, 9)]
+    )
 
 
 def published(running):
@@ -89,7 +89,12 @@ def test_queued_updates_are_applied_first_and_then_the_upgrade_happens(old, monk
     (before,), after = seen, old.checkpoint().learner().model()
     assert old.counts() == {"applied": 8}
     assert forged_steps(old.head().arms) == 8
-    assert (before.step, formula(before), after.step, formula(after)) == (2, (1, False), 2, (2, True))
+    assert (before.step, formula(before), after.step, formula(after)) == (
+        2,
+        (1, False),
+        2,
+        (2, True),
+    )
     assert scores(before).std() > 0.01
     assert scores(after) == pytest.approx(scores(before), abs=1e-5)
     old.restart()
@@ -126,13 +131,26 @@ def test_a_restored_backup_is_upgraded(bench, released):
 
 def test_a_rollback_to_a_checkpoint_of_the_release_is_upgraded_again(old):
     first = published(old)
+    old.archive.keep(first.version, old.queue.read("checkpoint").body)
     old.drain()
     assert_it_trains_with_counts(old)
     roll_back(old.queue, old.archive, first.version)
-    old.drain()  # which only finds that the model has changed
+    old.restart()
     assert_it_is_upgraded_alike(old)
     assert scores(published(old)) == pytest.approx(scores(first), abs=1e-3)
     assert_it_trains_with_counts(old)
+
+
+def test_a_running_learner_applies_updates_for_a_rolled_back_model_and_then_upgrades(old):
+    first, forger = published(old), old.forger
+    old.archive.keep(first.version, old.queue.read("checkpoint").body)
+    old.drain()
+    roll_back(old.queue, old.archive, first.version)
+    assert old.head().terms == forger.terms
+    old.train()  # which only finds that the model has changed
+    old.drain()
+    assert old.counts() == {"applied": 12}
+    assert formula(published(old)) == (2, True)
 
 
 def test_a_server_starts_from_a_run_of_the_release(bench, released):

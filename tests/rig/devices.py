@@ -43,7 +43,9 @@ class Forger:
         gradient = self._rng.standard_normal((1, self.terms.size - self.terms.cells), np.float32)
         counters = np.zeros((1, self.terms.n_counters), np.int64)
         counters[0, -len(COUNTERS)] = 1
-        return scheme_for(self.terms).payloads(gradient, counters, self._rng, [item_keys(clicks)])[0]
+        return scheme_for(self.terms).payloads(gradient, counters, self._rng, [item_keys(clicks)])[
+            0
+        ]
 
     def garbage(self):
         noise = self._rng.bytes(self.terms.size * self.terms.dtype.itemsize)

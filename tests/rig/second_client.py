@@ -51,7 +51,9 @@ class Network:
         vectors = torch.tensor([*map(embedding, self.catalog)]).double()
         self.alike = overlaps(given["encoder"], self.catalog) + w["similar"] * vectors @ vectors.T
         columns = range(self.options["width"])
-        self.sign = torch.tensor([[2 * (key(i) >> k % 64 & 1) - 1 for k in columns] for i in self.ids])
+        self.sign = torch.tensor(
+            [[2 * (key(i) >> k % 64 & 1) - 1 for k in columns] for i in self.ids]
+        )
         content = np.array([features(given["encoder"], "item", item) for item in self.catalog])
         owns = [[item == owner for owner in given["slot_owners"]] for item in self.ids]
         self.v = (

@@ -6,6 +6,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ RESPELLED = {"i\u0307": "i", "\u0131": "i", "\xdf": "ss", "\u03c2": "\u03c3", "\
 RESPELLED |= {"\u06cc": "\u064a"} | dict.fromkeys("\u0622\u0623\u0625", "\u0627")
 
 
+@cache
 def characters(name):
     """For a regular expression, from the page's own table."""
     (ranges,) = re.findall(rf"^\| {name} \| ([0-9A-F -]+) \|$", PAGE, re.MULTILINE)

@@ -14,7 +14,6 @@ from contextlib import ExitStack, closing, suppress
 from itertools import count
 
 import httpx
-import numpy as np
 from harness import JOIN, RedisServer, eventually
 
 import dares
@@ -191,13 +190,23 @@ def _audit(cluster, load):
     assert len(tags) == states["applied"], "an episode was applied twice"
     replayed = Checkpoint.of(learner)
     assert replayed.facts == stored.facts
-    assert all(np.array_equal(array, stored.arrays[n]) for n, array in replayed.arrays.items())
+    assert _timeless(replayed) == _timeless(stored)
     return {
         "accepted": counts["accepted"],
         "from_real_clients": len(receipts.keys() - load.acknowledged),
         **{state: states[state] for state in ("applied", "discarded", "queued")},
         "versions": learner.version,
     }
+
+
+def _timeless(checkpoint):
+    """Every array, but of the counts only those that never fade: receipts do not tell the time."""
+    arrays = dict(checkpoint.arrays)
+    keys, clicks, totals, _ = (
+        arrays.pop(f"counter/{n}") for n in ("keys", "clicks", "totals", "time")
+    )
+    counts = dict(zip(keys.tolist(), clicks[:, -1].tolist(), strict=True))
+    return {name: array.tobytes() for name, array in arrays.items()}, counts, totals[-1]
 
 
 def _check_histories(folder, url):

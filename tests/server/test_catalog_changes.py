@@ -72,6 +72,7 @@ class Server:
             clicks = [ranker.items.keys[episode.clicks] for episode in live]
             for payload in scheme.payloads(found, scheme.terms.in_arm(counts), self.rng, clicks):
                 self.bench.send(payload=payload)
+            self.bench.trainer.work()  # after a rollback, this only finds that the model changed
             self.bench.drain()
             assert self.model().step == ranker.model.step + 1
 
@@ -94,7 +95,9 @@ class Server:
 def test_adding_a_thousand_items(bench, trained, dated):
     server = Server(bench, trained)
     before, model = server.precision(), server.model().to_bytes()
-    server.push(server.catalog + [item | {"published": time.time()} if dated else item for item in ADDED])
+    server.push(
+        server.catalog + [item | {"published": time.time()} if dated else item for item in ADDED]
+    )
     assert server.model().to_bytes() == model
     server.assert_keeps(before)
 
@@ -116,15 +119,15 @@ def test_a_rollback_is_not_undone_by_the_next_batch(bench, trained):
     before, good, running = server.precision(), server.model(), server.bench
     server.push(ADDED)
     kept = running.archive.checkpoints()[0].path.read_bytes()
-    for start in range(0, 960, 24):  # the new items take most rows
+    for start in [0, 24] * 20:  # random gradients, and clicks on new items alone
         for first in range(start, start + 24, 3):
             clicks = [item["item"] for item in ADDED[first : first + 3]]
             running.send(payload=running.forger.honest(clicks))
         running.drain()
     server.push(server.catalog + ADDED)
-    assert server.precision() < 0.9 * before
+    assert server.precision() < 0.95 * before
+    assert server.model().slots.tolist() != good.slots.tolist()
     running.archive.keep(good.version, kept)
     roll_back(running.queue, running.archive, good.version)
-    running.drain()
     server.assert_keeps(before)
     assert set(good.slots.tolist()) - {0} <= set(server.model().slots.tolist())

@@ -1,12 +1,14 @@
 """Devices, server and keyholder together, over real sockets."""
 
 import socket
+import time
 
 import numpy as np
 import pytest
 import safetensors.numpy
 from harness import ADMIN, JOIN, eventually, small_catalog
 
+from dares.server.trainer import CHORE_SECONDS
 from dares.shared.catalog.items import item_keys
 from dares.shared.protocol.model import Model
 
@@ -91,27 +93,28 @@ def test_updates_that_find_no_batch_expire_and_are_counted(federation):
 
 
 def test_the_whole_catalogue_is_replaced_during_training(federation):
-    running = federation()
+    running = federation(slots=60)
     running.train()
     early = running.reader()
     early.sync()  # queued, with a gradient for the old items' rows
 
     running.catalog = fresh = small_catalog(prefix="zeitung")
     assert running.request("PUT", "/v1/catalog", json={"items": fresh}).status_code == 200
-    keys = set(item_keys([record["item"] for record in fresh]).tolist())
-    eventually(lambda: set(model_of(running).slots.tolist()) - {0} == keys)
+    old, before = set(item_keys([f"item-{n}" for n in range(60)]).tolist()), model_of(running)
+    assert (before.version, set(before.slots.tolist())) == (1, old)
+    time.sleep(2 * CHORE_SECONDS)  # until the learner looks for the new items' clicks
 
-    def rows():
+    def new_rows():
         model = model_of(running)
-        tensors = model.layout.split(model.training)
-        return tensors["rows"][model.slots != 0]
+        return model.layout.split(model.training)["rows"][model.slots != before.slots]
 
     for _ in range(3):
         running.reader().sync()
     assert early.settle(30)
-    assert not rows().any(), "a gradient for the old items landed on the new items' rows"
+    assert len(new_rows())
+    assert not new_rows().any(), "a gradient for the old items landed on the new items' rows"
     running.train()
-    assert rows().any()
+    assert new_rows().any()
     early.sync()
     assert {shown.item.split("-")[0] for shown in early.recommend(100)} == {"zeitung"}
 

@@ -17,7 +17,7 @@ def test_a_server_knows_which_names_are_the_simulators():
 def test_a_checkpoint_holds_none_of_them(bench):
     stored = bench(workers=7, patience=9, order="time").checkpoint().facts.settings
     assert not stored.keys() & SIMULATOR_NAMES
-    assert stored == Settings.of(**TINY).flat()
+    assert stored == Settings.of(**TINY, news=False).flat()
 
 
 def test_the_papers_preset_takes_a_larger_batch():

@@ -36,7 +36,8 @@ def shape_for(options: Any, n_items: int, rowless: Callable[[int, int], int]) ->
         fitting = bisect_right(sizes, left, key=lambda slots, w=width: slots * w + cells_for(slots))
         if fitting >= enough or (options.width and usual_width <= width):
             break
-    if fitting < enough and options.news and not (options.update_bytes or options.width or options.slots):
+    by_default = not (options.update_bytes or options.width or options.slots)
+    if by_default and options.news and fitting < enough:  # too many fields for so few bytes
         return shape_for(options.model_copy(update={"news": False}), n_items, rowless)
     if fitting < (options.slots or 1) and (
         options.update_bytes or not (options.width or options.slots)

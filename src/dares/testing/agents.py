@@ -12,6 +12,7 @@ from dares.shared.agents.agent import Agent, Query
 from dares.shared.agents.ranker import Ranker
 from dares.shared.agents.registry import agent_for
 from dares.shared.arrays import Floats, Ints
+from dares.shared.catalog.embeddings import as_embedding
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
@@ -29,6 +30,13 @@ FIELDS = Schema(
 )
 
 
+def _as_news(number: int) -> dict[str, Any]:
+    """Some of these come and go while a sample's people read."""
+    published = 1e9 + 5000 - 100 * number**2
+    vector = as_embedding("embedding", [1, number % 3, number % 7])
+    return {"published": published, "expires": published + 100_000, "embedding": vector}
+
+
 class Sample:
     """An agent with perturbed weights, a synthetic catalogue, and synthetic people to try it on."""
 
@@ -37,6 +45,7 @@ class Sample:
     ) -> None:
         catalog: list[Record] = [
             {"item": f"item-{n}", "title": f"{TOPICS[n % 3]} story n{n}", "topic": TOPICS[n % 3]}
+            | (_as_news(n) if settings.get("news") else {})
             for n in range(size)
         ]
         learner = Learner.start(Settings.of(**{"episode_length": 7, **settings}), fields, catalog)

@@ -1,5 +1,7 @@
 """What a device keeps in memory, or encoded in its store, is what it would work out afresh."""
 
+import time
+
 import numpy as np
 import pytest
 from harness import FIELDS, JOIN, small_catalog
@@ -68,7 +70,9 @@ def test_scores_follow_what_any_client_does_to_the_store(federation):
     running = federation()
     running.train()
     store = running.folder / "shared.db"
-    first, second = (running.client(store=store, explore=0) for _ in range(2))
+    now = time.time()
+    same = {"store": store, "explore": 0, "clock": lambda: now}  # counts fade by the clock
+    first, second = (running.client(**same) for _ in range(2))
     first.sync()
 
     def scores(client):
@@ -84,6 +88,6 @@ def test_scores_follow_what_any_client_does_to_the_store(federation):
         first.erase,
     ]:
         act()
-        assert scores(first) == scores(running.client(store=store, explore=0)) != seen[-1]
+        assert scores(first) == scores(running.client(**same)) != seen[-1]
         seen.append(scores(first))
     assert seen[-1] == seen[0]

@@ -28,21 +28,26 @@ def started(**settings):
     return Learner.start(Settings.of(**PLAIN | settings), Schema(), ITEMS)
 
 
-def edit_catalog(learner, times):
-    """Each edit hands a row over, and so makes a version without a step."""
-    for _ in range(times):
+def republish(learner, times):
+    """As each change of a setting does, it makes a version without a step."""
+    learner.version += times
+
+
+def test_catalogue_edits_do_not_age_an_update():
+    learner = started()
+    for _ in range(129):
         learner.follow([{"item": secrets.token_hex(8)}, *ITEMS[1:]])
+    assert Admission.of(learner).refusal(Forger(learner.terms).update().label) is None
 
 
 @pytest.mark.parametrize(("edits", "fresh"), [(128, True), (129, False)])
-class TestCatalogueEditsAgeAnUpdate:
+class TestVersionsWithoutAStepAgeAnUpdate:
     def test_on_the_server(self, federation, edits, fresh):
         running = federation(**PLAIN, catalog=ITEMS)
         running.host.stop()
         with closing(running.storage.open()) as queue:
             working = resume(queue, running.storage.checkpoints, {})
-            edit_catalog(working.learner, edits)
-            working.learner.slots = started().slots  # or the restart would hand one more over
+            republish(working.learner, edits)
             assert queue.commit(working.publication({}).commit)
         running.start_server()
         assert (running.status()["version"], running.status()["step"]) == (edits, 0)
@@ -51,7 +56,7 @@ class TestCatalogueEditsAgeAnUpdate:
         assert reply.status_code == (202 if fresh else 409)
 
     def test_in_the_closed_loop(self, edits, fresh):
-        edit_catalog(learner := started(), edits)
+        republish(learner := started(), edits)
         with httpx.Client(transport=Loopback(learner, ITEMS)) as http:
             reply = http.post(
                 f"{URL}/v1/updates", content=Forger(learner.terms).update().to_bytes()
@@ -64,7 +69,7 @@ class TestCatalogueEditsAgeAnUpdate:
     def test_in_virtual_time(self, driver, edits, fresh):
         job = Job.start(SimulatorSettings.of(**PLAIN, concurrency=4), tastes())
         federation = driver(job)  # its devices fetch version 0
-        edit_catalog(job.learner, edits)
+        republish(job.learner, edits)
         federation._start(0)
         federation._arrive(federation._travelling[0][2])
         assert federation.updates["recomputed"] == (0 if fresh else 1)

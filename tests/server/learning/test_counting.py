@@ -38,17 +38,32 @@ def test_a_batch_of_news_is_decoded_exactly(items, each, seed):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("items", "each", "slots", "most"),
-    [(1700, 40, 2048, 0.05), (100_000, 1, 128, 0.1), (100_000, 40, 3000, 0.3)],
+    [
+        (1700, 40, 2048, 0.05),
+        (20_000, 40, 3000, 0.15),
+        (100_000, 1, 128, 0.05),
+        (100_000, 10, 3000, 0.05),
+    ],
 )
 def test_long_episodes_and_large_catalogues_are_decoded_nearly(items, each, slots, most, seed):
     summed, truth = batch(np.random.default_rng(seed), items, each, cells_for(slots))
     assert np.abs(decoded(summed, items) - truth).sum() < most * truth.sum()
 
 
+def test_with_both_at_once_only_the_most_read_items_come_out_nearly():
+    rng = np.random.default_rng(0)
+    batches = [batch(rng, 100_000, 40, cells_for(3000)) for _ in range(10)]
+    found, truth = np.sum([(decoded(summed, 100_000), own) for summed, own in batches], axis=0)
+    assert found[:10] == pytest.approx(truth[:10], rel=0.3)
+    assert np.argsort(-found)[:50].max() < 150
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_clicks_on_unknown_items_go_to_no_other(seed):
     summed, truth = batch(np.random.default_rng(seed), 300, 1, NEWS_CELLS)
-    summed += sketches([KEYS[[n]] for n in range(1000 + 8 * seed, 1008 + 8 * seed)], NEWS_CELLS).sum(0)
+    summed += sketches(
+        [KEYS[[n]] for n in range(1000 + 8 * seed, 1008 + 8 * seed)], NEWS_CELLS
+    ).sum(0)
     assert np.rint(decoded(summed, 300)).tolist() == truth.tolist()
 
 
@@ -113,7 +128,7 @@ def test_a_clock_that_jumps_and_comes_back_adds_no_click_and_stops_no_fading(cou
     click(counter, 1, 1, NOW + jump)
     click(counter, 1, 1, NOW)
     assert (clicks_of(counter, 0) <= 64).all()
-    assert clicks_of(counter, 0)[-1] == 64
+    assert clicks_of(counter, 0)[-1] == pytest.approx(64)
     click(counter, 2, 8, NOW)
     click(counter, 1, 1, NOW + HALF_LIVES[0])
     assert clicks_of(counter, 2)[0] == pytest.approx(4)

@@ -105,7 +105,7 @@ def test_a_checkpoint_from_a_later_release_is_not_taken_for_damage(bench):
     running = bench()
     running.train()
     stored = running.checkpoint()
-    facts = stored.facts.model_dump_json().replace('"format":1', '"format":2')
+    facts = stored.facts.model_dump_json().replace('"format":2', '"format":3')
     metadata = {"dares": facts, "crc32": checkpoint._checksum(facts, stored.arrays)}
     overwrite(running.queue, checkpoint=(later := pack(stored.arrays, metadata)))
     with pytest.raises(ServiceError, match="later release"):

@@ -30,6 +30,7 @@ class BuiltInContract(AgentContract):
             return 2 * found, counters
 
         subclass = AgentContract()
+        subclass.settings = self.settings
         subclass.agent = type("Doubled", (self.agent,), {changed: doubled})
         subclass.test_the_simulators_shortcuts_give_what_devices_send()
         sample, agent = self.sample(), subclass.sample().agent
@@ -41,6 +42,11 @@ class BuiltInContract(AgentContract):
 
 class TestSequence(BuiltInContract):
     agent = BUILT_IN["sequence"]
+
+
+class TestSequenceOnNews(BuiltInContract):
+    agent = BUILT_IN["sequence"]
+    settings = {"news": True, "slots": 16, "softmax_items": 8, "dropout": 0.2}  # noqa: RUF012
 
 
 class TestPaper(BuiltInContract):

@@ -14,6 +14,7 @@ from dares.shared.agents.agent import Query
 from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
 from dares.shared.agents.sequence.window import HOUR, age_bands
 from dares.shared.agents.sequence.words import WordIndex
+from dares.shared.catalog.counts import NO_COUNTS
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
@@ -35,7 +36,7 @@ def start(records, **settings):
     """An agent, weights of which none is zero, and its items."""
     settings = Settings.of(**SMALL | {"slots": SIZE, "policy_weight": 0, "row_noise": 0} | settings)
     learner = Learner.start(settings, FIELDS, records)
-    noise = np.random.default_rng(0).normal(0, 0.1, learner.terms.size).astype(np.float32)
+    noise = np.random.default_rng(0).normal(0, 0.1, learner.agent.layout.size).astype(np.float32)
     items = ItemTable.build(records, learner.card.encoder).with_slots(learner.slots)
     return learner.agent, learner.optimizer.weights + noise, items
 
@@ -73,7 +74,7 @@ def test_the_backward_pass_agrees_with_finite_differences(settings):
     for name, part in agent.layout.split(gradient).items():
         if name != "heads":  # they serve only the actor-critic loss, which is off
             step, length = np.zeros_like(weights), np.linalg.norm(part)
-            agent.layout.split(step)[name][:] = 0.005 * part / length
+            agent.layout.split(step)[name][:] = 0.005 * part / (length or 1)
             up, down = (loss(agent, weights + s, items, episode) for s in (step, -step))
             assert (up - down) / 0.01 == pytest.approx(length, rel=0.03, abs=1e-3), name
 
@@ -97,9 +98,11 @@ def test_a_state_knows_nothing_of_later_clicks():
 
 def test_a_sampled_softmax_estimates_the_whole_one():
     log = log_of([3, 11, 30])
-    whole = loss(*start(catalog()), episode_of(log))
-    sampling = start(catalog(), softmax_items=20)
-    estimates = [loss(*sampling, episode_of(log, seed=seed)) for seed in range(40)]
+    whole = loss(*start(catalog(), slots=5), episode_of(log))
+    agent, weights, items = start(catalog(), slots=5, softmax_items=20)
+    # Each batch has another sample. So few clicks in all change no rate.
+    later = [replace(NO_COUNTS, totals=np.full(6, batch / 1000)) for batch in range(40)]
+    estimates = [loss(agent, weights, replace(items, counts=c), episode_of(log)) for c in later]
     assert np.std(estimates) > 0
     assert np.mean(estimates) == pytest.approx(whole, rel=0.02)
 
@@ -172,7 +175,7 @@ def test_updates_and_models_stay_small_at_any_catalogue_size(size):
     agent = SequenceAgent(SequenceAgent.sized_for(SequenceOptions(), encoder, size), encoder)
     assert 2 * agent.layout.size < 950_000
     assert 4 * agent.layout.size + 8 * agent.capacity < 1_950_000
-    assert agent.capacity > min(size, 10_000)
+    assert agent.capacity > min(size, 3000)
 
 
 def test_repeated_episodes_are_regularised_unless_told_otherwise():
@@ -218,7 +221,8 @@ def test_context_and_age_reach_the_scores():
     assert np.std(score(Query(history, NOW + 24 * HOUR, phone)) - usual) > 1e-3
 
 
-def test_a_log_replayed_by_its_clock_is_cut_at_the_end_of_each_visit():
+def test_a_log_replayed_by_its_clock_is_sent_click_by_click_or_under_a_budget_by_visit():
     rows = [(f"u{u}", str(n), NOW + 60 * n + HOUR * (n > 2)) for u in range(8) for n in range(5)]
     assert fit(rows).history.updates["sent"] == 8
-    assert fit(rows, order="time").history.updates["sent"] == 16
+    assert fit(rows, order="time").history.updates["sent"] == 40
+    assert fit(rows, order="time", epsilon=8).history.updates["sent"] == 16

@@ -38,6 +38,9 @@ def start(timed, **settings):
     items, clicks = ItemTable.build(records, learner.card.encoder), rng.pareto(1, (20, 6)) * 20
     counts = ClickCounts.of(items.keys[::3], clicks, 1.5 * clicks.sum(0), NOW - 100)
     noise = rng.normal(0, 0.1, learner.agent.layout.size).astype(np.float32)
+    learner.agent.layout.split(noise)["fresh"][:] += np.linspace(
+        0, 9, 16
+    )  # so that all items count
     return learner.agent, learner.optimizer.weights + noise, items.with_slots(learner.slots, counts)
 
 
@@ -70,8 +73,8 @@ def test_every_tensor_of_every_stacked_device(case, timed):
             for direction in (part, rng.normal(size=part.shape)):
                 step = np.zeros_like(weights)
                 agent.layout.split(step)[name][:] = direction / (np.linalg.norm(direction) or 1)
-                up, down = (losses(agent, weights + h * step, items) for h in (0.005, -0.005))
-                slope = (up - down)[device] / 0.01
+                up, down = (losses(agent, weights + h * step, items) for h in (0.01, -0.01))
+                slope = (up - down)[device] / 0.02
                 assert slope == pytest.approx(gradient @ step, rel=0.02, abs=2e-3), (device, name)
             moved |= {name} if np.linalg.norm(part) > 0.02 else set()
     # `heads` serve only the actor-critic loss, which is off.

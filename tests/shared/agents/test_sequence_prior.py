@@ -49,7 +49,8 @@ def news(request):
     times = np.repeat(NOW - HOUR * np.array(HOURS), 20).tolist()
     return Site(
         [
-            {"item": str(n), "published": at} | ({"expires": at + 300 * HOUR} if request.param else {})
+            {"item": str(n), "published": at}
+            | ({"expires": at + 300 * HOUR} if request.param else {})
             for n, at in enumerate(times)
         ]
     )

@@ -20,12 +20,16 @@ SIZES = [0, 1, 2500, 5000, 100_000, 10_000_000]
 
 
 def many_fields(count):
-    return Schema(**{side: {f"{side}{n}": "text" for n in range(count)} for side in ("item", "user")})
+    return Schema(
+        **{side: {f"{side}{n}": "text" for n in range(count)} for side in ("item", "user")}
+    )
 
 
 def sized(fields, size, **options):
     encoder = Encoder.fit(fields, [])
-    return SequenceAgent(SequenceAgent.sized_for(SequenceOptions(**options), encoder, size), encoder)
+    return SequenceAgent(
+        SequenceAgent.sized_for(SequenceOptions(**options), encoder, size), encoder
+    )
 
 
 def update_bytes(agent):

@@ -29,7 +29,7 @@ TITLES = {
     "Thai": [
         ["กรุงเทพฝนตกหนัก", "พรุ่งนี้ฝนตกทั่วประเทศ", "ฝนตกทำให้น้ำท่วมถนน"],
         ["ฟุตบอลไทยชนะเวียดนาม", "นักฟุตบอลย้ายทีม", "ผลฟุตบอลเมื่อคืน"],
-        ["ตลาดหุ้นปิดบวก", "ต่างชาติขายในตลาดหุ้น", "ตลาดหุ้นเอเชียร่วง"],
+        ["ตลาดหุ้นปิดบวก", "ต่างชาติขายในตลาดหุ้น", "ตลาดหุ้นร่วง"],
     ],
     "Hindi": [
         ["दिल्ली में भारी बारिश", "कल बारिश होगी", "बारिश से सड़कें डूबीं"],
@@ -118,8 +118,9 @@ def test_a_stored_model_keeps_its_tokens():
         Card(**dict(card) | {"encoder": latest})
 
 
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("language", TITLES)
-def test_titles_on_one_subject_recommend_each_other(language):
+def test_titles_on_one_subject_recommend_each_other(language, seed):
     """Synthetic readers keep to one subject. The third title of each appears after training."""
     titles = np.array(TITLES[language])
     items = pd.DataFrame({"item": titles.ravel(), "name": titles.ravel()})
@@ -128,7 +129,7 @@ def test_titles_on_one_subject_recommend_each_other(language):
     log = pd.DataFrame(clicks, columns=["user", "item"]).assign(timestamp=NOON + np.arange(600))
     data = dares.Dataset.from_pandas(log, items)
     assert data.schema.item == {"name": "text"}
-    model = dares.Dares(seed=0, batch_size=8).fit(data)
+    model = dares.Dares(seed=seed, batch_size=8).fit(data)
     model.now = NOON + 7200
     for reader, unread in enumerate(titles[:, 2]):
         assert model.rank(reader, titles[:, 2])[0].item == unread

@@ -123,9 +123,11 @@ def test_fit_with_too_few_devices_names_the_option(devices):
 
 def test_the_paper_agent_learns_from_masked_updates():
     train, test = leave_k_out(generate_news(readers=200, articles=80), 0.2)
-    model = dares.Dares(agent="paper", passes=3, validation=0).fit(train)
-    assert model.model.card.terms.masked
-    assert evaluate_one_plus_k(model, train, test, ks=[10])["auc"] > 0.6
+    models = [
+        dares.Dares(agent="paper", passes=3, validation=0, seed=n).fit(train) for n in range(4)
+    ]
+    assert all(model.model.card.terms.masked for model in models)
+    assert np.mean([evaluate_one_plus_k(m, train, test, ks=[10])["auc"] for m in models]) > 0.6
 
 
 def test_the_paper_agent_trains_masked_on_a_real_server(federation):

@@ -31,7 +31,9 @@ def test_a_file_and_a_download_give_back_the_counts(average):
     for data in (model.to_bytes(), model.to_download(["rows"])):
         assert read_header(data).format == 3
         for name in COUNT_TYPES:
-            assert np.array_equal(*(getattr(m.counts, name) for m in (model, Model.from_bytes(data))))
+            assert np.array_equal(
+                *(getattr(m.counts, name) for m in (model, Model.from_bytes(data)))
+            )
 
 
 DAMAGE = {

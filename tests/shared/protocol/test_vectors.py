@@ -112,7 +112,9 @@ def test_rounding(given, wanted):
     bits = (np.resize(given["draws"], 20) * 2**16).astype(np.uint16).view(np.uint64)
     rng = SimpleNamespace(bit_generator=SimpleNamespace(random_raw=lambda _: bits))
     numbers = np.array([given["gradient"]], np.float32), np.array([given["counters"]])
-    ((gradient, counters),) = scheme_for(terms).payloads(*numbers, rng, [item_keys(given.get("clicks", []))])
+    ((gradient, counters),) = scheme_for(terms).payloads(
+        *numbers, rng, [item_keys(given.get("clicks", []))]
+    )
     assert terms.limit == wanted["limit"]
     assert (gradient.tolist(), counters.tolist()) == (wanted["gradient"], wanted["counters"])
 
