@@ -60,7 +60,7 @@ class Network:
             torch.tensor(owns).double() @ w["rows"] + 0.3 * torch.tensor(content) @ w["content"]
         )
 
-    def rates(self, tau, b, now):
+    def rates(self, tau, hours, b, now):
         counts = self.given["counts"]
         totals, time = np.array(counts["totals"]), counts["time"]
         levels = np.array([counts["levels"].get(item, [0] * 6) for item in self.ids])
@@ -68,7 +68,11 @@ class Network:
         share[["published" not in item for item in self.catalog], 5] += 0.5 / max(totals[5], 1)
         left = totals * 2 ** (-max(0, now - time) / HALF_LIVES) if time else totals
         trusted = torch.tensor(share * left / (left + 200))
-        return bounded_exp(self.w["fresh"][b]) + trusted @ bounded_exp(tau[:6])
+        published = [item["published"] for item in self.catalog if "published" in item]
+        since = [(time or max(published)) - moment for moment in published]
+        crowd = 10 + sum(2 ** (-s / 28800) for s in since if 0 <= s < 230400)
+        new = bounded_exp(self.w["fresh"][b]) * torch.tensor(2 / (hours + 2) / crowd)
+        return new + trusted @ bounded_exp(tau[:6])
 
     def forward(self, clicks, moment, earlier, own=None):
         """The first `earlier` clicks are from before the episode; `own` is the event's item."""
@@ -105,8 +109,9 @@ class Network:
 
         now, seen = moment["time"], {click["item"] for click in clicks}
         hours = [(now - item.get("published", -math.inf)) / 3600 for item in self.catalog]
-        b = 1 + np.floor(np.log2(np.clip(hours, 0.5, 2**14))).astype(int)
-        z = self.v @ state + echo + w["age"][b] + tau[6] * self.rates(tau, b, now).log()
+        hours = np.clip(hours, 0, 2**14)
+        b = 1 + np.floor(np.log2(np.maximum(hours, 0.5))).astype(int)
+        z = self.v @ state + echo + w["age"][b] + tau[6] * self.rates(tau, hours, b, now).log()
         rivals = [
             item["item"] == own or (item["item"] not in seen and is_available(item, now))
             for item in self.catalog

@@ -12,7 +12,7 @@ from dares import Dares, Dataset
 from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Query
 from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
-from dares.shared.agents.sequence.window import HOUR, age_bands
+from dares.shared.agents.sequence.window import HOUR, age_bands, ages
 from dares.shared.agents.sequence.words import WordIndex
 from dares.shared.catalog.counts import NO_COUNTS
 from dares.shared.catalog.features import Encoder
@@ -166,7 +166,7 @@ def test_word_overlap_is_the_cosine_of_tf_idf_vectors():
 
 def test_age_bands_double():
     published = NOW - HOUR * np.array([-5, 0.2, 1, 3, 24, np.inf])
-    assert age_bands(np.array([NOW]), published).tolist() == [[0, 0, 1, 2, 5, 15]]
+    assert age_bands(ages(np.array([NOW]), published)).tolist() == [[0, 0, 1, 2, 5, 15]]
 
 
 @pytest.mark.parametrize("size", [1, 5000, 10_000, 100_000, 10_000_000])
