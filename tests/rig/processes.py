@@ -30,7 +30,7 @@ FORKS.set_forkserver_preload(
 KEYS = {"DARES_JOIN_KEY": JOIN, "DARES_ADMIN_KEY": ADMIN, "DARES_KEYHOLDER_TOKEN": TOKEN}
 
 
-def _command_line(*arguments):
+def command_line(*arguments):
     from dares.cli.main import main
 
     sys.argv = ["dares", *map(str, arguments)]
@@ -49,7 +49,7 @@ def _logged(log, environment, target, arguments):
 class Process:
     """Runs `dares` with these arguments, or another `target`. Its output is appended to `log`."""
 
-    def __init__(self, log, *arguments, target=_command_line, variables=KEYS):
+    def __init__(self, log, *arguments, target=command_line, variables=KEYS):
         self.log, self._job = log, (log, clean_environment(**variables), target, arguments)
         log.touch()
         self.start()

@@ -1,7 +1,8 @@
 """A federation under load whose processes are killed, and the proof that it lost nothing.
 
 Every upload is saved before it is sent. Afterwards a fresh learner steps through the batches that
-the receipts name, and must arrive at the stored weights bit for bit.
+the receipts name, at the times that the servers noted, and must arrive at the stored weights and
+counts bit for bit.
 """
 
 import hashlib
@@ -11,13 +12,16 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from itertools import count
 
 import httpx
+import numpy as np
 from harness import JOIN, RedisServer, eventually
 
 import dares
 from dares.server.keyholder.keyring import Keyring
+from dares.server.learning.learner import Learner
 from dares.server.storage.checkpoint import Checkpoint
 from dares.server.storage.head import CHECKPOINT
 from dares.shared.errors import ServiceError
@@ -26,13 +30,26 @@ from dares.shared.privacy.envelope import unseal
 from dares.shared.protocol.model import read_header
 from dares.shared.protocol.update import Update
 from rig.devices import ITEMS, Forger
-from rig.processes import Cluster, Process
+from rig.processes import Cluster, Process, command_line
 
 PEOPLE = 6
 
 
 def save(folder, body):
     write_private(folder / "uploads" / Update.from_bytes(body).label.id, body)
+
+
+def serve(folder, *arguments):
+    """The real server, which notes the time of each step before it commits."""
+    apply = Learner.apply
+
+    def noted(learner, total, members, now):
+        with (folder / "steps").open("a") as steps:
+            steps.write(f"{learner.version + 1} {now!r}\n")
+        return apply(learner, total, members, now)
+
+    Learner.apply = noted
+    command_line(*arguments)
 
 
 def people(folder, url, public_key):
@@ -113,7 +130,9 @@ def storm(folder, kills, seed, *, redis):
             stack.callback(victims["redis"].kill)
         cluster = stack.enter_context(Cluster(folder, victims["redis"].url if redis else None))
         for number in range(2 if redis else 1):
-            victims[f"server {number}"] = first = cluster.add_server("--rate-limit", 0)
+            victims[f"server {number}"] = first = cluster.add_server(
+                "--rate-limit", 0, target=partial(serve, folder)
+            )
         arguments = folder / "people.log", folder, first.url, cluster.public_key
         victims["clients"] = cluster.own(Process(*arguments, target=people))
         victims["keyholder"] = cluster.keyholder
@@ -180,33 +199,27 @@ def _audit(cluster, load):
         if receipt.state == "applied":
             batches[receipt.version].append(updates[name])
     keys = Keyring(cluster.folder / "keyholder").private_keys()
+    times = dict(
+        map(str.split, (cluster.folder / "steps").read_text().splitlines())
+    )  # the last try
     for version, members in sorted(batches.items()):
         claims = [unseal(member.envelope, member.label.id, keys) for member in members]
         assert len({claim.pseudonym for claim in claims}) == len(claims) == terms.batch_size
         tags.update(claim.tag for claim in claims)
         masks = learner.scheme.masks((claim.seed for claim in claims), b"")
         total = learner.scheme.unmask(learner.scheme.add(m.payload for m in members), masks)
-        assert learner.apply(total, [member.label for member in members]).version == version
+        labels = [member.label for member in members]
+        assert learner.apply(total, labels, float(times[str(version)])).version == version
     assert len(tags) == states["applied"], "an episode was applied twice"
     replayed = Checkpoint.of(learner)
     assert replayed.facts == stored.facts
-    assert _timeless(replayed) == _timeless(stored)
+    assert all(np.array_equal(array, stored.arrays[n]) for n, array in replayed.arrays.items())
     return {
         "accepted": counts["accepted"],
         "from_real_clients": len(receipts.keys() - load.acknowledged),
         **{state: states[state] for state in ("applied", "discarded", "queued")},
         "versions": learner.version,
     }
-
-
-def _timeless(checkpoint):
-    """Every array, but of the counts only those that never fade: receipts do not tell the time."""
-    arrays = dict(checkpoint.arrays)
-    keys, clicks, totals, _ = (
-        arrays.pop(f"counter/{n}") for n in ("keys", "clicks", "totals", "time")
-    )
-    counts = dict(zip(keys.tolist(), clicks[:, -1].tolist(), strict=True))
-    return {name: array.tobytes() for name, array in arrays.items()}, counts, totals[-1]
 
 
 def _check_histories(folder, url):

@@ -199,10 +199,10 @@ def test_it_learns_what_follows_what():
 def test_a_person_with_no_clicks_is_served_from_profile_and_an_unclicked_item_from_content():
     rng, towns = np.random.default_rng(0), ["north", "south"]
     items = pd.DataFrame({"item": [str(n) for n in range(22)], "topic": ["ski", "surf"] * 11})
-    users = pd.DataFrame({"user": [f"u{u}" for u in range(602)], "town": towns * 301})
-    rows = [(f"u{u}", str(2 * rng.integers(10) + u % 2), u) for u in range(600)]
+    users = pd.DataFrame({"user": [f"u{u}" for u in range(2402)], "town": towns * 1201})
+    rows = [(f"u{u}", str(2 * rng.integers(10) + u % 2), u) for u in range(2400)]
     model = fit(rows, items, users)
-    north, south = (model.predict(user, ["20", "21"]) for user in ("u600", "u601"))
+    north, south = (model.predict(user, ["20", "21"]) for user in ("u2400", "u2401"))
     assert north[0] > north[1] + 1
     assert south[1] > south[0] + 1
 

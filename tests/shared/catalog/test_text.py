@@ -27,9 +27,9 @@ TITLES = {
         ["股票市场全线上涨", "科技股票价格回落", "投资者抛售银行股票"],
     ],
     "Thai": [
-        ["กรุงเทพฝนตกหนัก", "พรุ่งนี้ฝนตกทั่วประเทศ", "ฝนตกทำให้น้ำท่วมถนน"],
-        ["ฟุตบอลไทยชนะเวียดนาม", "นักฟุตบอลย้ายทีม", "ผลฟุตบอลเมื่อคืน"],
-        ["ตลาดหุ้นปิดบวก", "ต่างชาติขายในตลาดหุ้น", "ตลาดหุ้นร่วง"],
+        ["ฝนตกทั้งวัน", "ภาคใต้ฝนตก", "กรุงเทพฝนตกหนัก", "พรุ่งนี้ฝนตกทั่วประเทศ", "ฝนตกทำให้น้ำท่วมถนน"],
+        ["ฟุตบอลโลก", "ตั๋วฟุตบอลแพง", "ฟุตบอลไทยชนะเวียดนาม", "นักฟุตบอลย้ายทีม", "ผลฟุตบอลเมื่อคืน"],
+        ["ตลาดหุ้นผันผวน", "เปิดตลาดหุ้น", "ตลาดหุ้นปิดบวก", "ต่างชาติขายในตลาดหุ้น", "ตลาดหุ้นเอเชียร่วง"],
     ],
     "Hindi": [
         ["दिल्ली में भारी बारिश", "कल बारिश होगी", "बारिश से सड़कें डूबीं"],
@@ -90,7 +90,10 @@ def test_javascript_finds_the_same_tokens(program):
     parts = [f"A{chr(code)}\u0334\u0301" for code in every]
     cases = [("text", " ".join(parts[at : at + 20])) for at in range(0, len(parts), 20)]
     cases += [("tags", "|".join(map(chr, every[at : at + 99]))) for at in range(0, 0x10000, 99)]
-    mixed = [*"".join(np.ravel([*TITLES.values()])), *"ΣςİIıß |\t\x1c\x85\u200d\u0307한ｶﾞ𠮷\ud800"]
+    mixed = [
+        *"".join(np.concatenate([*TITLES.values()], axis=None)),
+        *"ΣςİIıß |\t\x1c\x85\u200d\u0307한ｶﾞ𠮷\ud800",
+    ]
     values = [
         "".join(mixed[at] for at in rng.integers(-reach, 0, rng.integers(200)))
         for reach in [20, len(mixed)] * 300
@@ -121,18 +124,18 @@ def test_a_stored_model_keeps_its_tokens():
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("language", TITLES)
 def test_titles_on_one_subject_recommend_each_other(language, seed):
-    """Synthetic readers keep to one subject. The third title of each appears after training."""
+    """Synthetic readers keep to one subject. The last title of each appears after training."""
     titles = np.array(TITLES[language])
     items = pd.DataFrame({"item": titles.ravel(), "name": titles.ravel()})
-    items["published"] = [NOON - 3600, NOON - 3600, NOON + 3600] * 3
-    clicks = [(n, title) for n in range(300) for title in np.roll(titles[n % 3, :2], n // 3)]
-    log = pd.DataFrame(clicks, columns=["user", "item"]).assign(timestamp=NOON + np.arange(600))
+    items["published"] = ([NOON - 3600] * (titles.shape[1] - 1) + [NOON + 3600]) * 3
+    clicks = [(n, title) for n in range(900) for title in np.roll(titles[n % 3, :-1], n // 3)[:2]]
+    log = pd.DataFrame(clicks, columns=["user", "item"]).assign(timestamp=NOON + np.arange(1800))
     data = dares.Dataset.from_pandas(log, items)
     assert data.schema.item == {"name": "text"}
     model = dares.Dares(seed=seed, batch_size=8).fit(data)
     model.now = NOON + 7200
-    for reader, unread in enumerate(titles[:, 2]):
-        assert model.rank(reader, titles[:, 2])[0].item == unread
+    for reader, unread in enumerate(titles[:, -1]):
+        assert model.rank(reader, titles[:, -1])[0].item == unread
 
 
 def test_short_or_repeated_names_without_spaces_stay_categories():
