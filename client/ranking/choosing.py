@@ -54,12 +54,14 @@ def promise_of(items: ItemTable, positions: Ints, now: float) -> Array:
     """What showing these items may teach: most if they are new, and have had few clicks."""
     age = (now - items.published[positions]).clip(0, MAX_AGE)
     clicks = items.shares(positions)[:, -1] * items.counts.totals[-1]
-    return (1 + age / NEW_SECONDS) ** -2.0 / np.sqrt(1 + clicks)
+    promise: Array = (1 + age / NEW_SECONDS) ** -2.0 / np.sqrt(1 + clicks)
+    return promise
 
 
 def _capped(weights: Array, most: float) -> Array:
     """Shares in proportion to `weights`, but that none is above `most`."""
-    shares, full = weights / weights.sum(), np.zeros(len(weights), bool)
+    shares: Array = weights / weights.sum()
+    full = np.zeros(len(weights), bool)
     while (over := shares > most * (1 + 1e-12)).any():
         full |= over
         rest = weights * ~full

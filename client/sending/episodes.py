@@ -93,7 +93,7 @@ def load(
         )
     sources = zip(everything.id, everything.source, strict=True)
     if any(source == Source.IMPORTED for n, source in sources if n in own or ~n in own):
-        return episode and Due(stored, episode, view.items.keys[episode.clicks], None)
+        return Due(stored, episode, view.items.keys[episode.clicks], None) if episode else None
     done = [row for row, number in enumerate(everything.id) if number in own]
     counts = terms.in_arm(np.zeros((1, len(COUNTERS)), np.int64))
     for row in [] if stored.passes else done:  # what they did counts once

@@ -17,7 +17,8 @@ SHARES = np.r_[0, np.exp2(np.arange(1 - TOP_LEVEL, 1) / LEVELS_PER_DOUBLING)].as
 
 def remaining(seconds: Array | float) -> Times:
     """[..., half-lives]: what is left of a click after so long."""
-    return np.exp2(-np.maximum(seconds, 0)[..., None] / HALF_LIVES)
+    left: Times = np.exp2(-np.maximum(seconds, 0)[..., None] / HALF_LIVES)
+    return left
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,9 @@ class ClickCounts:
     @cached_property
     def shares(self) -> Floats:
         """[counted + 1, half-lives] of each total. The last row, of zeros, is for other items."""
-        return SHARES.take(np.vstack([self.levels, np.zeros((1, len(HALF_LIVES)), np.uint8)]))
+        levels: Array = np.vstack([self.levels, np.zeros((1, len(HALF_LIVES)), np.uint8)])
+        shares: Floats = SHARES.take(levels)
+        return shares
 
     def trust(self, times: Times) -> Floats:
         """[..., half-lives] from 0 to 1: near 1 while a total, faded to `times`, is large."""

@@ -179,9 +179,8 @@ def _read_counts(tensors: dict[str, Array]) -> ClickCounts:
         tensors.pop(COUNTS + n, np.empty(())) for n in COUNT_TYPES
     ]
     shapes = [(keys.size,), (keys.size, len(HALF_LIVES)), HALF_LIVES.shape, (1,)]
-    if [(part.dtype, part.shape) for part in parts] != [
-        *zip(COUNT_TYPES.values(), shapes, strict=True)
-    ]:
+    forms = zip(parts, COUNT_TYPES.values(), shapes, strict=True)
+    if any(part.dtype != kind or part.shape != shape for part, kind, shape in forms):
         raise ProtocolError("the model's counts do not have the form that the protocol sets")
     if not all(0 <= number < 1e30 for number in (*totals, *time)):
         raise ProtocolError("the model has counts that are negative or not finite")

@@ -148,7 +148,9 @@ class SequenceAgent(Agent):
 
     @takes_arrays
     def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
-        return SequenceScorer({**self._lacking, **weights}, items, self.options.memory)
+        return SequenceScorer(
+            {**cast(Weights, self._lacking), **weights}, items, self.options.memory
+        )
 
     @cached_property
     def _lacking(self) -> dict[str, Floats]:

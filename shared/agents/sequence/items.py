@@ -88,4 +88,5 @@ def _crowd(items: ItemTable) -> float:
 
 
 def _exp(logarithms: Floats) -> Floats:
-    return np.exp(logarithms.clip(-2 * MAX_LOG_WEIGHT, MAX_LOG_WEIGHT))
+    weights: Floats = np.exp(logarithms.clip(-2 * MAX_LOG_WEIGHT, MAX_LOG_WEIGHT))
+    return weights

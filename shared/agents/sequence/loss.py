@@ -112,11 +112,12 @@ def _targets(state: Ints, clicked: Flags, possible: Flags, lookahead: float) -> 
     """
     ahead = state[:, None] - np.arange(possible.shape[1])[:, None]
     clicks = clicked[:, None] & possible
-    own = clicks & (ahead == 0)
+    own: Flags = clicks & (ahead == 0)
     if not lookahead:
         return own.astype(np.float32)
     worth = lookahead * LOOKAHEAD_DECAY ** np.arange(-1, possible.shape[1], dtype=np.float32)
     targets = (own + (clicks & (ahead > 0)) * worth.take(ahead, mode="clip")) * own.any(
         2, keepdims=True
     )
-    return np.divide(targets, targets.sum(2, keepdims=True).clip(min=1), dtype=np.float32)
+    shares: Floats = np.divide(targets, targets.sum(2, keepdims=True).clip(min=1), dtype=np.float32)
+    return shares

@@ -7,7 +7,7 @@ import numpy as np
 
 from dares.shared.agents.sequence.window import Window
 from dares.shared.agents.steps import StackedSteps
-from dares.shared.arrays import Flags, Floats, Ints, Times
+from dares.shared.arrays import Array, Flags, Floats, Ints, Times
 from dares.shared.catalog.items import ItemTable
 
 NEVER = 2**30
@@ -27,7 +27,7 @@ class Rivals:
     column_of: Ints  # [items + 1] -1 for an item that has none
     offered: Ints  # [devices, steps] the column of each step's item
     log_weights: Floats  # [devices, columns] of how many items each stands for
-    barred_from: Ints  # [devices, columns] so many clicks of the person on, it cannot be next
+    barred_from: Array  # [devices, columns] so many clicks of the person on, it cannot be next
     clicks: Ints  # [devices, states] of the person, before each state
     times: Times  # [devices, states]
     happened: Ints  # [devices, states] the column of the event's own item

@@ -87,7 +87,8 @@ def ages(times: Times, published: Times) -> Floats:
 def age_bands(hours: Floats) -> Ints:
     """0 in the first hour, then one band for each doubling."""
     exponents = np.maximum(hours, 0.5).view(np.int32) >> 23
-    return np.subtract(exponents, 126, dtype=np.int64)
+    bands: Ints = np.subtract(exponents, 126, dtype=np.int64)
+    return bands
 
 
 @cache
