@@ -152,7 +152,8 @@ def test_word_overlap_is_the_cosine_of_tf_idf_vectors():
     titles = ["red jumbo bag", "blue jumbo bag", "red lantern", "teapot", ""]
     records = [{"item": str(n), "title": title} for n, title in enumerate(titles)]
     items = ItemTable.build(records, Encoder.fit(FIELDS, records))
-    related, cosines = WordIndex(items).overlap(np.array([0, 3]))
+    asked, related, parts = WordIndex(items).matches(np.array([0, 3]))
+    np.add.at(cosines := np.zeros((2, 3)), (asked, related), parts)
     shared, own = math.log(6 / 2), math.log(6 / 1)
     red_bag, blue_bag = math.sqrt(3) * shared, math.hypot(shared, shared, own)
     expected = [
@@ -160,7 +161,7 @@ def test_word_overlap_is_the_cosine_of_tf_idf_vectors():
         2 * shared**2 / red_bag / blue_bag,
         shared**2 / red_bag / math.hypot(shared, own),
     ]
-    assert related.tolist() == [0, 1, 2]
+    assert np.unique(related).tolist() == [0, 1, 2]
     np.testing.assert_allclose(cosines, [expected, [0, 0, 0]], rtol=1e-5)
 
 
