@@ -1,64 +1,88 @@
 """Guessing a device's clicks. Each stage of the learned attack corrects the one before it."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 from scipy.special import expit
 
 from dares.shared.arrays import Floats, Ints
-from dares.simulator.audit.clues import OBVIOUS
-from dares.simulator.audit.geometry import columns, log
+from dares.shared.catalog.items import ItemTable
+from dares.simulator.audit.chaining import Chainer
+from dares.simulator.audit.clues import COUNTS, OBVIOUS
+from dares.simulator.audit.geometry import columns, log, unit
 from dares.simulator.audit.grouping import Clusters, group_all
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.linking import Linker
-from dares.simulator.audit.scoring import PRIOR, Guess
+from dares.simulator.audit.odds import Odds, setting_of
+from dares.simulator.audit.scoring import POPULARITY, PRIOR, Guess
 from dares.simulator.audit.watching import Participation, Sighting, Trails
 
 Trail = Sequence[Participation]
+Episodes = list[tuple[Participation, Question]]  # each one's first pass, and its shortlist's clues
+GROUPED_CLICKS = 1.25  # in the mean update; with fewer, each row is a group of its own
 
 
 class ClickAttack:
     """It learns from the `known` devices' true clicks, and is then turned on the `others`."""
 
     def __init__(
-        self, known: Trails, others: Trails, popularity: Ints, rng: np.random.Generator
+        self,
+        known: Trails,
+        others: Trails,
+        items: ItemTable,
+        popularity: Ints,
+        rng: np.random.Generator,
     ) -> None:
         self._known, self._others, self._rng = list(known.values()), others, rng
-        self._prior = log(popularity / popularity.sum())
-        self._visits = [visit for trail in self._known for visit in trail]
+        self._popularity = log(popularity / popularity.sum())
+        self._visits = visits = [visit for trail in self._known for visit in trail]
         sightings = dict.fromkeys(v.sighting for trail in (known | others).values() for v in trail)
-        guesser = Guesser.fit(self._visits, lambda v: (self._reading(v.sighting), v.clicks), rng)
-        self._odds = {sighting: guesser(self._reading(sighting)) for sighting in sightings}
+        self.prior = Odds(_public, sightings, visits, items, rng)
+        self._odds = Odds(self._reading, sightings, visits, items, rng)
         self._groups: dict[Sighting, Clusters] = {}
-        if all(sighting.devices > 1 and len(sighting.clues.top) for sighting in sightings):
-            self._groups = group_all(self._odds, self._visits, rng)
+        if np.mean([len(visit.clicks) for visit in visits]) >= GROUPED_CLICKS and all(
+            sighting.devices > 1 and len(sighting.clues.top) for sighting in sightings
+        ):
+            self._groups = group_all(self._odds.of_any, visits, rng)
 
     def from_one(self) -> Iterator[Guess]:
         """An episode's clicks, from the one gradient that holds it."""
         for device, trail in self._others.items():
-            for sighting, _, clicks in trail:
-                scores = {"obvious": _obvious(sighting), "learned": self._odds[sighting]}
-                yield Guess(device, scores | {PRIOR: self._prior}, clicks)
+            for visit in trail:
+                scores = self._scores([visit], self._odds(visit), self.prior(visit))
+                yield Guess(device, scores, visit.clicks)
 
-    def from_all(self, final_rows: Floats) -> Iterator[Guess]:
-        """All of a device's clicks, from all the gradients that it is known to be in."""
-        rng, known = self._rng, self._known
+    def from_all(self, final_rows: Floats) -> Iterator[tuple[list[Guess], Guess]]:
+        """Each episode's clicks and all of a device's, from all the gradients that it is in."""
+        rng, known, odds = self._rng, self._known, self._odds
         linker = Linker(self._groups, known, final_rows, rng) if self._groups else None
-        beliefs = [linker.beliefs(trail) if linker else None for trail in known]
-        cases = list(zip(known, beliefs, strict=True))
-        episodes = [(*case, passes) for case in cases for passes in _episodes(case[0])]
+        chainer = Chainer(odds, known, rng) if any(own.clicked for own in odds.of_any) else None
+        lessons = [self._episodes(trail, linker, chainer) for trail in known]
         by_episode = Guesser.fit(
-            episodes, lambda case: (self._episode(*case), case[0][case[2][0]].clicks), rng
+            [*chain(*lessons)], lambda case: (case[1], odds.found(case[0])), rng
         )
-        by_device = Guesser.fit(
-            cases, lambda case: (self._device(by_episode, *case), _all_clicks(case[0])), rng
-        )
+
+        def answers(episodes: Episodes) -> list[Floats]:
+            return [odds.spread(visit, by_episode(question)) for visit, question in episodes]
+
+        def lesson(episodes: Episodes) -> tuple[Question, Ints]:
+            listed, question = self._device(episodes, answers(episodes))
+            return question, np.flatnonzero(np.isin(listed, _all_clicks(episodes)))
+
+        by_device = Guesser.fit(lessons, lesson, rng)
         for device, trail in self._others.items():
-            question = self._device(by_episode, trail, linker.beliefs(trail) if linker else None)
-            obvious = np.sum([_obvious(visit.sighting) for visit in trail], axis=0)
-            scores = {"obvious": obvious, "learned": by_device(question), PRIOR: self._prior}
-            yield Guess(device, scores, _all_clicks(trail))
+            episodes = self._episodes(trail, linker, chainer)
+            learned, priors = answers(episodes), [self.prior(visit) for visit, _ in episodes]
+            each = [
+                Guess(device, self._scores([visit], own, prior), visit.clicks)
+                for (visit, _), own, prior in zip(episodes, learned, priors, strict=True)
+            ]
+            listed, question = self._device(episodes, learned)
+            whole = np.full(len(self._popularity), -np.inf, np.float32)
+            whole[listed] = by_device(question)
+            scores = self._scores(trail, whole, expit(priors).sum(0))
+            yield each, Guess(device, scores, _all_clicks(episodes))
 
     def from_known_click(self) -> Iterator[Guess]:
         """The rest of an episode, from the one gradient that holds it and one of its clicks."""
@@ -66,69 +90,89 @@ class ClickAttack:
 
         def pose(visit: Participation) -> tuple[Question, Ints]:
             click = int(rng.choice(visit.clicks))
-            return self._beside(visit.sighting, click), visit.clicks[visit.clicks != click]
+            return self._beside(visit, click), visit.clicks[visit.clicks != click]
 
-        guesser = Guesser.fit([visit for visit in self._visits if len(visit.clicks)], pose, rng)
+        guesser = Guesser.fit([visit for visit in self._visits if len(visit.clicks) > 1], pose, rng)
         for device, trail in self._others.items():
-            visit = trail[rng.integers(len(trail))]
-            if len(visit.clicks):
+            if several := [visit for visit in trail if len(visit.clicks) > 1]:
+                visit = several[rng.integers(len(several))]
                 question, rest = pose(visit)
-                scores = {"learned": guesser(question), PRIOR: self._prior.copy()}
-                for own in scores.values():
-                    own[np.setdiff1d(visit.clicks, rest)] = -np.inf
-                yield Guess(device, scores, rest)
+                scores = self._scores([visit], guesser(question), self.prior(visit))
+                given = np.isin(np.arange(len(question.prior)), np.setdiff1d(visit.clicks, rest))
+                yield Guess(device, {n: np.where(given, -np.inf, s) for n, s in scores.items()}, rest)
 
-    def _reading(self, sighting: Sighting) -> Question:
-        return Question(self._prior, sighting.clues.items)
+    def _scores(self, trail: Trail, learned: Floats, prior: Floats) -> dict[str, Floats]:
+        """With the attacks that only add up one clue, and so favour an item of several batches."""
+        obvious, counts = (
+            np.sum([visit.sighting.clues.items[:, clue] for visit in trail], 0, np.float32)
+            for clue in (OBVIOUS, COUNTS)
+        )
+        attacks = {"obvious": obvious, "counts": counts, "learned": learned}
+        return attacks | {PRIOR: prior, POPULARITY: self._popularity}
 
-    def _episode(self, trail: Trail, beliefs: list[Floats] | None, passes: list[int]) -> Question:
-        odds = np.array([self._odds[trail[n].sighting] for n in passes])
-        clues = [self._prior, odds.min(0), odds.max(0)]
-        if beliefs:
-            n_items = len(self._prior)
-            own = np.array(
-                [self._groups[trail[n].sighting].spread(beliefs[n], n_items) for n in passes]
-            )
-            clues += [log(part, 1e-3) for part in (own.mean(0), own.min(0), own.max(0))]
-            clues.append(np.mean([beliefs[n].max() for n in passes]))
-        return Question(odds.mean(0), columns(*clues, np.log(len(trail)), len(passes)))
+    def _reading(self, sighting: Sighting, items: Ints | slice) -> Question:
+        prior, public = _public(sighting, items)
+        clues = sighting.clues.items[items], public, self._popularity[items, None]
+        return Question(prior, np.hstack(clues))
 
-    def _device(self, by_episode: Guesser, trail: Trail, beliefs: list[Floats] | None) -> Question:
+    def _episodes(self, trail: Trail, linker: Linker | None, chainer: Chainer | None) -> Episodes:
+        beliefs = linker.beliefs(trail) if linker else None
+        chained = chainer.clues(trail) if chainer else None
+        episodes, n_items = [], len(self._popularity)
+        for _, places in groupby(range(len(trail)), lambda n: trail[n].episode):
+            passes = list(places)
+            first = trail[passes[0]]
+            listed = self._odds.shortlist(first)
+            odds = np.array([self._odds(trail[n])[listed] for n in passes])
+            clues = [self._popularity[listed], odds.min(0), odds.max(0), *setting_of(first)]
+            if beliefs:
+                own = np.array(
+                    [self._groups[trail[n].sighting].spread(beliefs[n], n_items) for n in passes]
+                )[:, listed]
+                clues += [log(part, 1e-3) for part in (own.mean(0), own.min(0), own.max(0))]
+                clues.append(np.mean([beliefs[n].max() for n in passes]))
+            if chained:
+                clues += [*chained[passes[0]].T]
+            clues += [np.log(len(trail)), len(passes)]
+            episodes.append((first, Question(odds.mean(0), columns(*clues).astype(np.float16))))
+        return episodes
+
+    def _device(self, episodes: Episodes, learned: list[Floats]) -> tuple[Ints, Question]:
         """The server is told how many clicks there are to guess, and nothing else about them."""
-        questions = [self._episode(trail, beliefs, passes) for passes in _episodes(trail)]
-        chances = expit(np.array([by_episode(question) for question in questions]))
-        unlinked = expit(np.array([question.prior for question in questions]))
+        listed = np.unique(np.concatenate([self._odds.shortlist(visit) for visit, _ in episodes]))
+        chances = expit([own[listed] for own in learned])
+        unlinked = expit([self._odds.spread(v, own.prior)[listed] for v, own in episodes])
+        counts = np.array([v.sighting.clues.items[listed, COUNTS] for v, _ in episodes])
         clues = columns(
-            self._prior,
+            self._popularity[listed],
             log(chances.max(0)),
             log(unlinked.sum(0)),
             log(unlinked.max(0)),
-            np.log(len(questions)),
-            np.log1p(len(_all_clicks(trail))),
+            np.log1p((counts > 0).sum(0)),
+            np.log(len(episodes)),
+            np.log1p(len(_all_clicks(episodes))),
         )
-        return Question(log(chances.sum(0)), clues)
+        return listed, Question(log(chances.sum(0)), clues)
 
-    def _beside(self, sighting: Sighting, click: int) -> Question:
-        odds = self._odds[sighting]
-        cosine, together = np.zeros((2, len(odds)), np.float32)
-        groups = self._groups.get(sighting)
+    def _beside(self, visit: Participation, click: int) -> Question:
+        odds, sighting = self._odds.of_any[visit.sighting], visit.sighting
+        cosine, together, follows, leads = np.zeros((4, len(odds)), np.float32)
+        groups, clicked = self._groups.get(sighting), sighting.clicked
         if groups and len(row := groups.found(np.array([click]))):
             points = groups.frame.points(groups.rows)
             cosine[groups.items] = points @ points[row[0]]
             belief = groups.members[row[0]].astype(np.float32)
             together = groups.spread(belief / (belief.sum() + 1e-6), len(odds))
-        clues = columns(self._prior, cosine, log(together, 1e-3), odds[click])
-        return Question(odds, clues)
+        if clicked and len(row := np.flatnonzero(clicked.items == click)):
+            fits = clicked.traces @ unit(clicked.moves).T
+            follows[clicked.items], leads[clicked.items] = fits[row[0]], fits[:, row[0]]
+        clues = self._popularity, cosine, log(together, 1e-3), follows, leads, odds[click]
+        return Question(odds, columns(*clues))
 
 
-def _obvious(sighting: Sighting) -> Floats:
-    return sighting.clues.items[:, OBVIOUS].astype(np.float32)
+def _public(sighting: Sighting, items: Ints | slice) -> Question:
+    return Question(sighting.public.prior[items], sighting.public.clues[items])
 
 
-def _episodes(trail: Trail) -> list[list[int]]:
-    """The places in `trail` of each episode's passes."""
-    return [list(passes) for _, passes in groupby(range(len(trail)), lambda n: trail[n].episode)]
-
-
-def _all_clicks(trail: Trail) -> Ints:
-    return np.unique(np.concatenate([visit.clicks for visit in trail]))
+def _all_clicks(episodes: Episodes) -> Ints:
+    return np.unique(np.concatenate([visit.clicks for visit, _ in episodes]))

@@ -7,8 +7,10 @@ import numpy as np
 
 from dares.shared.agents.agent import Agent, Query
 from dares.shared.arrays import Array, Floats, Ints
+from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import EpisodeRules, Log
+from dares.shared.protocol.model import Model
 from dares.simulator.audit.geometry import TINY, columns, lengths, log, unit, whitener
 from dares.simulator.audit.wiring import WeightBlock, trace
 
@@ -16,7 +18,7 @@ PROBE_HISTORIES = (0, 10, 10, 30)  # clicks of the made-up people whose scores a
 NUDGE = 0.01  # the largest change of a weight in a trial step
 MAX_ROWS = 2048
 MAX_CONTENT_CELLS = 20_000_000
-OBVIOUS = 0  # the clue that the obvious attack sorts by
+OBVIOUS, COUNTS = 0, -1  # the clues that the two attacks without learning sort by
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +32,33 @@ class Clues:
 
 
 class Viewpoint(NamedTuple):
-    """The model that a gradient was taken at."""
+    """A published model, at some time."""
 
     weights: Floats
-    scores: Floats  # [probes, items]
+    items: ItemTable  # with the model's rows and counts
+    time: float  # 0 without a clock
+    scores: Floats  # [probes, items]; the first probe has no history
     progress: float  # the logarithm of its step
+
+
+def item_rows(agent: Agent, flat: Floats, slots: Ints) -> Floats:
+    """[slots, width]: each item's own part of weights or a gradient. The width may be 0."""
+    tensors = agent.layout.split(flat)
+    parts = [tensors[name].reshape(len(tensors[name]), -1) for name in agent.row_tensors]
+    if not parts:
+        return np.zeros((len(slots), 0), np.float32)
+    rows: Floats = np.hstack(parts)[slots] * (slots >= 0)[:, None]
+    return rows
+
+
+def made_up_log(encoder: Encoder, clicks: Ints, time: float) -> Log:
+    return Log(
+        items=clicks,
+        clicked=np.ones(len(clicks), bool),
+        times=np.full(len(clicks), time),
+        context=np.zeros((len(clicks), encoder.context_width), np.float32),
+        profile=np.zeros(encoder.user_width, np.float32),
+    )
 
 
 class Reader:
@@ -48,64 +72,53 @@ class Reader:
         self._clicks = -(-rules.episode_length // (1 + rules.negatives))  # of a full episode
         small = len(items) * items.content.width <= MAX_CONTENT_CELLS
         self._content = unit(items.content.dense()) if small else None
-        rng, encoder = np.random.default_rng(0), agent.encoder
-        self._probes = []
-        for n in PROBE_HISTORIES:
-            history = Log(
-                items=rng.choice(len(items), n, p=(popularity + 1) / (popularity + 1).sum()),
-                clicked=np.ones(n, bool),
-                times=np.zeros(n),
-                context=np.zeros((n, encoder.context_width), np.float32),
-                profile=np.zeros(encoder.user_width, np.float32),
-            )
-            self._probes.append(Query(history, 0.0, np.zeros(encoder.context_width, np.float32)))
+        rng, chances = np.random.default_rng(0), (popularity + 1) / (popularity + 1).sum()
+        self._probes = [
+            made_up_log(agent.encoder, rng.choice(len(items), n, p=chances), 0.0)
+            for n in PROBE_HISTORIES
+        ]
 
-    def viewpoint(self, weights: Floats, step: int) -> Viewpoint:
-        return Viewpoint(weights, self._scores(weights), float(np.log1p(step)))
+    def viewpoint(self, model: Model, time: float) -> Viewpoint:
+        items = model.placed(self._items)
+        scores = self._scores(model.training, items, time)
+        return Viewpoint(model.training, items, time, scores, float(np.log1p(model.step)))
 
-    def item_rows(self, flat: Floats) -> Floats:
-        """[items, width]: each item's own part of weights or a gradient. The width may be 0."""
-        tensors, slots = self._agent.layout.split(flat), self._items.slots
-        parts = [tensors[name].reshape(len(tensors[name]), -1) for name in self._agent.row_tensors]
-        if not parts:
-            return np.zeros((len(slots), 0), np.float32)
-        rows: Floats = np.hstack(parts)[slots] * (slots >= 0)[:, None]
-        return rows
-
-    def read(self, gradient: Floats, at: Viewpoint, devices: int) -> Clues:
-        """`gradient` is the sum of so many devices' updates, in units of the clip."""
-        rows = -self.item_rows(gradient)
+    def read(self, gradient: Floats, counts: Floats, at: Viewpoint, devices: int) -> Clues:
+        """`gradient` sums so many updates, in units of the clip, and `counts` their clicks."""
         influence = self._influence(gradient, at)
         clues = [influence.mean(0), influence.min(0), influence.max(0), at.scores.mean(0)]
-        top = np.empty(0, np.int64)
-        if rows.size:
-            directions = unit(rows)
-            usual = -unit(directions.mean(0))  # most items were not clicked, and are pushed down
-            length, white = lengths(rows), lengths(rows @ whitener(directions))
-            along = rows @ usual
-            clues.insert(OBVIOUS, np.arcsinh(along / (np.median(length) + TINY)))
-            clues += [log(length), log(white), directions @ usual, np.arcsinh(1e3 * along)]
-            clues.append(np.einsum("ij,ij->i", directions, unit(self.item_rows(at.weights))))
-            kept = min(MAX_ROWS, len(rows), 3 * devices * self._clicks // 2)
-            top = np.sort(np.argsort(-white * (1.2 + directions @ usual))[:kept])
+        owners = np.flatnonzero(at.items.slots >= 0)
+        rows, weights = (
+            item_rows(self._agent, flat, at.items.slots[owners]) for flat in (-gradient, at.weights)
+        )
+        top = owners[:0]
+        if self._agent.row_tensors:
+            own, moved = _row_clues(rows, weights)
+            spread = np.zeros((own.shape[1], len(counts)), np.float32)
+            spread[:, owners] = own.T
+            clues = [spread[0], *clues, *spread[1:]]
+            kept = min(MAX_ROWS, 3 * devices * self._clicks // 2)
+            top = np.sort(np.lexsort([-moved, counts[owners] == 0])[:kept])
         if self._content is not None:
             for block in self._wiring.content:
                 clues += _span_clues(self._content, self._block(block, gradient, at))
+        clues += [log(counts, 0.01), log(counts / (counts.sum() + TINY), 1e-4), counts / devices]
         return Clues(
-            items=columns(*clues, at.progress).astype(np.float16),
+            items=columns(*clues).astype(np.float16),
             profile=self._profile_clues(gradient, at).astype(np.float16),
-            top=top,
+            top=owners[top],
             rows=_relative(rows[top]).astype(np.float16),
         )
 
-    def _scores(self, weights: Floats) -> Floats:
-        score = self._agent.scorer(self._agent.tensors(weights), self._items)
-        return np.stack([score(probe) for probe in self._probes])
+    def _scores(self, weights: Floats, items: ItemTable, time: float) -> Floats:
+        score = self._agent.scorer(self._agent.tensors(weights), items)
+        context = np.zeros(self._agent.encoder.context_width, np.float32)
+        return np.stack([score(Query(probe, time, context)) for probe in self._probes])
 
     def _influence(self, gradient: Floats, at: Viewpoint) -> Floats:
         """[probes, items]: how much a small step down this gradient raises each score."""
         nudge = np.float32(NUDGE / (np.abs(gradient).max() + TINY))
-        change = self._scores(at.weights - nudge * gradient) - at.scores
+        change = self._scores(at.weights - nudge * gradient, at.items, at.time) - at.scores
         change -= np.median(change, axis=1, keepdims=True)
         result: Floats = np.arcsinh(change / (np.abs(change).mean() + TINY))
         return result
@@ -123,6 +136,23 @@ class Reader:
         split = self._agent.layout.split
         part, signs = block.of(split(gradient)), np.sign(block.of(split(at.weights)))
         return np.subtract(part, np.median(part * signs) * signs, dtype=np.float32)
+
+
+def _row_clues(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """[rows, clues] of how each row moved, and [rows] how much that looks like a click."""
+    directions = unit(rows)
+    usual = -unit(directions.mean(0))  # most items were not clicked, and are pushed down
+    length, white = lengths(rows), lengths(rows @ whitener(directions))
+    along = rows @ usual
+    clues = columns(
+        np.arcsinh(along / (np.median(length) + TINY)),
+        log(length),
+        log(white),
+        directions @ usual,
+        np.arcsinh(1e3 * along),
+        np.einsum("ij,ij->i", directions, unit(weights)),
+    )
+    return clues, white * (1.2 + directions @ usual)
 
 
 def _relative(rows: Floats) -> Floats:

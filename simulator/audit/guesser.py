@@ -14,7 +14,7 @@ from dares.shared.agents.libraries import softmax
 from dares.shared.arrays import Array, Floats, Ints
 
 UNITS = (32, 16)
-MAX_QUESTIONS = 2000
+MAX_QUESTIONS = 6000
 WRONG_ANSWERS = 150_000  # sampled for training, over all questions
 MAX_EPOCHS = 8
 MAX_STEPS = 800

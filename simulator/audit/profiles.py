@@ -8,7 +8,7 @@ from dares.shared.arrays import Flags
 from dares.shared.catalog.features import PERSONAL_WIDTHS
 from dares.simulator.audit.geometry import columns, log
 from dares.simulator.audit.guesser import Guesser, Question
-from dares.simulator.audit.scoring import PRIOR, Figures, Guess, judge
+from dares.simulator.audit.scoring import PRIOR, Figures, Guess, judge, marks
 from dares.simulator.audit.watching import Participation, Recording, Trails
 
 Case = tuple[int, Sequence[Participation]]
@@ -48,7 +48,7 @@ def attack_profiles(
             scores = {"learned": odds[field[asked]], PRIOR: prior[field]}
             yield Guess(device, scores, np.flatnonzero(truth(device)[field]))
 
-    return {name: judge(guesses(field)) for name, field in fields.items()}
+    return {name: judge(marks(guesses(field))) for name, field in fields.items()}
 
 
 def _fields(run: Recording) -> dict[str, Flags]:

@@ -12,25 +12,29 @@ from dares.shared.protocol.terms import Budget
 from dares.shared.settings import with_preset
 from dares.simulator.audit.clicks import ClickAttack
 from dares.simulator.audit.profiles import attack_profiles
-from dares.simulator.audit.scoring import PRIOR, Figures, judge
+from dares.simulator.audit.scoring import POPULARITY, PRIOR, Figures, judge, marks
 from dares.simulator.audit.watching import Recording, Trails, watch
 from dares.simulator.settings import SimulatorSettings
 
 SCENARIOS = ("plain", "masked", "repeated", "noised")
 PASSES = 3
 EPSILON = 8.0
+SHORT_UPDATES = (1, 2, 3)  # clicks
 
 ProgressBar = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
 
 def audit(
-    data: Dataset, scenarios: Mapping[str, SimulatorSettings], progress: ProgressBar
+    data: Dataset,
+    scenarios: Mapping[str, SimulatorSettings],
+    progress: ProgressBar,
+    gather: int = 1,
 ) -> dict[str, Figures]:
     """Train once with each scenario's settings, and attack what the server saw."""
     figures = {}
     for name, settings in scenarios.items():
         with progress(f"{name} updates") as tell:
-            figures[name] = attack(watch(data, settings, tell))
+            figures[name] = attack(watch(data, settings, tell, gather))
     return figures
 
 
@@ -53,28 +57,35 @@ def settings_of(scenario: str, given: Mapping[str, Any]) -> SimulatorSettings:
 
 
 def attack(run: Recording) -> Figures:
-    """Every attack on one run. The headline is the view in which popularity is beaten by most."""
+    """Every attack on one run. The headline is the view in which the prior is beaten by most."""
     learner, terms = run.learner, run.learner.terms
     rng = np.random.default_rng([learner.settings.optimizer.seed, 3])
     updates, sums = _halves(run.updates, rng), _halves(run.sums, rng)
-    on_updates, on_sums = (ClickAttack(*halves, run.popularity, rng) for halves in (updates, sums))
+    on_updates, on_sums = (
+        ClickAttack(*halves, run.items, run.popularity, rng) for halves in (updates, sums)
+    )
     # The sharpest that the server has: plain updates need no summing.
     best, halves = (on_sums, sums) if learner.scheme.masked else (on_updates, updates)
+    episodes, devices = [], []
+    for each, whole in best.from_all(run.final_rows):
+        episodes += marks(each)
+        devices += marks([whole])
     clicks = {
-        "update": judge(on_updates.from_one()),
-        "batch": judge(on_sums.from_one()),
-        "linked": judge(best.from_all(run.final_rows)),
+        "update": judge(marks(on_updates.from_one())),
+        "batch": judge(marks(on_sums.from_one())),
+        "chained": judge(episodes),
+        "linked": judge(devices),
     }
     views = {name: view for name, view in clicks.items() if view}
     if not views:
         raise DataError("the audit found no clicks to guess in this data")
     worst = max(views, key=lambda name: views[name]["precision"] - views[name][PRIOR])
     return {
-        "precision": views[worst]["precision"],
-        PRIOR: views[worst][PRIOR],
+        **{name: views[worst][name] for name in ("precision", PRIOR, POPULARITY)},
         "view": worst,
         "clicks": clicks,
-        "known_click": judge(best.from_known_click()),
+        "by_clicks": {str(n): judge(m for m in episodes if m.size == n) for n in SHORT_UPDATES},
+        "known_click": judge(marks(best.from_known_click())),
         "profile": {
             "update": attack_profiles(run, *updates, rng, linked=False),
             "batch": attack_profiles(run, *sums, rng, linked=False),

@@ -1,4 +1,4 @@
-"""How good a guess is, beside guessing from popularity."""
+"""How good a guess is, beside the best guess from what is public."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -7,14 +7,20 @@ import numpy as np
 
 from dares.shared.arrays import Array, Ints
 
-PRIOR = "prior"
+PRIOR, POPULARITY = "prior", "popularity"  # guesses that read no update
 Figures = dict[str, Any]
 
 
 class Guess(NamedTuple):
     device: int
-    scores: Mapping[str, Array]  # of each candidate, by attack and for `PRIOR`
+    scores: Mapping[str, Array]  # of each candidate, by attack and for `PRIOR` and `POPULARITY`
     truth: Ints
+
+
+class Mark(NamedTuple):
+    device: int
+    size: int  # of the truth
+    precisions: dict[str, float]  # by attack
 
 
 def precision(scores: Array, truth: Ints) -> float:
@@ -27,25 +33,33 @@ def precision(scores: Array, truth: Ints) -> float:
     return float(hits / len(truth))
 
 
-def judge(guesses: Iterable[Guess]) -> Figures | None:
+def marks(guesses: Iterable[Guess]) -> list[Mark]:
+    return [
+        Mark(device, len(truth), {name: precision(own, truth) for name, own in scores.items()})
+        for device, scores, truth in guesses
+        if len(truth)
+    ]
+
+
+def judge(marked: Iterable[Mark]) -> Figures | None:
     """Mean precision over devices, each weighing the same. None if there was nothing to guess.
 
     `precision` is the best attack's, and `error` the standard error of its lead over `prior`.
     """
     by_device: dict[int, list[list[float]]] = {}
-    for device, scores, truth in guesses:
-        if len(truth):
-            names = list(scores)
-            by_device.setdefault(device, []).append([precision(scores[n], truth) for n in names])
+    for mark in marked:
+        by_device.setdefault(mark.device, []).append([*mark.precisions.values()])
     if not by_device:
         return None
     table = np.array([np.mean(rows, axis=0) for rows in by_device.values()])
-    attacks = dict(zip(names, table.T, strict=True))
+    attacks = dict(zip(mark.precisions, table.T, strict=True))
     prior = attacks.pop(PRIOR)
+    popularity = attacks.pop(POPULARITY, prior)
     best = max(attacks.values(), key=np.mean)
     return {
         "precision": float(best.mean()),
         PRIOR: float(prior.mean()),
+        POPULARITY: float(popularity.mean()),
         "error": float((best - prior).std() / np.sqrt(len(prior))),
         "devices": len(prior),
         "attacks": {name: float(own.mean()) for name, own in attacks.items()},

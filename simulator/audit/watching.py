@@ -2,18 +2,25 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from dares.server.learning.counting import FAINT, decode
 from dares.server.learning.learner import Learner
 from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
+from dares.shared.episodes import EpisodeRules, events_of, split_visits
 from dares.shared.privacy.masks import SEED_BYTES
+from dares.shared.privacy.sketch import TABLES, cells_of
 from dares.shared.protocol.update import Payload
-from dares.simulator.audit.clues import Clues, Reader, Viewpoint
+from dares.simulator.audit.clues import Clues, Reader, Viewpoint, item_rows
+from dares.simulator.audit.guesser import Question
+from dares.simulator.audit.public import public_question
+from dares.simulator.audit.traces import Clicked, Tracer
 from dares.simulator.federation.uploads import PendingUpdate
 from dares.simulator.federation.virtual import Batch, VirtualFederation
 from dares.simulator.population import Population
@@ -21,7 +28,8 @@ from dares.simulator.settings import SimulatorSettings
 from dares.simulator.training import Job
 
 # These bound the audit's time and memory, whatever the size of the data.
-MAX_DEVICES = 1000  # whose batches are kept
+MAX_DEVICES = 4000  # whose batches are kept
+MAX_FOLLOWED = 20_000  # their updates
 MAX_UPDATES = 800  # kept one by one
 MIN_DEVICES = 16
 MAX_ITEM_CLUES = 20_000_000  # items, summed over the sums or the updates that are kept
@@ -33,10 +41,16 @@ RECENT_MODELS = 16
 class Sighting:
     """One gradient that the server saw."""
 
+    public: Question  # what was known before it
     clues: Clues
-    devices: int  # that it is the sum of
+    clicked: Clicked | None
+    members: frozenset[int]  # the devices that it is the sum of, told apart by address
     step: int  # of the model that it was taken at
     vectors: Array  # [items, width] the items' rows in the model of about that time
+
+    @property
+    def devices(self) -> int:
+        return len(self.members)
 
 
 class Participation(NamedTuple):
@@ -44,7 +58,9 @@ class Participation(NamedTuple):
 
     sighting: Sighting
     episode: int  # the same in every pass; a server that links a device's uploads can count them
-    clicks: Ints  # the truth, which no attack may read for a device that it is scored on
+    clicks: Ints  # the truth: of a device that it is scored on, an attack may read only the length
+    time: float = 0.0  # of the upload; 0 if the run does not follow the log's clock
+    pause: float = 0.0  # seconds since the device's upload before
 
 
 # By device, in the order of its episodes and then their passes.
@@ -54,36 +70,45 @@ Trails = dict[int, list[Participation]]
 @dataclass
 class Recording:
     learner: Learner
+    items: ItemTable
     population: Population
-    popularity: Ints  # [items] how many devices clicked each
+    popularity: Ints  # [items] how many devices clicked each, in the whole run
     updates: Trails = field(default_factory=dict)  # each update, as it was uploaded
     sums: Trails = field(default_factory=dict)  # the sum of each batch that the device was in
     final_rows: Floats = field(init=False)  # [items, width] of the trained model
 
 
 def watch(
-    data: Dataset, settings: SimulatorSettings, tell: Callable[[int, int], None]
+    data: Dataset, settings: SimulatorSettings, tell: Callable[[int, int], None], gather: int = 1
 ) -> Recording:
-    """`tell` hears how many updates are settled, and of how many."""
+    """`tell` hears how many updates are settled, and of how many.
+
+    Devices that send as they go wait until they have `gather` clicks, or their visit ends.
+    """
     job = Job.start(settings, data)
+    job.population = _gathered(job.population, gather, settings.episodes)
     learner, items, population = job.learner, job.items, job.population
     federation = VirtualFederation(job, lambda _, payload: payload)
-    run = Recording(learner, population, _popularity(population, len(items)))
-    watcher = _Watcher(run, federation, items.with_slots(learner.slots))
+    run = Recording(learner, items, population, _popularity(population, len(items)))
+    watcher = _Watcher(run, federation, by_time=settings.simulation.order == "time")
     for batch in federation.run():
         watcher.see(batch)
         tell(federation.updates["sent"], len(federation.turns))
-    run.final_rows = watcher.reader.item_rows(learner.model().ranking)
+    final = learner.model()
+    run.final_rows = item_rows(learner.agent, final.ranking, final.placed(items).slots)
     for trail in [*run.updates.values(), *run.sums.values()]:
         trail.sort(key=lambda visit: visit.episode)
     return run
 
 
 class _Watcher:
-    def __init__(self, run: Recording, federation: VirtualFederation, items: ItemTable) -> None:
-        learner = run.learner
+    def __init__(self, run: Recording, federation: VirtualFederation, *, by_time: bool) -> None:
+        learner, items = run.learner, run.learner.model().placed(run.items)
         self._run, self._cuts, self._terms = run, federation.cuts, learner.terms
-        self.reader = Reader(learner.agent, items, learner.card.episodes, run.popularity)
+        self._by_time = by_time
+        self._reader = Reader(learner.agent, items, learner.card.episodes, run.popularity)
+        self._tracer = Tracer(learner.agent)
+        self._places = cells_of(items.keys, self._terms.cells or TABLES).T.copy()
         self._rng = np.random.default_rng([learner.settings.optimizer.seed, 2])
         self._recent: OrderedDict[int, Viewpoint] = OrderedDict()
 
@@ -96,40 +121,74 @@ class _Watcher:
         def first(fits: Array) -> set[int]:
             return set(devices[: max(MIN_DEVICES, int(fits.sum()))].tolist())
 
-        self._in_sums = first(np.minimum(so_far, batches) <= room)
+        self._in_sums = first((np.minimum(so_far, batches) <= room) & (so_far <= MAX_FOLLOWED))
         self._in_updates = first(so_far <= min(room, MAX_UPDATES)) & self._in_sums
-        self._vectors = self.reader.item_rows(learner.optimizer.weights)
+        self._vectors = item_rows(learner.agent, learner.optimizer.weights, items.slots)
         self._stride = 1 + batches * self._vectors.size // MAX_SNAPSHOT_NUMBERS
 
     def see(self, batch: Batch) -> None:
-        model = batch.model
+        run, model = self._run, batch.model
+        now = self._reader.viewpoint(model, max(map(self._time, batch.members)))
         if model.step % self._stride == 0:
-            self._vectors = self.reader.item_rows(model.training).astype(np.float16)
-        self._recent[model.step] = self.reader.viewpoint(model.training, model.step)
+            vectors = item_rows(run.learner.agent, model.training, now.items.slots)
+            self._vectors = vectors.astype(np.float16)
+        self._recent[model.step] = now
         if len(self._recent) > RECENT_MODELS:
             self._recent.popitem(last=False)
 
         if watched := [member for member in batch.members if member.device in self._in_sums]:
-            total = self._sighting(batch.total, batch.members)
+            public = public_question(now)
+            total = self._sighting(public, batch.total, batch.members)
         for member in watched:
-            self._note(self._run.sums, member, total)
+            self._note(run.sums, member, total)
             if member.device in self._in_updates and (upload := member.payload):
-                upload = self._run.learner.scheme.mask(upload, self._rng.bytes(SEED_BYTES))
-                self._note(self._run.updates, member, self._sighting(upload, [member]))
+                upload = run.learner.scheme.mask(upload, self._rng.bytes(SEED_BYTES))
+                self._note(run.updates, member, self._sighting(public, upload, [member]))
 
-    def _sighting(self, payload: Payload, members: list[PendingUpdate]) -> Sighting:
+    def _sighting(
+        self, public: Question, payload: Payload, members: list[PendingUpdate]
+    ) -> Sighting:
         terms, step = self._terms, round(np.median([member.label.step for member in members]))
         at = self._recent.get(step) or next(iter(self._recent.values()))
         clip = np.float32((terms.clip or 1) * self._run.learner.scheme.scale)
-        clues = self.reader.read(payload.gradient.astype(np.float32) / clip, at, len(members))
-        return Sighting(clues, len(members), step, self._vectors)
+        gradient = payload.gradient[: terms.size - terms.cells].astype(np.float32) / clip
+        counts, devices = self._counts(payload), frozenset(member.device for member in members)
+        clues = self._reader.read(gradient, counts, at, len(members))
+        clicked = self._tracer.read(gradient, counts, at) if len(members) > 1 else None
+        return Sighting(public, clues, clicked, devices, step, self._vectors)
+
+    def _counts(self, payload: Payload) -> Floats:
+        """[items] clicks, as the learner decodes them."""
+        counts = np.zeros(len(self._run.items), np.float32)
+        if self._terms.cells:
+            cells, noise = self._run.learner.scheme.clicks(payload)
+            found, clicks = decode(cells, self._places, max(FAINT, noise))
+            counts[found] = clicks
+        return counts
+
+    def _time(self, member: PendingUpdate) -> float:
+        episode = member.episode
+        return float(episode.log.times[events_of(episode.cut.steps)[-1]]) * self._by_time
 
     def _note(self, trails: Trails, member: PendingUpdate, sighting: Sighting) -> None:
-        log, steps = member.episode.log, member.episode.cut.steps
-        events = steps[steps >= 0]
-        clicks = np.unique(log.items[events[log.clicked[events]]])
+        trail, time = trails.setdefault(member.device, []), self._time(member)
         episode = member.turn % len(self._cuts[member.device])
-        trails.setdefault(member.device, []).append(Participation(sighting, episode, clicks))
+        pause = max(0.0, time - trail[-1].time) if trail else 0.0
+        trail.append(
+            Participation(sighting, episode, np.unique(member.episode.clicks), time, pause)
+        )
+
+
+def _gathered(population: Population, clicks: int, rules: EpisodeRules) -> Population:
+    """Each run of so many clicks in a visit gets the time of its last, so they go out together."""
+    if clicks == 1:
+        return population
+    times, clicked = population.times.copy(), population.clicked
+    for start, stop in pairwise(population.starts):
+        for visit in split_visits(np.arange(start, stop), population.times, rules):
+            runs = (clicked[visit].cumsum() - clicked[visit]) // clicks
+            times[visit] = times[visit[runs.searchsorted(runs, side="right") - 1]]
+    return replace(population, times=times)
 
 
 def _popularity(population: Population, n_items: int) -> Ints:

@@ -1,0 +1,66 @@
+"""Each item's odds of being a click in one update. The prior and the attack are learned alike."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from dares.shared.arrays import Floats, Ints
+from dares.shared.catalog.items import ItemTable
+from dares.simulator.audit.geometry import columns
+from dares.simulator.audit.guesser import Guesser, Question
+from dares.simulator.audit.public import MINUTE, clock_clues
+from dares.simulator.audit.watching import Participation, Sighting
+
+ALL = slice(None)
+SHORTLIST = 64  # items for each click of an update, which get a second look
+UNLIKELY = 30.0  # taken off the odds of the rest
+
+
+class Odds:
+    """First for any device of a sighting, then for one, by when it sent and how much."""
+
+    def __init__(
+        self,
+        ask: Callable[[Sighting, Ints | slice], Question],
+        sightings: Iterable[Sighting],
+        known: Sequence[Participation],
+        items: ItemTable,
+        rng: np.random.Generator,
+    ) -> None:
+        """It knows no more of a sighting than the clues that `ask` gives, for some items."""
+        self._ask, self._items = ask, items
+        first = Guesser.fit(known, lambda visit: (ask(visit.sighting, ALL), visit.clicks), rng)
+        self.of_any = {sighting: first(ask(sighting, ALL)) for sighting in sightings}
+        self._ranked = {
+            sighting: np.argsort(-odds).astype(np.int32) for sighting, odds in self.of_any.items()
+        }
+        self._second = Guesser.fit(known, lambda v: (self._question(v), self.found(v)), rng)
+
+    def __call__(self, visit: Participation) -> Floats:
+        """[items]"""
+        return self.spread(visit, self._second(self._question(visit)))
+
+    def shortlist(self, visit: Participation) -> Ints:
+        return self._ranked[visit.sighting][: SHORTLIST * (1 + len(visit.clicks))]
+
+    def found(self, visit: Participation) -> Ints:
+        """The places of the true clicks in the shortlist."""
+        return np.flatnonzero(np.isin(self.shortlist(visit), visit.clicks))
+
+    def spread(self, visit: Participation, listed: Floats) -> Floats:
+        """[items], from the odds of the shortlist."""
+        odds = self.of_any[visit.sighting] - np.float32(UNLIKELY)
+        odds[self.shortlist(visit)] = listed
+        return odds
+
+    def _question(self, visit: Participation) -> Question:
+        listed, sighting = self.shortlist(visit), visit.sighting
+        own = columns(*clock_clues(self._items, listed, visit.time), *setting_of(visit))
+        clues = np.hstack([self._ask(sighting, listed).clues, own])
+        return Question(self.of_any[sighting][listed], clues)
+
+
+def setting_of(visit: Participation) -> list[float]:
+    """What a server knows of an upload besides its time. It is told the number of clicks."""
+    numbers = visit.episode, min(visit.episode, 1), len(visit.clicks), visit.pause / MINUTE
+    return np.log1p(numbers).tolist()
