@@ -37,7 +37,8 @@ class Viewpoint(NamedTuple):
     weights: Floats
     items: ItemTable  # with the model's rows and counts
     time: float  # 0 without a clock
-    scores: Floats  # [probes, items]; the first probe has no history
+    probes: list[Log]  # of made-up people; the first is empty
+    scores: Floats  # [probes, items]
     progress: float  # the logarithm of its step
 
 
@@ -64,29 +65,28 @@ def made_up_log(encoder: Encoder, clicks: Ints, time: float) -> Log:
 class Reader:
     """It uses only what a server has: the agent, the catalogue and the model."""
 
-    def __init__(
-        self, agent: Agent, items: ItemTable, rules: EpisodeRules, popularity: Ints
-    ) -> None:
+    def __init__(self, agent: Agent, items: ItemTable, rules: EpisodeRules) -> None:
         self._agent, self._items = agent, items
         self._wiring = trace(agent, items, rules)
         self._clicks = -(-rules.episode_length // (1 + rules.negatives))  # of a full episode
         small = len(items) * items.content.width <= MAX_CONTENT_CELLS
         self._content = unit(items.content.dense()) if small else None
-        rng, chances = np.random.default_rng(0), (popularity + 1) / (popularity + 1).sum()
-        self._probes = [
-            made_up_log(agent.encoder, rng.choice(len(items), n, p=chances), 0.0)
-            for n in PROBE_HISTORIES
-        ]
 
     def viewpoint(self, model: Model, time: float) -> Viewpoint:
-        items = model.placed(self._items)
-        scores = self._scores(model.training, items, time)
-        return Viewpoint(model.training, items, time, scores, float(np.log1p(model.step)))
+        """Its made-up people click as the model's own counts say, so it knows nothing later."""
+        items, rng = model.placed(self._items), np.random.default_rng(0)
+        chances = items.shares(np.arange(len(items))).mean(1, dtype=float) + 0.01 / len(items)
+        probes = [
+            made_up_log(self._agent.encoder, rng.choice(len(items), n, p=chances / chances.sum()), time)
+            for n in PROBE_HISTORIES
+        ]
+        scores = self._scores(model.training, items, probes, time)
+        return Viewpoint(model.training, items, time, probes, scores, float(np.log1p(model.step)))
 
     def read(self, gradient: Floats, counts: Floats, at: Viewpoint, devices: int) -> Clues:
         """`gradient` sums so many updates, in units of the clip, and `counts` their clicks."""
         influence = self._influence(gradient, at)
-        clues = [influence.mean(0), influence.min(0), influence.max(0), at.scores.mean(0)]
+        clues = [influence.mean(0), influence.min(0), influence.max(0)]
         owners = np.flatnonzero(at.items.slots >= 0)
         rows, weights = (
             item_rows(self._agent, flat, at.items.slots[owners]) for flat in (-gradient, at.weights)
@@ -110,15 +110,15 @@ class Reader:
             rows=_relative(rows[top]).astype(np.float16),
         )
 
-    def _scores(self, weights: Floats, items: ItemTable, time: float) -> Floats:
+    def _scores(self, weights: Floats, items: ItemTable, probes: list[Log], time: float) -> Floats:
         score = self._agent.scorer(self._agent.tensors(weights), items)
         context = np.zeros(self._agent.encoder.context_width, np.float32)
-        return np.stack([score(Query(probe, time, context)) for probe in self._probes])
+        return np.stack([score(Query(probe, time, context)) for probe in probes])
 
     def _influence(self, gradient: Floats, at: Viewpoint) -> Floats:
         """[probes, items]: how much a small step down this gradient raises each score."""
         nudge = np.float32(NUDGE / (np.abs(gradient).max() + TINY))
-        change = self._scores(at.weights - nudge * gradient, at.items, at.time) - at.scores
+        change = self._scores(at.weights - nudge * gradient, at.items, at.probes, at.time) - at.scores
         change -= np.median(change, axis=1, keepdims=True)
         result: Floats = np.arcsinh(change / (np.abs(change).mean() + TINY))
         return result

@@ -36,4 +36,7 @@ def log(values: Array, floor: float = 1e-6) -> Floats:
 
 def columns(*parts: Array | float) -> Floats:
     """Put clues side by side on a new last axis, broadcasting them."""
-    return np.stack(np.broadcast_arrays(*parts), axis=-1, dtype=np.float32, casting="unsafe")
+    result = np.empty((*np.broadcast(*parts).shape, len(parts)), np.float32)
+    for place, part in enumerate(parts):
+        result[..., place] = part
+    return result

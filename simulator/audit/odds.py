@@ -34,11 +34,15 @@ class Odds:
         self._ranked = {
             sighting: np.argsort(-odds).astype(np.int32) for sighting, odds in self.of_any.items()
         }
+        self._answers: dict[tuple[object, ...], Floats] = {}
         self._second = Guesser.fit(known, lambda v: (self._question(v), self.found(v)), rng)
 
     def __call__(self, visit: Participation) -> Floats:
         """[items]"""
-        return self.spread(visit, self._second(self._question(visit)))
+        key = visit.sighting, visit.time, *setting_of(visit)
+        if key not in self._answers:
+            self._answers[key] = self._second(self._question(visit))
+        return self.spread(visit, self._answers[key])
 
     def shortlist(self, visit: Participation) -> Ints:
         return self._ranked[visit.sighting][: SHORTLIST * (1 + len(visit.clicks))]

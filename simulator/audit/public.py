@@ -17,6 +17,7 @@ def public_question(before: Viewpoint) -> Question:
     items, everything = before.items, np.arange(len(before.items))
     clues = columns(
         *log(items.shares(everything), 1e-4).T,
+        *log(softmax(before.scores[1:]), 1e-6),
         *items.counts.trust(np.array(before.time)),
         *clock_clues(items, everything, before.time),
         items.slots >= 0,

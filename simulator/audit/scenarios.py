@@ -11,6 +11,7 @@ from dares.shared.errors import DataError, SettingsError
 from dares.shared.protocol.terms import Budget
 from dares.shared.settings import with_preset
 from dares.simulator.audit.clicks import ClickAttack
+from dares.simulator.audit.narrow import attack_interests
 from dares.simulator.audit.profiles import attack_profiles
 from dares.simulator.audit.scoring import POPULARITY, PRIOR, Figures, judge, marks
 from dares.simulator.audit.watching import Recording, Trails, watch
@@ -31,6 +32,8 @@ def audit(
     gather: int = 1,
 ) -> dict[str, Figures]:
     """Train once with each scenario's settings, and attack what the server saw."""
+    if gather > 1 and any(own.simulation.order != "time" for own in scenarios.values()):
+        raise SettingsError("only devices that send as they go gather clicks: set order=time")
     figures = {}
     for name, settings in scenarios.items():
         with progress(f"{name} updates") as tell:
@@ -79,6 +82,8 @@ def attack(run: Recording) -> Figures:
     views = {name: view for name, view in clicks.items() if view}
     if not views:
         raise DataError("the audit found no clicks to guess in this data")
+    # Planted clicks are simply added to the counts, which would be wrong under noise.
+    as_they_go = run.by_time and learner.scheme.masked and terms.cells and not terms.budget
     worst = max(views, key=lambda name: views[name]["precision"] - views[name][PRIOR])
     return {
         **{name: views[worst][name] for name in ("precision", PRIOR, POPULARITY)},
@@ -86,6 +91,7 @@ def attack(run: Recording) -> Figures:
         "clicks": clicks,
         "by_clicks": {str(n): judge(m for m in episodes if m.size == n) for n in SHORT_UPDATES},
         "known_click": judge(marks(best.from_known_click())),
+        "narrow": attack_interests(on_sums.prior.of_any, rng) if as_they_go else None,
         "profile": {
             "update": attack_profiles(run, *updates, rng, linked=False),
             "batch": attack_profiles(run, *sums, rng, linked=False),

@@ -73,6 +73,7 @@ class Recording:
     items: ItemTable
     population: Population
     popularity: Ints  # [items] how many devices clicked each, in the whole run
+    by_time: bool  # whether it followed the log's clock
     updates: Trails = field(default_factory=dict)  # each update, as it was uploaded
     sums: Trails = field(default_factory=dict)  # the sum of each batch that the device was in
     final_rows: Floats = field(init=False)  # [items, width] of the trained model
@@ -89,8 +90,9 @@ def watch(
     job.population = _gathered(job.population, gather, settings.episodes)
     learner, items, population = job.learner, job.items, job.population
     federation = VirtualFederation(job, lambda _, payload: payload)
-    run = Recording(learner, items, population, _popularity(population, len(items)))
-    watcher = _Watcher(run, federation, by_time=settings.simulation.order == "time")
+    by_time = settings.simulation.order == "time"
+    run = Recording(learner, items, population, _popularity(population, len(items)), by_time)
+    watcher = _Watcher(run, federation)
     for batch in federation.run():
         watcher.see(batch)
         tell(federation.updates["sent"], len(federation.turns))
@@ -102,11 +104,10 @@ def watch(
 
 
 class _Watcher:
-    def __init__(self, run: Recording, federation: VirtualFederation, *, by_time: bool) -> None:
+    def __init__(self, run: Recording, federation: VirtualFederation) -> None:
         learner, items = run.learner, run.learner.model().placed(run.items)
         self._run, self._cuts, self._terms = run, federation.cuts, learner.terms
-        self._by_time = by_time
-        self._reader = Reader(learner.agent, items, learner.card.episodes, run.popularity)
+        self._reader = Reader(learner.agent, items, learner.card.episodes)
         self._tracer = Tracer(learner.agent)
         self._places = cells_of(items.keys, self._terms.cells or TABLES).T.copy()
         self._rng = np.random.default_rng([learner.settings.optimizer.seed, 2])
@@ -168,7 +169,7 @@ class _Watcher:
 
     def _time(self, member: PendingUpdate) -> float:
         episode = member.episode
-        return float(episode.log.times[events_of(episode.cut.steps)[-1]]) * self._by_time
+        return float(episode.log.times[events_of(episode.cut.steps)[-1]]) * self._run.by_time
 
     def _note(self, trails: Trails, member: PendingUpdate, sighting: Sighting) -> None:
         trail, time = trails.setdefault(member.device, []), self._time(member)

@@ -15,7 +15,7 @@ from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
 from dares.shared.privacy.masks import gaussians
 
-ENOUGH_CLICKS = 40  # an episode with this many needs no noise
+ENOUGH_CLICKS = 48  # an episode with this many needs no noise
 
 
 def blur_clicked_rows(
@@ -38,7 +38,7 @@ def blur_clicked_rows(
     uniform = (np.frombuffer(b"".join(streams), "<u4").reshape(-1, 2, width) + 1.0) / 2**32
     rows = d_rows[devices, clicked]
     fading = (1 - counts[devices] / ENOUGH_CLICKS).clip(min=0)
-    deviations = strength * np.sqrt(fading * np.mean(rows**2, axis=1))
+    deviations = strength * np.sqrt(counts[devices] * fading * np.mean(rows**2, axis=1))
     d_rows[devices, clicked] = (
         rows + deviations[:, None] * gaussians(uniform[:, 0], uniform[:, 1])[0]
     )

@@ -9,7 +9,7 @@ from typer import Option, echo
 from dares.cli import options as o
 
 VIEWS = {"update": "one update", "batch": "one batch's sum", "linked": "all of its batches"}
-COLUMNS = {"precision": "best attack", "prior": "popularity", "gain": "gain"}
+COLUMNS = {"precision": "best attack", "prior": "prior", "popularity": "popularity", "lead": "lead"}
 CONVINCING = 0.9  # of the clicks in plain updates
 
 
@@ -22,6 +22,9 @@ def audit(
         list[str] | None,
         Option(metavar="NAME", help="plain, masked, repeated or noised. Default: all four."),
     ] = None,
+    gather: Annotated[
+        int, Option(min=1, help="With order=time: the clicks that a device gathers for an update.")
+    ] = 1,
     read: o.Read = None,
     as_json: o.Json = False,
 ) -> None:
@@ -32,12 +35,13 @@ def audit(
 
     given = o.settings_from(settings, agent=agent, seed=seed)
     chosen = {name: scenarios.settings_of(name, given) for name in only or scenarios.SCENARIOS}
-    figures = scenarios.audit(load_dataset(data, **o.pairs("--read", read)), chosen, progress_bar)
+    figures = scenarios.audit(load_dataset(data, **o.pairs("--read", read)), chosen, progress_bar, gather)
     if as_json:
         return echo(json.dumps(figures))
     for name, scenario in figures.items():
         _print_scenario(name, scenario)
     echo("\nEach figure is the share of guesses that are right, as a mean over devices.")
+    echo("The prior knows the clock and the public model, and the lead is over the prior.")
     if "plain" in figures and figures["plain"]["precision"] < CONVINCING:
         echo("These attacks miss clicks even in plain updates, so the figures understate the leak.")
 
@@ -46,13 +50,20 @@ def _print_scenario(name: str, scenario: Mapping[str, Any]) -> None:
     from dares.cli.display import print_table
 
     views = VIEWS | ({"linked": "all of its updates"} if name == "plain" else {})
-    rows = {f"clicks, from {views[view]}": own for view, own in scenario["clicks"].items()}
-    rows["clicks, given one of the episode"] = scenario["known_click"]
+    clicks, linked = scenario["clicks"], views["linked"]
+    rows = {f"an episode, from {views[view]}": clicks[view] for view in ("update", "batch")}
+    rows[f"an episode, from {linked}"] = clicks["chained"]
+    rows |= {f"  of {n} click(s)": own for n, own in scenario["by_clicks"].items()}
+    rows[f"all clicks, from {linked}"] = clicks["linked"]
+    rows["an episode, given one click"] = scenario["known_click"]
     for view, fields in scenario["profile"].items():
         rows |= {f"{field}, from {views[view]}": own for field, own in fields.items()}
     terms = {key: scenario[key] for key in ("batch_size", "passes")} | (scenario["budget"] or {})
     echo(f"\n{name}: {', '.join(f'{key}={value:g}' for key, value in terms.items())}")
-    gains = {
-        row: own | {"gain": own["precision"] - own["prior"]} for row, own in rows.items() if own
+    leads = {
+        row: own | {"lead": own["precision"] - own["prior"]} for row, own in rows.items() if own
     }
-    print_table(gains, COLUMNS)
+    print_table(leads, COLUMNS)
+    if narrow := scenario["narrow"]:
+        shares = ", ".join(f"{share:.0%} after {n}" for n, share in narrow["named"].items())
+        echo(f"Synthetic readers of one rare subject, named by visit: {shares}")
