@@ -17,11 +17,11 @@ from dares.simulator.audit.odds import Odds, setting_of
 from dares.simulator.audit.traces import Clicked
 from dares.simulator.audit.watching import Participation
 
-LAGS = (1, 2)  # how many updates apart two clicks are compared
-WEIGHTS = {1: 1.0, 2: 0.5}  # of a message: a longer link repeats some of the shorter ones
+LAGS = {1: 1.0, 2: 0.5}  # updates between two clicks, and what counts: long links repeat short ones
 SWEEPS = 2
 MEMORIES = (0.4, 0.9)  # what is left of a trace after one more update
-CLUES = 1 + 2 * len(LAGS) + 3 * len(MEMORIES) + 3
+NEAR = 8  # updates on either side, in which the same item is looked for
+CLUES = 4 + 2 * len(LAGS) + 3 * len(MEMORIES)
 
 
 class Stop(NamedTuple):
@@ -52,7 +52,9 @@ class Chainer:
         beliefs, messages = self._propagate(stops)
         found = {}
         for place, (stop, echoes) in enumerate(zip(stops, _echoes(stops, beliefs), strict=True)):
-            heard = [messages.get((place + side * lag, place), 0.0) for lag in LAGS for side in (-1, 1)]
+            heard = [
+                messages.get((place + side * lag, place), 0.0) for lag in LAGS for side in (-1, 1)
+            ]
             own = columns(log(beliefs[place], 1e-4), *heard, *echoes, 1.0)
             spread = np.zeros((len(stop.visit.sighting.public.prior), CLUES), np.float32)
             spread[stop.clicked.items] = own
@@ -79,24 +81,23 @@ class Chainer:
     ) -> tuple[list[Floats], dict[tuple[int, int], Floats]]:
         """Each item's chance at each stop, and what each stop told another, as logarithms."""
         ratios: dict[tuple[int, int], Floats] = {}
-        for a, b in _links(len(stops)):
+        for a, b in (links := _links(len(stops))):
             question = _question(stops[a], stops[b], b - a)
             gain = (self._guesser(question) - question.prior).reshape(len(stops[a].odds), -1)
             ratios[a, b] = np.exp(gain - gain.max())
             ratios[b, a] = ratios[a, b].T
         totals = [stop.odds.copy() for stop in stops]
         messages = {(a, b): np.zeros_like(totals[b]) for a, b in ratios}
-        order = sorted(ratios, key=lambda link: (link[0] > link[1], link[0] * np.sign(link[1] - link[0])))
-        for a, b in order * SWEEPS:
+        for a, b in SWEEPS * [*links, *((b, a) for a, b in reversed(links))]:
             told = softmax(totals[a] - messages[b, a]) @ ratios[a, b]
-            message = WEIGHTS[abs(b - a)] * log(told / (softmax(stops[b].odds) @ told + 1e-30), 1e-3)
+            message = LAGS[abs(b - a)] * log(told / (softmax(stops[b].odds) @ told + 1e-30), 1e-3)
             totals[b] += message - messages[a, b]
             messages[a, b] = message
         return [softmax(total) for total in totals], messages
 
 
 def _links(stops: int) -> list[tuple[int, int]]:
-    return [(first, first + lag) for lag in LAGS for first in range(stops - lag)]
+    return [(first, first + lag) for first in range(stops) for lag in LAGS if first + lag < stops]
 
 
 def _without(vectors: Floats, direction: Floats) -> Floats:
@@ -150,8 +151,6 @@ def _alone(stop: Stop) -> list[Floats]:
 
 def _echoes(stops: Sequence[Stop], beliefs: Sequence[Floats]) -> Iterator[list[Floats]]:
     """How each item of each stop fits all that is believed of the device's other clicks."""
-    if not stops:
-        return
     pairs = list(zip(stops, beliefs, strict=True))
     traces = np.array([belief @ stop.traces for stop, belief in pairs])
     moves = np.array([belief @ stop.moves for stop, belief in pairs])
@@ -164,8 +163,9 @@ def _echoes(stops: Sequence[Stop], beliefs: Sequence[Floats]) -> Iterator[list[F
             clues.append(stop.moves @ (left @ moves))
         # A person seldom clicks an item twice, so one that is in two batches is likely in one.
         elsewhere = np.zeros(len(stop.visit.sighting.public.prior), np.float32)
-        for other, chances in pairs[max(0, place - 8) : place] + pairs[place + 1 : place + 9]:
+        for other, chances in pairs[max(0, place - NEAR) : place] + pairs[place + 1 :][:NEAR]:
             elsewhere[other.clicked.items] += chances
-        together = (stop.moves @ stop.traces.T + stop.traces @ stop.moves.T + stop.moves @ stop.moves.T)
+        follows = stop.traces @ stop.moves.T  # within one update of several clicks
+        together = follows + follows.T + stop.moves @ stop.moves.T
         np.fill_diagonal(together, 0)
-        yield [*clues, elsewhere[stop.clicked.items], np.exp(3 * together).dot(belief) ** (1/3)]
+        yield [*clues, elsewhere[stop.clicked.items], log(np.exp(3 * together) @ belief)]

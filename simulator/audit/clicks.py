@@ -99,7 +99,9 @@ class ClickAttack:
                 question, rest = pose(visit)
                 scores = self._scores([visit], guesser(question), self.prior(visit))
                 given = np.isin(np.arange(len(question.prior)), np.setdiff1d(visit.clicks, rest))
-                yield Guess(device, {n: np.where(given, -np.inf, s) for n, s in scores.items()}, rest)
+                yield Guess(
+                    device, {n: np.where(given, -np.inf, s) for n, s in scores.items()}, rest
+                )
 
     def _scores(self, trail: Trail, learned: Floats, prior: Floats) -> dict[str, Floats]:
         """With the attacks that only add up one clue, and so favour an item of several batches."""

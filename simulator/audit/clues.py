@@ -77,7 +77,9 @@ class Reader:
         items, rng = model.placed(self._items), np.random.default_rng(0)
         chances = items.shares(np.arange(len(items))).mean(1, dtype=float) + 0.01 / len(items)
         probes = [
-            made_up_log(self._agent.encoder, rng.choice(len(items), n, p=chances / chances.sum()), time)
+            made_up_log(
+                self._agent.encoder, rng.choice(len(items), n, p=chances / chances.sum()), time
+            )
             for n in PROBE_HISTORIES
         ]
         scores = self._scores(model.training, items, probes, time)
@@ -118,7 +120,9 @@ class Reader:
     def _influence(self, gradient: Floats, at: Viewpoint) -> Floats:
         """[probes, items]: how much a small step down this gradient raises each score."""
         nudge = np.float32(NUDGE / (np.abs(gradient).max() + TINY))
-        change = self._scores(at.weights - nudge * gradient, at.items, at.probes, at.time) - at.scores
+        change = (
+            self._scores(at.weights - nudge * gradient, at.items, at.probes, at.time) - at.scores
+        )
         change -= np.median(change, axis=1, keepdims=True)
         result: Floats = np.arcsinh(change / (np.abs(change).mean() + TINY))
         return result

@@ -35,7 +35,9 @@ def audit(
 
     given = o.settings_from(settings, agent=agent, seed=seed)
     chosen = {name: scenarios.settings_of(name, given) for name in only or scenarios.SCENARIOS}
-    figures = scenarios.audit(load_dataset(data, **o.pairs("--read", read)), chosen, progress_bar, gather)
+    figures = scenarios.audit(
+        load_dataset(data, **o.pairs("--read", read)), chosen, progress_bar, gather
+    )
     if as_json:
         return echo(json.dumps(figures))
     for name, scenario in figures.items():

@@ -10,6 +10,9 @@ from typer.testing import CliRunner
 import dares
 from dares.cli.display import progress_bar
 from dares.cli.main import app
+from dares.shared.catalog.features import Encoder
+from dares.shared.catalog.items import ItemTable
+from dares.shared.catalog.schema import Schema
 from dares.shared.data.news import generate_news
 from dares.shared.errors import SettingsError
 from dares.simulator.audit import watching
@@ -17,7 +20,7 @@ from dares.simulator.audit.clicks import ClickAttack
 from dares.simulator.audit.clues import Clues
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.scenarios import attack, audit, settings_of
-from dares.simulator.audit.scoring import PRIOR, Guess, judge, precision
+from dares.simulator.audit.scoring import PRIOR, Guess, judge, marks, precision
 from dares.simulator.audit.watching import Participation, Sighting
 from dares.simulator.settings import SimulatorSettings
 
@@ -28,7 +31,7 @@ def watch(data, scenario, **settings):
     return watching.watch(data, settings_of(scenario, settings), lambda done, total: None)
 
 
-def gain(figures):
+def lead(figures):
     return figures["precision"] - figures["prior"]
 
 
@@ -46,9 +49,9 @@ def test_precision_shares_tied_places():
 def test_each_device_weighs_the_same_and_the_best_attack_counts():
     right, wrong, truth = np.array([1.0, 0]), np.array([0.0, 1]), np.array([0])
     guesses = [Guess(0, {"a": right, "b": wrong, PRIOR: wrong}, truth)] * 9
-    figures = judge([*guesses, Guess(1, {"a": wrong, "b": wrong, PRIOR: wrong}, truth)])
+    figures = judge(marks([*guesses, Guess(1, {"a": wrong, "b": wrong, PRIOR: wrong}, truth)]))
     assert (figures["precision"], figures[PRIOR], figures["devices"]) == (0.5, 0, 2)
-    assert judge([Guess(0, {}, truth[:0])]) is None
+    assert judge(marks([Guess(0, {}, truth[:0])])) is None
 
 
 def test_a_guesser_starts_from_the_prior_and_learns_what_a_clue_is_worth():
@@ -68,26 +71,26 @@ def test_a_guesser_starts_from_the_prior_and_learns_what_a_clue_is_worth():
 
 def test_masks_hide_an_update_and_small_batches_do_not_hide_a_device(news):
     figures = attack(watch(news, "masked", batch_size=4, episode_length=16, row_noise=0, **SMALL))
-    assert gain(figures["clicks"]["update"]) < 0.03
-    assert gain(figures["clicks"]["batch"]) > 0.15
-    assert gain(figures["clicks"]["linked"]) > 0.05
+    assert lead(figures["clicks"]["update"]) < 0.03
+    assert lead(figures["clicks"]["batch"]) > 0.15
+    assert lead(figures["clicks"]["linked"]) > 0.05
     assert figures["known_click"]["precision"] > figures["clicks"]["batch"]["precision"]
-    assert gain(figures) == max(map(gain, figures["clicks"].values()))
+    assert lead(figures) == max(map(lead, figures["clicks"].values()))
 
 
 def planted(devices=48, items=400, batch_size=8, episodes=4, clicks=6):
     """Sums that show only which rows moved, each along its clicker's own direction."""
     rng = np.random.default_rng(0)
     states, vectors = rng.standard_normal((devices, 32)), rng.standard_normal((items, 32))
+    public = Question(np.zeros(items, np.float32), np.zeros((items, 0)))
     trails = {device: [] for device in range(devices)}
     for episode in range(episodes):
         for members in rng.permutation(devices).reshape(-1, batch_size):
             clicked = rng.permutation(items)[: batch_size * clicks]
             rows = states[members].repeat(clicks, 0) + 0.5 * rng.standard_normal((len(clicked), 32))
             moved, order = np.isin(np.arange(items), clicked)[:, None], clicked.argsort()
-            sighting = Sighting(
-                Clues(moved, None, clicked[order], rows[order]), batch_size, episode, vectors
-            )
+            clues = Clues(moved, None, clicked[order], rows[order])
+            sighting = Sighting(public, clues, None, frozenset(members), episode, vectors)
             for device, own in zip(members, clicked.reshape(batch_size, clicks), strict=True):
                 trails[device].append(Participation(sighting, episode, np.sort(own)))
     return trails, vectors.astype(np.float32)
@@ -95,17 +98,19 @@ def planted(devices=48, items=400, batch_size=8, episodes=4, clicks=6):
 
 def test_a_device_is_followed_through_its_batches_without_a_look_at_its_clicks():
     trails, vectors = planted()
+    records = [{"item": str(n)} for n in range(len(vectors))]
+    items = ItemTable.build(records, Encoder.fit(Schema(), records))
     known, others = ({d: t for d, t in trails.items() if d % 2 == odd} for odd in (0, 1))
     relabel = np.random.default_rng(0).permutation(len(vectors))
     scrambled = {d: [v._replace(clicks=relabel[v.clicks]) for v in t] for d, t in others.items()}
 
     def guesses(targets):
-        server = ClickAttack(known, targets, np.ones(len(vectors)), np.random.default_rng(0))
-        return [*server.from_one()], [*server.from_all(vectors)]
+        server = ClickAttack(known, targets, items, np.ones(len(items)), np.random.default_rng(0))
+        return [*server.from_one()], [whole for _, whole in server.from_all(vectors)]
 
     (one, linked), blind = guesses(others), guesses(scrambled)
-    assert judge(one)["precision"] == pytest.approx(1 / 8)  # all that one sum can tell
-    assert judge(linked)["precision"] > 0.8
+    assert judge(marks(one))["precision"] == pytest.approx(1 / 8)  # all that one sum can tell
+    assert judge(marks(linked))["precision"] > 0.8
     for seeing, unseeing in zip(one + linked, blind[0] + blind[1], strict=True):
         assert np.array_equal(seeing.scores["learned"], unseeing.scores["learned"])
 
