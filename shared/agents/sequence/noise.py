@@ -15,7 +15,7 @@ from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
 from dares.shared.privacy.masks import gaussians
 
-ENOUGH_CLICKS = 48  # an episode with this many needs no noise
+ENOUGH_CLICKS = 42  # an episode with this many needs no noise
 
 
 def blur_clicked_rows(
