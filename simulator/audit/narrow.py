@@ -53,6 +53,6 @@ def attack_interests(priors: Mapping[Sighting, Floats], rng: np.random.Generator
     halves = np.flatnonzero(2 * named >= READERS)
     return {
         "visits": int(halves[0]) + 1 if len(halves) else None,
-        "named": {str(visits): named[visits - 1] / READERS for visits in VISITS if visits <= most},
+        "named": {str(n): float(named[n - 1] / READERS) for n in VISITS if n <= most},
         "chance": 1 / SUBJECTS,
     }

@@ -1,8 +1,9 @@
-"""Noise that keeps a batch's sum from being sorted back into its episodes.
+"""Noise that keeps a batch's sum from being sorted back into its devices.
 
-A clicked item's row moves along the state of whoever clicked it. In a short episode the states
-are nearly alike, so its rows would form a tight cluster in the sum. A long episode drifts enough
-by itself. This is no formal guarantee: docs/privacy.md has what an audit can still read.
+A clicked item's row moves along the state of whoever clicked it, and a state shows the clicks
+before. One episode's states are nearly alike, so its k rows would average the noise away: the
+variance grows with k, until the episode is long enough to drift by itself. This is no formal
+guarantee: docs/privacy.md has what an audit can still read.
 """
 
 import hashlib
@@ -15,7 +16,7 @@ from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
 from dares.shared.privacy.masks import gaussians
 
-ENOUGH_CLICKS = 42  # an episode with this many needs no noise
+LONG = 40  # clicks; from so many on, an episode gets no more noise than a single click
 
 
 def blur_clicked_rows(
@@ -37,8 +38,8 @@ def blur_clicked_rows(
     ]
     uniform = (np.frombuffer(b"".join(streams), "<u4").reshape(-1, 2, width) + 1.0) / 2**32
     rows = d_rows[devices, clicked]
-    fading = (1 - counts[devices] / ENOUGH_CLICKS).clip(min=0)
-    deviations = strength * np.sqrt(counts[devices] * fading * np.mean(rows**2, axis=1))
+    variances = (counts * (LONG + 1 - counts) / LONG).clip(min=1)[devices]
+    deviations = strength * np.sqrt(variances * np.mean(rows**2, axis=1))
     d_rows[devices, clicked] = (
         rows + deviations[:, None] * gaussians(uniform[:, 0], uniform[:, 1])[0]
     )

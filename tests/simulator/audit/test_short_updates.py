@@ -43,13 +43,12 @@ def lead(figures):
 @pytest.fixture(autouse=True)
 def few_single_updates(monkeypatch):
     """The masks are tested elsewhere, and these would take most of the time."""
-    monkeypatch.setattr(watching, "MAX_UPDATES", 200)
+    monkeypatch.setattr(watching, "MAX_UPDATES", 50)
 
 
 def test_the_default_noise_holds_the_lead_on_single_clicks_which_would_else_form_a_chain():
     data = site(1000)
     usual, bare = attack(watch(data)), attack(watch(data, row_noise=0))
-    print(usual, bare)
     assert lead(usual["clicks"]["batch"]) > 0.01  # the counts are read
     assert max(lead(usual), lead(usual["by_clicks"]["1"])) <= LIMIT < lead(bare["by_clicks"]["1"])
     assert usual[PRIOR] > usual["popularity"] + 0.03
