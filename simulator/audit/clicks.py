@@ -106,7 +106,7 @@ class ClickAttack:
     def _scores(self, trail: Trail, learned: Floats, prior: Floats) -> dict[str, Floats]:
         """With the attacks that only add up one clue, and so favour an item of several batches."""
         obvious, counts = (
-            np.sum([visit.sighting.clues.items[:, clue] for visit in trail], 0, np.float32)
+            np.array([visit.sighting.clues.items[:, clue] for visit in trail], np.float32).sum(0)
             for clue in (OBVIOUS, COUNTS)
         )
         attacks = {"obvious": obvious, "counts": counts, "learned": learned}

@@ -1,10 +1,11 @@
 """Each item's odds of being a click in one update. The prior and the attack are learned alike."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from dares.shared.arrays import Floats, Ints
+from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.simulator.audit.geometry import columns
 from dares.simulator.audit.guesser import Guesser, Question
@@ -44,7 +45,7 @@ class Odds:
             self._answers[key] = self._second(self._question(visit))
         return self.spread(visit, self._answers[key])
 
-    def shortlist(self, visit: Participation) -> Ints:
+    def shortlist(self, visit: Participation) -> Array:
         return self._ranked[visit.sighting][: SHORTLIST * (1 + len(visit.clicks))]
 
     def found(self, visit: Participation) -> Ints:
@@ -67,4 +68,4 @@ class Odds:
 def setting_of(visit: Participation) -> list[float]:
     """What a server knows of an upload besides its time. It is told the number of clicks."""
     numbers = visit.episode, min(visit.episode, 1), len(visit.clicks), visit.pause / MINUTE
-    return np.log1p(numbers).tolist()
+    return [math.log1p(number) for number in numbers]
