@@ -45,6 +45,8 @@ def judge(marked: Iterable[Mark]) -> Figures | None:
     """Mean precision over devices, each weighing the same. None if there was nothing to guess.
 
     `precision` is the best attack's, and `error` the standard error of its lead over `prior`.
+    That is the guess from what is `public`, unless `popularity` does better, as it does when noise
+    drowns the model's counts. The attacks are given popularity, so it is no lead of theirs.
     """
     by_device: dict[int, list[list[float]]] = {}
     for mark in marked:
@@ -53,12 +55,14 @@ def judge(marked: Iterable[Mark]) -> Figures | None:
         return None
     table = np.array([np.mean(rows, axis=0) for rows in by_device.values()])
     attacks = dict(zip(mark.precisions, table.T, strict=True))
-    prior = attacks.pop(PRIOR)
-    popularity = attacks.pop(POPULARITY, prior)
+    public = attacks.pop(PRIOR)
+    popularity = attacks.pop(POPULARITY, public)
+    prior = max(public, popularity, key=np.mean)
     best = max(attacks.values(), key=np.mean)
     return {
         "precision": float(best.mean()),
         PRIOR: float(prior.mean()),
+        "public": float(public.mean()),
         POPULARITY: float(popularity.mean()),
         "error": float((best - prior).std() / np.sqrt(len(prior))),
         "devices": len(prior),

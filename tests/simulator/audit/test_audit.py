@@ -54,6 +54,13 @@ def test_each_device_weighs_the_same_and_the_best_attack_counts():
     assert judge(marks([Guess(0, {}, truth[:0])])) is None
 
 
+def test_the_popularity_that_an_attack_is_given_is_no_lead():
+    right, wrong = np.array([1.0, 0]), np.array([0.0, 1])
+    scores = {"a": right, PRIOR: wrong, "popularity": right}
+    figures = judge(marks([Guess(0, scores, np.array([0]))]))
+    assert (lead(figures), figures["public"]) == (0, 0)
+
+
 def test_a_guesser_starts_from_the_prior_and_learns_what_a_clue_is_worth():
     rng = np.random.default_rng(0)
 
