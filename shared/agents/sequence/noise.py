@@ -17,6 +17,7 @@ from dares.shared.episodes import Episode
 from dares.shared.privacy.masks import gaussians
 
 LONG = 40  # clicks; from so many on, an episode gets no more noise than a single click
+SPREAD = 60  # so that 20 clicks get seven times its variance
 
 
 def blur_clicked_rows(
@@ -38,7 +39,7 @@ def blur_clicked_rows(
     ]
     uniform = (np.frombuffer(b"".join(streams), "<u4").reshape(-1, 2, width) + 1.0) / 2**32
     rows = d_rows[devices, clicked]
-    variances = (counts * (LONG + 1 - counts) / LONG).clip(min=1)[devices]
+    variances = (counts * (LONG + 1 - counts) / SPREAD).clip(min=1)[devices]
     deviations = strength * np.sqrt(variances * np.mean(rows**2, axis=1))
     d_rows[devices, clicked] = (
         rows + deviations[:, None] * gaussians(uniform[:, 0], uniform[:, 1])[0]

@@ -6,7 +6,7 @@ import pytest
 from dares.shared.agents.sequence.noise import blur_clicked_rows
 
 
-@pytest.mark.parametrize(("clicks", "variance"), [(1, 1), (3, 2.85), (20, 10.5), (40, 1), (60, 1)])
+@pytest.mark.parametrize(("clicks", "variance"), [(1, 1), (3, 1.9), (20, 7), (40, 1), (60, 1)])
 def test_the_noise_is_greatest_for_episodes_of_middling_length(clicks, variance):
     rows = np.full((1, 64, 4096), 2, np.float32)
     items, episode = (
