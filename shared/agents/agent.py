@@ -14,7 +14,7 @@ from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import VISIT_GAP, Episode, EpisodeRules, Log
 from dares.shared.errors import ProtocolError
 from dares.shared.io.parsing import Checked
-from dares.shared.privacy.sketch import TABLES
+from dares.shared.privacy.sketch import FEW_CELLS, TABLES
 from dares.shared.protocol.layout import Layout
 from dares.shared.protocol.model import Model
 
@@ -46,7 +46,7 @@ def takes_arrays(scorer: Method) -> Method:
 
 def cells_for(slots: int) -> int:
     """Enough to tell a batch's clicks apart: where more items are read, episodes are longer too."""
-    return TABLES * min(max(slots // 2, 384), 4096) if slots else 0
+    return max(FEW_CELLS, TABLES * min(slots // 2, 4096)) if slots else 0
 
 
 class Options(Checked):

@@ -39,7 +39,9 @@ class Scheme(ABC):
         self.terms = terms
         self.contributions = terms.budget.contributions if terms.budget else sys.maxsize  # each
         self.scale = 1.0  # what one unit of gradient is sent as
-        self.click = COUNTS_LENGTH * (terms.clip or 1.0) / sketch.LONGEST  # in units of gradient
+        self.click = (
+            COUNTS_LENGTH * (terms.clip or 1.0) / sketch.longest(terms.cells)
+        )  # as gradient
         # Of the gradient and the cells together, so that one bound and one noise cover both.
         self.bound = terms.clip and terms.clip * math.hypot(1, COUNTS_LENGTH * bool(terms.cells))
         self.longest = 1.001 * (self.bound or MAX_UNCLIPPED_NORM)  # an honest payload's numbers

@@ -13,8 +13,17 @@ import numpy as np
 from dares.shared.arrays import Floats, Ints, Keys
 
 TABLES = 4
-FULL_CLICKS = 3  # more than these in one update are scaled down, to the same length
-LONGEST = math.sqrt(TABLES * FULL_CLICKS)
+FEW_CELLS = 1536  # as many as a model for news has
+
+
+def most_clicks(cells: int) -> int:
+    """That one update counts. With few, a hostile update is worth little, and so is noise."""
+    return 3 if cells <= FEW_CELLS else 40
+
+
+def longest(cells: int) -> float:
+    """The length of one update's cells, with room for clicks that share a cell."""
+    return math.sqrt((TABLES + 1) * most_clicks(cells))
 
 
 def cells_of(keys: Keys, cells: int) -> Ints:
@@ -24,11 +33,19 @@ def cells_of(keys: Keys, cells: int) -> Ints:
 
 
 def sketches(clicks: Sequence[Keys], cells: int) -> Floats:
-    """[updates, cells], none longer than `LONGEST`. An item counts once in an update."""
-    distinct = [set(own.tolist()) for own in clicks]
-    keys = np.fromiter(chain.from_iterable(distinct), np.uint64)
-    updates = np.arange(len(clicks)).repeat([*map(len, distinct)])
+    """[updates, cells]. An item counts once; of too many, some count and the others do not.
+
+    Counting each as a fraction would mark the clicks of one episode in a batch's sum.
+    """
+    most, bound = most_clicks(cells), longest(cells)
+    counted = [_evenly([*dict.fromkeys(own.tolist())], most) for own in clicks]
+    keys = np.fromiter(chain.from_iterable(counted), np.uint64)
+    updates = np.arange(len(clicks)).repeat([*map(len, counted)])
     counts = np.zeros((len(clicks), cells), np.float32)
     np.add.at(counts, (updates[:, None], cells_of(keys, cells)), np.float32(1))
-    counts *= LONGEST / np.sqrt(np.vecdot(counts, counts)).clip(min=LONGEST)[:, None]
+    counts *= bound / np.sqrt(np.vecdot(counts, counts)).clip(min=bound)[:, None]
     return counts
+
+
+def _evenly(keys: list[int], most: int) -> list[int]:
+    return keys if len(keys) <= most else [keys[n * len(keys) // most] for n in range(most)]

@@ -49,7 +49,8 @@ class Network:
         parts = zip(shapes, self.flat.split(sizes), strict=True)
         self.w = w = {name: part.view(shape) for (name, shape), part in parts}
         vectors = torch.tensor([*map(embedding, self.catalog)]).double()
-        self.alike = overlaps(given["encoder"], self.catalog) + w["similar"] * vectors @ vectors.T
+        centred = vectors - vectors[vectors.any(1)].mean(0)
+        self.alike = overlaps(given["encoder"], self.catalog) + w["similar"] * centred @ vectors.T
         columns = range(self.options["width"])
         self.sign = torch.tensor(
             [[2 * (key(i) >> k % 64 & 1) - 1 for k in columns] for i in self.ids]
@@ -157,8 +158,15 @@ def is_available(item, now):
     return item.get("published", -math.inf) <= now < item.get("expires", math.inf)
 
 
+def most_clicks(count):
+    return 3 if count <= 1536 else 40
+
+
 def cells_of(clicks, count):
     cells, q = np.zeros(count), count // 4
+    clicks, most = [*dict.fromkeys(clicks)], most_clicks(count)
+    if len(clicks) > most:
+        clicks = [clicks[n * len(clicks) // most] for n in range(most)]
     for item in set(clicks):
         cells[[t * q + (key(item) >> 16 * t) % 2**16 % q for t in range(4)]] += 1
     return cells
@@ -172,7 +180,8 @@ def rounded(terms, case):
     reach = 0.999 * limit - math.sqrt(terms["size"]) if noise else limit
     clip, cells = terms["clip"], cells_of(case.get("clicks", []), terms.get("cells", 0))
     gradient = gradient * min(1, clip / np.linalg.norm(gradient))
-    numbers = np.r_[gradient, cells * 0.5 * clip / max(math.sqrt(12), np.linalg.norm(cells))]
+    longest = math.sqrt(5 * most_clicks(len(cells)))
+    numbers = np.r_[gradient, cells * 0.5 * clip / max(longest, np.linalg.norm(cells))]
     scaled = numbers * reach / (clip * math.sqrt(1.25) if len(cells) else clip)
     sent = np.floor(scaled + case["draws"]).clip(-limit, limit).astype(f"<i{bits // 8}")
     shrink = min(1, terms["counter_norm"] / np.linalg.norm(counters))

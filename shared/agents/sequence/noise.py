@@ -1,9 +1,9 @@
 """Noise that keeps a batch's sum from being sorted back into its devices.
 
 A clicked item's row moves along the state of whoever clicked it, and a state shows the clicks
-before. One episode's states are nearly alike, so its k rows would average the noise away: the
-variance grows with k, until the episode is long enough to drift by itself. This is no formal
-guarantee: docs/privacy.md has what an audit can still read.
+before. In a short episode the states are nearly alike, so its rows would form a tight cluster in
+the sum. A long episode drifts enough by itself. This is no formal guarantee: docs/privacy.md has
+what an audit can still read.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
 from dares.shared.privacy.masks import gaussians
 
-LONG = 40  # clicks; from so many on, an episode gets no more noise than a single click
+ENOUGH_CLICKS = 40  # an episode with this many needs no noise
 SPREAD = 60  # so that 20 clicks get seven times its variance
 
 
@@ -26,10 +26,8 @@ def blur_clicked_rows(
     """Add zero-mean noise to the clicked items' `d_rows` [devices, slots, width], in proportion."""
     slots, width = d_rows.shape[1:]
     clicks = [episode.clicks for episode in episodes]
-    devices, clicked = (
-        np.arange(len(clicks)).repeat([*map(len, clicks)]),
-        items.slots[np.concatenate(clicks)],
-    )
+    devices = np.arange(len(clicks)).repeat([*map(len, clicks)])
+    clicked = items.slots[np.concatenate(clicks)]
     devices, clicked = np.divmod(np.unique((devices * slots + clicked)[clicked >= 0]), slots)
     counts = np.bincount(devices, minlength=len(episodes))
     # The seed of a real device's episode is secret, and SHAKE keeps it so.
@@ -38,9 +36,6 @@ def blur_clicked_rows(
         for episode, count in zip(episodes, counts.tolist(), strict=True)
     ]
     uniform = (np.frombuffer(b"".join(streams), "<u4").reshape(-1, 2, width) + 1.0) / 2**32
-    rows = d_rows[devices, clicked]
-    variances = (counts * (LONG + 1 - counts) / SPREAD).clip(min=1)[devices]
-    deviations = strength * np.sqrt(variances * np.mean(rows**2, axis=1))
-    d_rows[devices, clicked] = (
-        rows + deviations[:, None] * gaussians(uniform[:, 0], uniform[:, 1])[0]
-    )
+    rows, fading = d_rows[devices, clicked], (1 - counts[devices] / ENOUGH_CLICKS).clip(min=0)
+    deviations = strength * np.sqrt(fading * np.mean(rows**2, axis=1))[:, None]
+    d_rows[devices, clicked] = rows + deviations * gaussians(uniform[:, 0], uniform[:, 1])[0]

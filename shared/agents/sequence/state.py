@@ -90,7 +90,9 @@ def encode(
     echoes = 3 * gates[:, POOLS, :, None] * attention[:, POOLS, :, window.echoed]
     likes = library.constant(np.empty((devices, states, 0), np.float32))
     if items.embeddings.size:
-        embeddings = library.constant(items.embeddings[window.items[:, window.echoed]] - items.derived(_typical))
+        embeddings = library.constant(
+            items.embeddings[window.items[:, window.echoed]] - items.derived(_typical)
+        )
         likes = weights["similar"][:, None] * echoes @ embeddings
     trend = library.concatenate([hidden * mix, one], 2) @ weights["trend"]
     return States(vectors, likes, echoes, summary @ weights["heads"], trend)

@@ -1,3 +1,4 @@
+import time
 from collections import Counter
 
 import numpy as np
@@ -5,8 +6,11 @@ import pytest
 from harness import free_port, small_catalog
 
 import dares
-from dares.client.ranking.choosing import choose
+from dares.client.public.view import NO_FIELDS
+from dares.client.ranking.choosing import choose, promise_of
 from dares.client.ranking.recommending import NO_CATALOG, NO_HISTORY, NO_MODEL
+from dares.shared.catalog.counts import HALF_LIVES, ClickCounts
+from dares.shared.catalog.items import ItemTable
 from dares.shared.errors import DataError, ServiceError, SettingsError
 
 NOW = 2_000_000_000.0
@@ -41,14 +45,16 @@ def test_each_fallback_says_what_it_is(federation):
 
 
 def test_results_have_scores_and_display_fields_and_work_offline(trained):
-    client = trained.reader(store=trained.folder / "kept.db", explore=0)
+    now = time.time()
+    options = {"store": trained.folder / "kept.db", "explore": 0, "clock": lambda: now}
+    client = trained.reader(**options)
     client.sync()
     online = client.recommend(5)
     assert [r.score for r in online] == sorted((r.score for r in online), reverse=True)
     record = next(r for r in trained.catalog if r["item"] == online[0].item)
     assert (online[0].title, online[0].link) == (record["title"], record["link"])
     trained.host.stop()
-    restarted = trained.client(store=trained.folder / "kept.db", explore=0)
+    restarted = trained.client(**options)
     with pytest.raises(ServiceError, match="cannot reach the server"):
         restarted.sync()
     assert [(r.item, r.score) for r in restarted.recommend(5)] == [
@@ -139,11 +145,12 @@ def test_context_and_profile_change_the_scores(trained):
 
 
 @pytest.mark.parametrize(("eligible", "n"), [(30, 4), (6, 4), (4, 4)])
-def test_stored_probabilities_are_the_true_ones(eligible, n):
+@pytest.mark.parametrize("promise", [None, lambda places: 1.0 + 40 * (places == 2) + places])
+def test_stored_probabilities_are_the_true_ones(eligible, n, promise):
     rng, shown, claimed = np.random.default_rng(0), Counter(), {}
     scores = np.r_[-np.inf, np.arange(eligible), -np.inf]
     for _ in range(6000):
-        places, probabilities, _ = choose(scores, eligible, n, 0.3, rng)
+        places, probabilities, _ = choose(scores, eligible, n, 0.3, rng, promise)
         assert len(set(places)) == n
         shown.update(places.tolist())
         claimed |= zip(places.tolist(), probabilities, strict=True)
@@ -151,6 +158,23 @@ def test_stored_probabilities_are_the_true_ones(eligible, n):
     assert sum(claimed.values()) == pytest.approx(n)
     for place, probability in claimed.items():
         assert shown[place] / 6000 == pytest.approx(probability, abs=0.02)
+
+
+def test_exploring_favours_new_items_in_an_archive(federation):
+    now = time.time()
+    catalog = [{"item": str(n), "published": now - 8 * 3600 * n} for n in range(1000)]
+    client = federation(catalog=catalog).client(explore=1, seed=0)
+    client.sync()
+    drawn = [int(client.recommend(1, shown=False)[0].item) for _ in range(200)]
+    assert np.median(drawn) <= 4
+    assert len(set(drawn)) > 10
+
+
+def test_of_equally_new_items_the_less_read_has_more_promise():
+    items = ItemTable.build([{"item": n, "published": NOW} for n in "ab"], NO_FIELDS)
+    totals = np.full(len(HALF_LIVES), 99.0)
+    read = items.with_slots(items.keys, ClickCounts.of(items.keys[:1], totals[None], totals, NOW))
+    assert promise_of(read, np.arange(2), NOW) == pytest.approx([0.1, 1])
 
 
 def test_personalising_changes_the_ranking_and_sends_nothing(trained):

@@ -124,7 +124,7 @@ def test_an_old_article_that_is_suddenly_read_gets_onto_it(site, monkeypatch):
     running = site()
     old, new = (running.catalog[n]["item"] for n in (0, -1))
     assert old not in listed(running)
-    for reader in [running.client(whole_catalog=True) for _ in range(4)]:
+    for reader in [running.client() for _ in range(4)]:
         reader.sync()
         reader.record(new)
         reader.record(old)

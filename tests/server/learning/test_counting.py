@@ -8,7 +8,7 @@ from dares.server.learning.counting import FAINT, KEPT, ClickCounter, decode
 from dares.shared.agents.agent import cells_for
 from dares.shared.catalog.counts import HALF_LIVES
 from dares.shared.catalog.items import item_keys
-from dares.shared.privacy.sketch import FULL_CLICKS, cells_of, sketches
+from dares.shared.privacy.sketch import cells_of, sketches
 
 KEYS = item_keys([str(number) for number in range(100_000)])
 NEWS_CELLS, NOW, DAY = cells_for(128), 1.8e9, 86_400
@@ -20,7 +20,7 @@ def batch(rng, items, each, cells):
     clicks = [rng.choice(items, each, False, chances / chances.sum()) for _ in range(32)]
     truth = np.bincount(np.concatenate(clicks), minlength=items)
     summed = sketches([KEYS[own] for own in clicks], cells).sum(0)
-    return summed, truth * min(1, (FULL_CLICKS / each) ** 0.5)
+    return summed, truth
 
 
 def decoded(summed, items, least=FAINT):

@@ -6,8 +6,8 @@ import pytest
 from dares.shared.agents.sequence.noise import blur_clicked_rows
 
 
-@pytest.mark.parametrize(("clicks", "variance"), [(1, 1), (3, 1.9), (20, 7), (40, 1), (60, 1)])
-def test_the_noise_is_greatest_for_episodes_of_middling_length(clicks, variance):
+@pytest.mark.parametrize(("clicks", "variance"), [(1, 0.975), (20, 0.5), (40, 0), (60, 0)])
+def test_the_noise_fades_with_an_episodes_clicks(clicks, variance):
     rows = np.full((1, 64, 4096), 2, np.float32)
     items, episode = (
         SimpleNamespace(slots=np.arange(64)),

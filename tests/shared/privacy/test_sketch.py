@@ -6,7 +6,7 @@ import pytest
 from dares.server.learning.counting import decode
 from dares.shared.catalog.items import item_keys
 from dares.shared.privacy.scheme import scheme_for
-from dares.shared.privacy.sketch import FULL_CLICKS, LONGEST, TABLES, cells_of, sketches
+from dares.shared.privacy.sketch import TABLES, cells_of, longest, sketches
 from dares.shared.protocol.terms import Budget
 from dares.shared.protocol.update import Payload
 
@@ -46,11 +46,17 @@ def test_an_item_counts_once_in_an_update():
     assert not none.any()
 
 
-@pytest.mark.parametrize("cells", [4, 40, CELLS])
-def test_no_sketch_is_longer_than_three_clicks(cells):
+@pytest.mark.parametrize("cells", [4, 40, CELLS, 4096])
+def test_no_sketch_is_longer_than_its_bound(cells):
     lengths = np.linalg.norm(sketches([KEYS[:n] for n in range(200)], cells), axis=1)
-    assert lengths.max() <= LONGEST * (1 + 1e-6)
-    assert lengths[FULL_CLICKS:] == pytest.approx(LONGEST)
+    assert lengths.max() <= longest(cells) * (1 + 1e-6)
+
+
+@pytest.mark.parametrize(("cells", "most"), [(1536, 3), (4096, 40)])
+def test_a_count_does_not_tell_how_long_its_episode_was(cells, most):
+    counts = sketches([KEYS[:n] for n in range(100)], cells)
+    assert counts.sum(1).tolist() == [TABLES * min(n, most) for n in range(100)]
+    assert (counts == counts.round()).all()
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -85,13 +91,13 @@ def clicks_in(scheme, total):
     return decode(scheme.clicks(total)[0], cells_of(KEYS, CELLS).T, 0.05)[1].sum()
 
 
-def test_an_update_within_the_bound_is_worth_under_four_clicks_on_an_item(scheme):
+def test_an_update_within_the_bound_is_worth_under_five_clicks_on_an_item(scheme):
     size = scheme.bound * scheme.scale if scheme.masked else 1e6  # the server clips a plain one
-    assert 3.8 < clicks_in(scheme, scheme.add([all_for_one_item(scheme, size)])) < 3.9
+    assert 4.2 < clicks_in(scheme, scheme.add([all_for_one_item(scheme, size)])) < 4.4
 
 
 def test_under_a_mask_only_the_sum_is_bounded(terms_of):
     scheme = scheme_for(terms_of(size=WEIGHTS + CELLS, cells=CELLS, batch_size=32))
     most = all_for_one_item(scheme, 32 * scheme.longest)
     assert scheme.mean_gradient(all_for_one_item(scheme, 33 * scheme.longest)) is None
-    assert 32 * 3.8 < clicks_in(scheme, most) < 32 * 4.1
+    assert 32 * 4.2 < clicks_in(scheme, most) < 32 * 4.6
