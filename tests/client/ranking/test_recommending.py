@@ -224,7 +224,8 @@ def test_a_file_that_is_not_a_store_is_left_alone(tmp_path):
 
 @pytest.mark.parametrize("candidates", [None, ["item-3", "item-4"]])
 def test_an_item_skipped_in_an_earlier_visit_sinks(trained, candidates):
-    client = trained.client(explore=0, skip_penalty=2)
+    now = time.time()  # counts fade, so scores move with the clock
+    client = trained.client(explore=0, skip_penalty=2, clock=lambda: now)
     client.sync()
 
     def scores():
