@@ -11,7 +11,7 @@ import numpy as np
 
 from dares.shared.agents.libraries import softmax
 from dares.shared.arrays import Floats, Ints
-from dares.simulator.audit.geometry import columns, lengths, log, unit, whitener
+from dares.simulator.audit.geometry import columns, lengths, log, unit, whitener, without
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.odds import Odds, setting_of
 from dares.simulator.audit.traces import Clicked
@@ -70,7 +70,7 @@ class Chainer:
             if clicked := visit.sighting.clicked:
                 usual = unit(clicked.usual @ self._whitening)
                 moves, traces = (
-                    unit(_without(own @ self._whitening, usual))
+                    unit(without(own @ self._whitening, usual))
                     for own in (clicked.moves, clicked.traces)
                 )
                 stops.append(Stop(visit, clicked, self._odds(visit)[clicked.items], moves, traces))
@@ -100,11 +100,6 @@ def _links(stops: int) -> list[tuple[int, int]]:
     return [(first, first + lag) for first in range(stops) for lag in LAGS if first + lag < stops]
 
 
-def _without(vectors: Floats, direction: Floats) -> Floats:
-    result: Floats = vectors - np.outer(vectors @ direction, direction)
-    return result
-
-
 def _lesson(link: tuple[Stop, Stop, int]) -> tuple[Question, Ints]:
     first, second = (np.isin(stop.clicked.items, stop.visit.clicks) for stop in link[:2])
     return _question(*link), np.flatnonzero(np.outer(first, second))
@@ -124,7 +119,7 @@ def _question(before: Stop, after: Stop, lag: int) -> Question:
         alike - alike.max(1, keepdims=True),
         np.arctanh(0.999 * old.traces @ unit(new.moves).T),
         np.arctanh(0.999 * unit(old.moves) @ unit(new.moves).T),
-        np.arcsinh(10 * _without(old.traces, new.usual) @ new.moves.T),
+        np.arcsinh(10 * without(old.traces, new.usual) @ new.moves.T),
         before.traces @ after.traces.T,
         old.items[:, None] == new.items,
         np.isin(old.items, new.items)[:, None],

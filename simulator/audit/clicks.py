@@ -39,7 +39,7 @@ class ClickAttack:
         self._visits = visits = [visit for trail in self._known for visit in trail]
         sightings = dict.fromkeys(v.sighting for trail in (known | others).values() for v in trail)
         self.prior = Odds(_public, sightings, visits, items, rng)
-        self._odds = Odds(self._reading, sightings, visits, items, rng)
+        self._odds = Odds(self._reading, sightings, visits, items, rng, sees_rows=True)
         self._groups: dict[Sighting, Clusters] = {}
         if np.mean([len(visit.clicks) for visit in visits]) >= GROUPED_CLICKS and all(
             sighting.devices > 1 and len(sighting.clues.top) for sighting in sightings

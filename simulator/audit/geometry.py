@@ -22,6 +22,12 @@ def centred(vectors: Array) -> Floats:
     return result
 
 
+def without(vectors: Floats, direction: Floats) -> Floats:
+    """`direction` has unit length."""
+    result: Floats = vectors - np.outer(vectors @ direction, direction)
+    return result
+
+
 def whitener(vectors: Array) -> Floats:
     """The matrix that evens out the spread of `vectors`. No direction gains more than tenfold."""
     _, singular, axes = np.linalg.svd(vectors.T @ vectors, hermitian=True)

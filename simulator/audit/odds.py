@@ -7,6 +7,7 @@ import numpy as np
 
 from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
+from dares.simulator.audit.contexts import spread_fits
 from dares.simulator.audit.geometry import columns
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.public import MINUTE, clock_clues
@@ -18,7 +19,7 @@ UNLIKELY = 30.0  # taken off the odds of the rest
 
 
 class Odds:
-    """First for any device of a sighting, then for one, by when it sent and how much."""
+    """First for any device of a sighting, then for one, by when it sent, how much and in what context."""
 
     def __init__(
         self,
@@ -27,9 +28,14 @@ class Odds:
         known: Sequence[Participation],
         items: ItemTable,
         rng: np.random.Generator,
+        *,
+        sees_rows: bool = False,
     ) -> None:
-        """It knows no more of a sighting than the clues that `ask` gives, for some items."""
-        self._ask, self._items = ask, items
+        """It knows no more of a sighting than the clues that `ask` gives, for some items.
+
+        If it `sees_rows`, it also holds the clicked ones against an upload's context.
+        """
+        self._ask, self._items, self._sees_rows = ask, items, sees_rows
         first = Guesser.fit(known, lambda visit: (ask(visit.sighting, ALL), visit.clicks), rng)
         self.of_any = {sighting: first(ask(sighting, ALL)) for sighting in sightings}
         self._ranked = {
@@ -40,7 +46,8 @@ class Odds:
 
     def __call__(self, visit: Participation) -> Floats:
         """[items]"""
-        key = visit.sighting, visit.time, *setting_of(visit)
+        lean = visit.context and visit.context.lean.tobytes()
+        key = visit.sighting, visit.time, lean, *setting_of(visit)
         if key not in self._answers:
             self._answers[key] = self._second(self._question(visit))
         return self.spread(visit, self._answers[key])
@@ -60,9 +67,12 @@ class Odds:
 
     def _question(self, visit: Participation) -> Question:
         listed, sighting = self.shortlist(visit), visit.sighting
-        own = columns(*clock_clues(self._items, listed, visit.time), *setting_of(visit))
-        clues = np.hstack([self._ask(sighting, listed).clues, own])
-        return Question(self.of_any[sighting][listed], clues)
+        appeal = sighting.vectors[listed] @ visit.context.lean if visit.context else 0.0
+        own = columns(*clock_clues(self._items, listed, visit.time), *setting_of(visit), appeal)
+        clues = [self._ask(sighting, listed).clues, own]
+        if self._sees_rows:
+            clues.append(spread_fits(visit.context, sighting.clicked, listed))
+        return Question(self.of_any[sighting][listed], np.hstack(clues))
 
 
 def setting_of(visit: Participation) -> list[float]:

@@ -4,12 +4,13 @@ The row of a person's next click moves along their state, and a state is built f
 A server finds what one click does to a state by working out the gradient of a made-up person.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dares.shared.agents.agent import Agent
-from dares.shared.arrays import Floats, Ints
+from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.episodes import Cut, Episode
 from dares.simulator.audit.clues import Viewpoint, item_rows, made_up_log
 from dares.simulator.audit.geometry import unit
@@ -23,6 +24,8 @@ class Clicked(NamedTuple):
     moves: Floats  # [clicked, width] of each one's row, in units of the clip; zeros without a row
     traces: Floats  # [clicked, width] how the next click's row would move, at unit length
     usual: Floats  # [width] the batch's mean state, against which all other rows moved
+    states: Floats  # [members, width] what each one's context and pause lead a server to expect
+    leans: Floats  # [members, width] those, less the state of a new reader without a context
 
 
 class Tracer:
@@ -30,16 +33,27 @@ class Tracer:
         quiet = agent.options.model_copy(update=dict.fromkeys(agent.privacy_floors, 0))
         self._agent = type(agent)(quiet, agent.encoder)
 
-    def read(self, gradient: Floats, counts: Floats, at: Viewpoint) -> Clicked | None:
-        """None if too many items were clicked, or no item has a row."""
+    def read(
+        self, gradient: Floats, counts: Floats, at: Viewpoint, contexts: Floats, opening: Flags
+    ) -> Clicked | None:
+        """None if too many items were clicked, or no item has a row.
+
+        Each member has a row of `contexts`, and is `opening` if its upload began a visit.
+        """
         items, slots = np.flatnonzero(counts), at.items.slots
         if not 0 < len(items) <= MAX_CLICKED or slots.max() < 0:
             return None
         agent, others = self._agent, slots[(counts == 0) & (slots >= 0)]
         unlikely = np.where(slots >= 0, at.scores[0], np.inf).argmin()
-        cut = Cut(np.array([1]), None, items[:0])
         logs = [made_up_log(agent.encoder, np.array([item, unlikely]), at.time) for item in items]
-        gradients, _ = agent.gradients(at.weights, at.items, [Episode(log, cut, 0) for log in logs])
-        traces = np.concatenate([item_rows(agent, -own, slots[[unlikely]]) for own in gradients])
+        new = made_up_log(agent.encoder, np.array([unlikely]), at.time)
+        logs += [new, *(replace(new, context=context[None]) for context in contexts)]
+        episodes = [Episode(log, Cut(np.array([len(log) - 1]), None, items[:0]), 0) for log in logs]
+        gradients, _ = agent.gradients(at.weights, at.items, episodes)
+        found = np.concatenate([item_rows(agent, -own, slots[[unlikely]]) for own in gradients])
+        traces, plain, states = np.split(found, [len(items), len(items) + 1])
+        states += np.outer(~opening, traces.mean(0) - plain[0])
         moves, usual = item_rows(agent, -gradient, slots[items]), item_rows(agent, gradient, others)
-        return Clicked(items, counts[items], moves, unit(traces), unit(usual.sum(0)))
+        return Clicked(
+            items, counts[items], moves, unit(traces), unit(usual.sum(0)), states, states - plain
+        )

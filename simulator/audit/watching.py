@@ -1,7 +1,7 @@
 """Run a federation, and keep what its server saw beside what really happened."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,11 +13,12 @@ from dares.server.learning.learner import Learner
 from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
-from dares.shared.episodes import EpisodeRules, events_of, split_visits
+from dares.shared.episodes import VISIT_GAP, EpisodeRules, events_of, split_visits
 from dares.shared.privacy.masks import SEED_BYTES
 from dares.shared.privacy.sketch import TABLES, cells_of
 from dares.shared.protocol.update import Payload
 from dares.simulator.audit.clues import Clues, Reader, Viewpoint, item_rows
+from dares.simulator.audit.contexts import ContextClues, context_clues
 from dares.simulator.audit.guesser import Question
 from dares.simulator.audit.public import public_question
 from dares.simulator.audit.traces import Clicked, Tracer
@@ -61,6 +62,7 @@ class Participation(NamedTuple):
     clicks: Ints  # the truth: of a device that it is scored on, an attack may read only the length
     time: float = 0.0  # of the upload; 0 if the run does not follow the log's clock
     pause: float = 0.0  # seconds since the device's upload before
+    context: ContextClues | None = None
 
 
 # By device, in the order of its episodes and then their passes.
@@ -137,11 +139,16 @@ class _Watcher:
         if len(self._recent) > RECENT_MODELS:
             self._recent.popitem(last=False)
 
-        if watched := [member for member in batch.members if member.device in self._in_sums]:
-            public = public_question(now)
-            total = self._sighting(public, batch.total, batch.members)
-        for member in watched:
-            self._note(run.sums, member, total)
+        if not any(member.device in self._in_sums for member in batch.members):
+            return
+        public = public_question(now)
+        total = self._sighting(public, batch.total, batch.members)
+        contexts: Sequence[ContextClues | None] = [None] * len(batch.members)
+        if total.clicked:
+            contexts = context_clues(total.clicked, total.vectors[total.clicked.items])
+        for member, context in zip(batch.members, contexts, strict=True):
+            if member.device in self._in_sums:
+                self._note(run.sums, member, total, context)
             if member.device in self._in_updates and (upload := member.payload):
                 upload = run.learner.scheme.mask(upload, self._rng.bytes(SEED_BYTES))
                 self._note(run.updates, member, self._sighting(public, upload, [member]))
@@ -155,7 +162,10 @@ class _Watcher:
         gradient = payload.gradient[: terms.size - terms.cells].astype(np.float32) / clip
         counts, devices = self._counts(payload), frozenset(member.device for member in members)
         clues = self._reader.read(gradient, counts, at, len(members))
-        clicked = self._tracer.read(gradient, counts, at) if len(members) > 1 else None
+        clicked = None
+        if len(members) > 1:
+            contexts, opening = map(np.array, zip(*map(_circumstances, members), strict=True))
+            clicked = self._tracer.read(gradient, counts, at, contexts, opening)
         return Sighting(public, clues, clicked, devices, step, self._vectors)
 
     def _counts(self, payload: Payload) -> Floats:
@@ -171,13 +181,24 @@ class _Watcher:
         episode = member.episode
         return float(episode.log.times[events_of(episode.cut.steps)[-1]]) * self._run.by_time
 
-    def _note(self, trails: Trails, member: PendingUpdate, sighting: Sighting) -> None:
+    def _note(
+        self,
+        trails: Trails,
+        member: PendingUpdate,
+        sighting: Sighting,
+        context: ContextClues | None = None,
+    ) -> None:
         trail, time = trails.setdefault(member.device, []), self._time(member)
         episode = member.turn % len(self._cuts[member.device])
         pause = max(0.0, time - trail[-1].time) if trail else 0.0
-        trail.append(
-            Participation(sighting, episode, np.unique(member.episode.clicks), time, pause)
-        )
+        clicks = np.unique(member.episode.clicks)
+        trail.append(Participation(sighting, episode, clicks, time, pause, context))
+
+
+def _circumstances(member: PendingUpdate) -> tuple[Floats, bool]:
+    """The context of an update's last event, and whether that began a visit."""
+    log, last = member.episode.log, events_of(member.episode.cut.steps)[-1]
+    return log.context[last], not last or log.times[last] - log.times[last - 1] > VISIT_GAP
 
 
 def _gathered(population: Population, clicks: int, rules: EpisodeRules) -> Population:
