@@ -78,7 +78,8 @@ class Network:
     def forward(self, clicks, moment, earlier, own=None):
         """The first `earlier` clicks are from before the episode; `own` is the event's item."""
         w, width = self.w, self.options["width"]
-        pools, echo = torch.zeros(4, width).double(), 0
+        pools, echo, news = torch.zeros(4, width).double(), 0, self.options.get("news", False)
+        opening = news and (not clicks or moment["time"] - clicks[-1]["time"] > 1800)
         if clicks:
             places = [*range(len(clicks))][::-1][: self.options["memory"]]
             items = [self.ids.index(clicks[n]["item"]) for n in places]
@@ -88,7 +89,7 @@ class Network:
             attn = (w["recency"][:, [band(n, 2) for n in a]] - decay + w["elapsed"][:, e]).softmax(
                 1
             )
-            g0, g1 = band(len(clicks), 1.5), band(sum(s < 600 for s in ages), 2)
+            g0, g1 = band(len(clicks), 1.5), 0 if opening else band(sum(s < 600 for s in ages), 2)
             g2 = e[1] if len(e) > 1 else band(clicks[-1]["time"] / 2, 0.7)
             gate = 1 + 0.3 * w["gates"][[g0, 16 + g1, 32 + g2]].sum(0)
             old = torch.tensor(places)[:, None] < earlier
@@ -98,9 +99,10 @@ class Network:
             echoed = torch.tensor(places) >= earlier - 16
             echo = 3 * gate[4] * (attn[4] * echoed) @ self.alike[items]
 
-        encoder, c = self.given["encoder"], 0.5 / math.sqrt(4 * width)
+        encoder, c = self.given["encoder"], (1 if news else 0.5) / math.sqrt(4 * width)
         profile = features(encoder, "user", self.given["profile"])
-        inputs = np.r_[profile, features(encoder, "context", moment["context"]), 1]
+        context = features(encoder, "context", moment["context"])
+        inputs = np.r_[profile, np.r_[1.5 * context, 12 * opening] if news else context, 1]
         x = c * torch.cat([pools.flatten(), torch.tensor(inputs)])
         units = (x @ w["hidden"]).relu()
         state = 0.3 * (w["gains"] * pools).sum(0) + x @ w["linear"] + c * units @ w["output"]

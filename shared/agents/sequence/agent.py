@@ -112,7 +112,7 @@ class SequenceAgent(Agent):
         options = self.options
         width, units = options.width or WIDEST, options.units or WIDEST
         inputs = self.encoder.user_width + self.encoder.context_width
-        weights = initial_network(width, units, inputs, rng) | {
+        weights = initial_network(width, units, inputs, rng, news=bool(options.news)) | {
             "rows": rng.normal(0, INITIAL_SPREAD, (options.slots or MIN_SLOTS, width)),
             "content": rng.normal(0, INITIAL_SPREAD, (self.encoder.item_width, width)),
             "age": np.zeros(AGE_BANDS),
@@ -148,9 +148,7 @@ class SequenceAgent(Agent):
 
     @takes_arrays
     def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
-        return SequenceScorer(
-            {**cast(Weights, self._lacking), **weights}, items, self.options.memory
-        )
+        return SequenceScorer({**cast(Weights, self._lacking), **weights}, items, self.options)
 
     @cached_property
     def _lacking(self) -> dict[str, Floats]:

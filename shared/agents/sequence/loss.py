@@ -15,7 +15,7 @@ from dares.shared.agents.libraries import torch_library
 from dares.shared.agents.sequence.items import item_vectors
 from dares.shared.agents.sequence.rivals import Rivals
 from dares.shared.agents.sequence.softmax import log_probabilities
-from dares.shared.agents.sequence.state import CONTENT_SCALE, HIDDEN, encode
+from dares.shared.agents.sequence.state import CONTENT_SCALE, HIDDEN, Moments, encode
 from dares.shared.agents.sequence.window import Window
 from dares.shared.agents.steps import StackedSteps
 from dares.shared.arrays import Flags, Floats, Ints
@@ -34,7 +34,7 @@ def loss(
     events = steps.events[devices, firsts]
     window = Window.before(events, steps.logs, options.memory)
     profiles = np.repeat(steps.profiles[:, None], events.shape[1], axis=1)
-    inputs = np.concatenate([profiles, steps.contexts[devices, firsts]], axis=2)
+    moments = Moments(profiles, steps.contexts[devices, firsts], steps.logs.times[events])
 
     clicks, kept = _click_vectors(weights, items, window), torch.ones(())
     if rate := options.dropout:
@@ -42,7 +42,7 @@ def loss(
         unused, (_, length, width) = options.memory - window.earlier, clicks.shape
         clicks = clicks * _dropout(steps, (unused + length, width), rate, stream=2)[:, unused:]
         kept = _dropout(steps, (events.shape[1], options.units), rate, stream=3)
-    states = encode(torch_library(), weights, items, window, clicks, inputs, options.memory, kept)
+    states = encode(torch_library(), weights, items, window, clicks, moments, options, kept)
     rivals = Rivals.of(items, steps, events, window, options.softmax_items)
     given = {**weights, **states._asdict()}
     log_p = log_probabilities(given, rivals, window, state.max(1) + 1)  # [devices, states, steps]

@@ -1,13 +1,14 @@
 """Ranking with the sequence agent: one state, and one product with the catalogue's vectors."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from dares.shared.agents.agent import Query, Weights
 from dares.shared.agents.libraries import NUMPY
 from dares.shared.agents.sequence.items import Selection, Taste
-from dares.shared.agents.sequence.state import HIDDEN, encode
+from dares.shared.agents.sequence.state import HIDDEN, Moments, encode
 from dares.shared.agents.sequence.window import HOUR, Window
 from dares.shared.agents.sequence.words import WordIndex
 from dares.shared.agents.steps import JoinedLogs
@@ -18,8 +19,8 @@ EXPIRED = 30.0  # taken off a logit
 
 
 class SequenceScorer:
-    def __init__(self, weights: Weights, items: ItemTable, memory: int) -> None:
-        self._items, self._memory = items, memory
+    def __init__(self, weights: Weights, items: ItemTable, options: Any) -> None:
+        self._items, self._options = items, options
         arrays = {name: np.asarray(tensor) for name, tensor in weights.items()}
         self._weights = {name: array[None] for name, array in arrays.items()}  # one device
         self._words, self._selection = (
@@ -33,13 +34,14 @@ class SequenceScorer:
         if not len(items):
             return np.empty(0, np.float32)
         logs = JoinedLogs(history.items, history.clicked, history.times, np.zeros(1, np.int64))
-        window = Window.before(np.array([[len(history)]]), logs, self._memory)
+        window = Window.before(np.array([[len(history)]]), logs, self._options.memory)
         clicks = self._selection.vectors.take(window.items[0], axis=1).T[None]
-        inputs = np.concatenate([history.profile, query.context], dtype=np.float32)[None, None]
-        states = encode(NUMPY, self._weights, items, window, clicks, inputs, self._memory)
+        known = history.profile, query.context, query.time
+        moments = Moments(*(np.asarray(part)[None, None] for part in known))
+        states = encode(NUMPY, self._weights, items, window, clicks, moments, self._options)
         vectors, likes, echoes, heads, trend = (part[0] for part in states)
 
-        taste = Taste(vectors, likes, trend, np.array([query.time]))
+        taste = Taste(vectors, likes, trend, moments.times[0])
         logits: Floats = self._selection.logits(taste).values[0]
         clicked, related, parts = self._words.matches(window.items[0, window.echoed])
         np.add.at(logits, related, echoes[0, clicked] * parts)

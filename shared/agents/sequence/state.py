@@ -3,6 +3,9 @@
 Each head averages the clicks' vectors with weights that it learns from two things: how many clicks
 ago each one was, and how long before the latest click. So a basket can be read as a set, and last
 year's clicks differently from this visit's.
+
+A model for news also knows whether a visit is only beginning. What is read then comes from the
+front page or from outside, and has little to do with the last article.
 """
 
 import math
@@ -14,7 +17,7 @@ import numpy as np
 
 from dares.shared.agents.libraries import Library
 from dares.shared.agents.sequence.window import BANDS, AttentionInputs, Window, band
-from dares.shared.arrays import Array, Floats, Ints, Keys
+from dares.shared.arrays import Array, Floats, Ints, Keys, Times
 from dares.shared.catalog.items import ItemTable
 
 DECAYS = (2.0, 0.35, 0.07, 0.005, 0.2)  # per click, before learning; the last head is for words
@@ -24,6 +27,9 @@ SLOW = 0.3  # scales weights that act on every item, and so their steps
 MIX = 0.5  # likewise for the dense layers, with their inputs at unit length
 CONTENT_SCALE = 0.3  # many items share each content weight, so it should move slower than a row
 BIAS = 3.5  # added to a state's first coordinate, so that an item's serves as its bias
+NEWS_MIX = 1.0  # what follows what changes by the hour, so the dense layers must learn faster
+NEWS_CONTEXT = 1.5  # with more, a clicked row would tell whose region and screen it came from
+OPENING = 12.0  # one input, which must soon set two kinds of click apart
 
 
 class States(NamedTuple):
@@ -36,17 +42,28 @@ class States(NamedTuple):
     trend: Any  # [devices, states, half-lives + 1] the logarithm of each one's weight; the power
 
 
+class Moments(NamedTuple):
+    """What is known in each state beside the clicks."""
+
+    profiles: Floats  # [devices, states, width]
+    contexts: Floats  # [devices, states, width]
+    times: Times  # [devices, states]
+
+
 def initial_network(
-    width: int, units: int, inputs: int, rng: np.random.Generator
+    width: int, units: int, inputs: int, rng: np.random.Generator, *, news: bool
 ) -> dict[str, Array]:
     """It starts as a plain sum of the heads: "more like what you clicked"."""
+    gates, mix = np.zeros((3 * BANDS, len(DECAYS))), NEWS_MIX if news else MIX
+    if news:  # as a visit opens, the two heads of the very latest clicks are shut
+        gates[BANDS, :2], inputs = -1 / SLOW, inputs + 1
     return {
         "recency": np.zeros((len(DECAYS), BANDS)),
         "elapsed": np.zeros((len(DECAYS), BANDS)),
-        "gates": np.zeros((3 * BANDS, len(DECAYS))),
+        "gates": gates,
         "gains": np.full((POOLS, width), 0.5 / SLOW),
         "linear": np.zeros((POOLS * width + inputs + 1, width)),
-        "hidden": rng.normal(0, 1 / MIX, (POOLS * width + inputs + 1, units)),
+        "hidden": rng.normal(0, 1 / mix, (POOLS * width + inputs + 1, units)),
         "output": np.zeros((units, width)),
         "heads": np.zeros((units + 1, 3)),
     }
@@ -58,25 +75,29 @@ def encode(
     items: ItemTable,
     window: Window,
     clicks: Any,
-    inputs: Floats,
-    memory: int,
+    moments: Moments,
+    options: Any,
     kept: Any = 1.0,
 ) -> States:
-    """`clicks` [devices, clicks, width] are the window's vectors.
-
-    `inputs` [devices, states, width] are the profile and the context, and `kept` a dropout mask.
-    """
-    devices, _, width = clicks.shape
+    """`clicks` [devices, clicks, width] are the window's vectors, and `kept` a dropout mask."""
+    (devices, _, width), memory = clicks.shape, options.memory
+    contexts, opening, mix = moments.contexts, np.zeros(window.ends.shape, bool), MIX
+    if options.news:
+        opening, mix = window.opening(moments.times), NEWS_MIX
+        contexts = np.concatenate([NEWS_CONTEXT * contexts, OPENING * opening[..., None]], 2)
+    inputs = np.concatenate([moments.profiles, contexts], 2, dtype=np.float32)
     signatures = library.constant(_signatures(items.keys[window.items], width))
     clicks = clicks + weights["signature"][:, None] * signatures
-    attention, gates = _attend(library, weights, AttentionInputs.of(window, memory), memory)
+    attention, gates = _attend(
+        library, weights, AttentionInputs.of(window, memory, opening), memory
+    )
     states = attention.shape[2]
     pools = attention[:, :POOLS].reshape(devices, POOLS * states, -1) @ clicks
     pools = pools.reshape(devices, POOLS, states, width)
     scales = ((pools * pools).sum(3) / width + 1e-3) ** -0.5 * gates[:, :POOLS]
     pools = (pools * scales[..., None]).swapaxes(1, 2)  # [devices, states, pools, width]
 
-    one, mix = library.constant(np.ones((devices, states, 1), "f")), MIX / math.sqrt(POOLS * width)
+    one, mix = library.constant(np.ones((devices, states, 1), "f")), mix / math.sqrt(POOLS * width)
     parts = [pools.reshape(devices, states, -1), library.constant(inputs), one]
     features = library.concatenate(parts, 2) * mix
     hidden = library.relu(features @ weights["hidden"]) * kept

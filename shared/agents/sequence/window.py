@@ -8,6 +8,7 @@ import numpy as np
 
 from dares.shared.agents.steps import JoinedLogs
 from dares.shared.arrays import Array, Flags, Floats, Ints, Times
+from dares.shared.episodes import VISIT_GAP
 
 BANDS = 16  # of each logarithmic scale
 BURST_SECONDS = 600.0
@@ -45,6 +46,12 @@ class Window:
     def echoed(self) -> slice:
         return slice(max(0, self.earlier - ECHOED), None)
 
+    def opening(self, now: Times) -> Flags:
+        """[devices, states]: whether a click at `now` would be the first of a visit."""
+        latest = self.times[np.arange(len(now))[:, None], self.ends - 1]
+        opening: Flags = (self.counts == 0) | (now - latest > VISIT_GAP)
+        return opening
+
 
 class AttentionInputs(NamedTuple):
     """Each click of a window, as each state sees it."""
@@ -55,7 +62,8 @@ class AttentionInputs(NamedTuple):
     gate_bands: Ints  # [devices, states, 3] bands of: clicks in all, in this burst, the last pause
 
     @classmethod
-    def of(cls, window: Window, memory: int) -> Self:
+    def of(cls, window: Window, memory: int, opening: Flags) -> Self:
+        """An `opening` state is in no burst."""
         times, latest = window.times, window.ends - 1
         devices = np.arange(len(times))[:, None]
         ago = latest[..., None] - np.arange(times.shape[1])
@@ -66,7 +74,8 @@ class AttentionInputs(NamedTuple):
 
         gate_bands = np.empty((*latest.shape, 3), np.int64)
         gate_bands[..., 0] = band(window.counts, 1.5)
-        gate_bands[..., 1] = band((visible & (seconds < BURST_SECONDS)).sum(2), 2) + BANDS
+        burst = (visible & (seconds < BURST_SECONDS)).sum(2) * ~opening
+        gate_bands[..., 1] = band(burst, 2) + BANDS
         before = np.maximum(latest - 1, 0)
         gate_bands[..., 2] = elapsed[devices, np.arange(latest.shape[1]), before] + 2 * BANDS
         return cls(visible, ago, elapsed, gate_bands)

@@ -73,8 +73,8 @@ def test_every_tensor_of_every_stacked_device(case, timed):
             for direction in (part, rng.normal(size=part.shape)):
                 step = np.zeros_like(weights)
                 agent.layout.split(step)[name][:] = direction / (np.linalg.norm(direction) or 1)
-                up, down = (losses(agent, weights + h * step, items) for h in (0.01, -0.01))
-                slope = (up - down)[device] / 0.02
+                up, down = (losses(agent, weights + h * step, items) for h in (0.004, -0.004))
+                slope = (up - down)[device] / 0.008
                 assert slope == pytest.approx(gradient @ step, rel=0.02, abs=2e-3), (device, name)
             moved |= {name} if np.linalg.norm(part) > 0.02 else set()
     # `heads` serve only the actor-critic loss, which is off.
