@@ -19,7 +19,7 @@ UNLIKELY = 30.0  # taken off the odds of the rest
 
 
 class Odds:
-    """First for any device of a sighting, then for one, by when it sent, how much and in what context."""
+    """First for any device of a sighting, then for one, by its upload's time, size and context."""
 
     def __init__(
         self,

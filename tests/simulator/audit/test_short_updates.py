@@ -56,6 +56,22 @@ def test_the_default_noise_holds_the_lead_on_single_clicks_which_would_else_form
     assert usual["narrow"]["chance"] < named["1"] < named["5"] < named["20"] > 0.9
 
 
+def test_a_server_that_knows_each_uploads_region_guesses_better():
+    """Every reader opens one article, and mostly one of their own region's."""
+    rng, readers, regions = np.random.default_rng(0), 1600, 10
+    region = rng.integers(regions, size=readers)
+    about = np.where(rng.random(readers) < 0.8, region, rng.integers(regions, size=readers))
+    log = {"user": range(readers), "item": about + regions * rng.integers(6, size=readers)}
+    log |= {"timestamp": 1.7e9 + 20 * np.arange(readers), "region": [f"r{n}" for n in region]}
+    items = pd.DataFrame({"item": range(6 * regions), "published": 1.7e9 - HOUR})
+    run = watch(dares.Dataset.from_pandas(pd.DataFrame(log), items, synthetic=True))
+    told = attack(run)
+    run.sums = {d: [v._replace(context=None) for v in trail] for d, trail in run.sums.items()}
+    blind = attack(run)
+    assert told[PRIOR] > blind[PRIOR] + 0.03  # the model alone knows what a region reads
+    assert told["precision"] > max(blind["precision"], told[PRIOR]) + 0.05
+
+
 def test_gathered_clicks_go_out_together():
     data = site(100)
     trails = watch(data, gather=3, batch_size=4).sums.values()
