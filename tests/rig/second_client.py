@@ -102,7 +102,7 @@ class Network:
         encoder, c = self.given["encoder"], (1 if news else 0.5) / math.sqrt(4 * width)
         profile = features(encoder, "user", self.given["profile"])
         context = features(encoder, "context", moment["context"])
-        inputs = np.r_[profile, np.r_[1.5 * context, 12 * opening] if news else context, 1]
+        inputs = np.r_[profile, np.r_[1.5 * context, 3 * opening] if news else context, 1]
         x = c * torch.cat([pools.flatten(), torch.tensor(inputs)])
         units = (x @ w["hidden"]).relu()
         state = 0.3 * (w["gains"] * pools).sum(0) + x @ w["linear"] + c * units @ w["output"]
