@@ -27,7 +27,7 @@ SLOW = 0.3  # scales weights that act on every item, and so their steps
 MIX = 0.5  # likewise for the dense layers, with their inputs at unit length
 CONTENT_SCALE = 0.3  # many items share each content weight, so it should move slower than a row
 BIAS = 3.5  # added to a state's first coordinate, so that an item's serves as its bias
-NEWS_MIX = 1.0  # what follows what changes by the hour, so the dense layers must learn faster
+NEWS_MIX = 1.0  # which article leads to which changes by the hour, so they must learn faster
 # With more, the model would rank a little better, and a clicked row would tell more of its reader.
 NEWS_CONTEXT, OPENING = 1.5, 3.0
 

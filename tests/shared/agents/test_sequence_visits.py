@@ -12,7 +12,7 @@ FRONT, ONWARD = range(20), range(20, 40)
 def test_a_reader_who_returns_is_shown_what_visits_begin_with():
     """Every visit opens with one of twenty articles, and goes on to one of twenty others."""
     rng, rows = np.random.default_rng(0), []
-    for reader, start in enumerate(START + rng.uniform(0, 2 * HOUR, 400)):
+    for reader, start in enumerate(START + rng.uniform(0, 2 * HOUR, 1000)):
         pairs = zip(rng.permutation(FRONT)[:3], rng.permutation(ONWARD)[:3], strict=True)
         for visit, (first, second) in enumerate(pairs):
             at = start + 2 * HOUR * visit
@@ -23,7 +23,7 @@ def test_a_reader_who_returns_is_shown_what_visits_begin_with():
 
     def shown(seconds_later):
         model.now = log.timestamp.iloc[-1] + seconds_later
-        return {int(each.item) for each in model.recommend("399", 10)}
+        return {int(each.item) for each in model.recommend("999", 10)}
 
     assert shown(60) <= set(ONWARD)
     assert shown(HOUR) <= set(FRONT)
