@@ -2,10 +2,12 @@
 
 import re
 from asyncio import to_thread
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from dares.server.api.published import FRESH_SECONDS, Published
 from dares.server.hosting.guards import Bodies
@@ -13,7 +15,7 @@ from dares.server.hosting.keys import RoleCheck, Roles
 from dares.server.hosting.web import BINARY, refusals, takes
 from dares.shared.catalog.features import Record
 from dares.shared.errors import DataError
-from dares.shared.io.compression import inflated
+from dares.shared.io.compression import PIECE, inflated
 from dares.shared.io.parsing import parse
 from dares.shared.protocol.catalog import MAX_CATALOG_BYTES, CatalogChange, CatalogEdit
 from dares.shared.protocol.model import Card
@@ -26,6 +28,16 @@ VARY, GZIPPED = {"Vary": "Accept-Encoding"}, {"Content-Encoding": "gzip"}
 TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 Since = Annotated[int, Query(ge=0, description="The version that the device has.")]
 Origin = Annotated[str | None, Query(max_length=64, description="Of that version.")]
+
+
+class Download(Response):
+    """Sent in pieces, so that whoever reads it slowly, or never, holds no copy of it."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        for piece in _pieces(self.body):
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body"})
 
 
 def model_routes(published: Published, roles: Roles) -> APIRouter:
@@ -52,8 +64,8 @@ def model_routes(published: Published, roles: Roles) -> APIRouter:
         if headers["ETag"] in request.headers.get("if-none-match", ""):
             return Response(status_code=304, headers=headers)
         if _takes_gzip(request):
-            return Response(await file.gzipped(), headers=headers | GZIPPED, media_type=BINARY)
-        return Response(file.body, headers=headers, media_type=BINARY)
+            return Download(await file.gzipped(), headers=headers | GZIPPED, media_type=BINARY)
+        return Download(file.body, headers=headers, media_type=BINARY)
 
     @router.get("/v1/card")
     async def card() -> Card:
@@ -116,9 +128,13 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
 def _listing(request: Request, body: bytes) -> Response:
     vary = {"Vary": "Accept-Encoding, Authorization"}
     if _takes_gzip(request):
-        return Response(body, headers=vary | GZIPPED, media_type=JSON)
-    # In pieces, so that a slow reader does not hold a whole catalogue in memory.
-    return StreamingResponse(inflated([body], "the catalogue"), headers=vary, media_type=JSON)
+        return Download(body, headers=vary | GZIPPED, media_type=JSON)
+    plain = inflated(_pieces(body), "the catalogue")
+    return StreamingResponse(plain, headers=vary, media_type=JSON)
+
+
+def _pieces(body: bytes | memoryview) -> Iterator[bytes]:
+    return (bytes(body[start : start + PIECE]) for start in range(0, len(body), PIECE))
 
 
 def _takes_gzip(request: Request) -> bool:

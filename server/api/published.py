@@ -7,7 +7,7 @@ import time
 from asyncio import to_thread
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.head import HEAD, MODEL, Head, Publication
@@ -45,18 +45,22 @@ class ModelFile:
 
 
 class ChangeBodies:
-    """A log's changes as compressed JSON, of which the latest `kept` are made only once."""
+    """A log's changes as compressed JSON. Each body is made once for each version of the log."""
 
-    def __init__(self, changes: CatalogLog, kept: int) -> None:
+    def __init__(self, changes: CatalogLog) -> None:
         self._changes, self._lock = changes, asyncio.Lock()
-        self._trim: Trim | None = None
-        self._made = lru_cache(kept)(lambda _, since: changes.compressed(since, self._trim))
+        self._stamp, self._made = "", dict[tuple[int, bool], bytes]()
 
     async def since(self, version: int, origin: str | None, trim: Trim | None = None) -> bytes:
         def body() -> bytes:
-            self._changes.refresh()
-            self._trim, base = trim, self._changes.base_for(version, origin)
-            return self._made((self._changes.stamp, trim is None), base)
+            changes = self._changes
+            changes.refresh()
+            if changes.stamp != self._stamp:
+                self._stamp, self._made = changes.stamp, {}
+            base = changes.shared_base(version, origin)
+            if (key := (base, trim is None)) not in self._made:
+                self._made[key] = changes.compressed(base, trim)
+            return self._made[key]
 
         # One at a time: a crowd compresses a large catalogue once, and takes no other's thread.
         async with self._lock:
@@ -75,8 +79,8 @@ class Published:
         self._read_at = self._failed_at = self._catalog_at = -math.inf
         self._reading, self._loading, self._choosing = (asyncio.Lock() for _ in range(3))
         self.shortlist = ShortlistLog(queue, catalog)
-        self._catalog_bodies = ChangeBodies(catalog, kept=8)
-        self._shortlist_bodies = ChangeBodies(self.shortlist, kept=256)  # each minute has its own
+        self._catalog_bodies = ChangeBodies(catalog)
+        self._shortlist_bodies = ChangeBodies(self.shortlist)
         self._trouble = ""  # why the shortlist was last left as it was
 
     def notice(self, publication: Publication) -> None:

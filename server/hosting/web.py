@@ -5,6 +5,7 @@ import signal
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,12 +16,13 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from dares import __version__
-from dares.server.hosting.guards import LATER, WaryProtocol
+from dares.server.hosting import connections
+from dares.server.hosting.guards import LATER
+from dares.server.hosting.shares import Room
 from dares.shared.errors import BusyError, DaresError, PrivacyError, ServiceError, SettingsError
 
 BINARY = "application/octet-stream"
 GRACE_SECONDS = 3
-IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so that they close it first
 BACKLOG = 4096
 STATUS_OF: dict[type[DaresError], int] = {
     BusyError: 429,
@@ -111,7 +113,7 @@ class Server(uvicorn.Server):
             raise SettingsError("--private-key needs --certificate")
         config = uvicorn.Config(
             app,
-            http=WaryProtocol,
+            http=partial(connections.WaryProtocol, Room(_allow_many_connections())),  # type: ignore[arg-type]
             ws="none",
             backlog=BACKLOG,
             access_log=False,  # it would hold devices' addresses
@@ -120,7 +122,7 @@ class Server(uvicorn.Server):
             proxy_headers=bool(address.proxies),
             forwarded_allow_ips=list(address.proxies),
             server_header=False,
-            timeout_keep_alive=IDLE_SECONDS,
+            timeout_keep_alive=connections.IDLE_SECONDS,
             timeout_graceful_shutdown=GRACE_SECONDS,
             ssl_certfile=address.certificate,
             ssl_keyfile=address.private_key,
@@ -142,7 +144,6 @@ def run(
 ) -> None:
     """Serve until SIGINT or SIGTERM."""
     server = Server(app, address)
-    _allow_many_connections()
     # uvicorn raises the signal again once it has stopped; a stop that was asked for is a clean one.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
@@ -152,10 +153,16 @@ def run(
     log.info("stopped")
 
 
-def _allow_many_connections() -> None:
-    """A process often starts with leave to open only 1,024 files."""
-    with suppress(ImportError, ValueError, OSError):
+def _allow_many_connections() -> int:
+    """How many it may keep. A process often starts with leave to open only 1,024 files."""
+    files = 2 * connections.MAX_CONNECTIONS  # storage needs some, and so do those not yet evicted
+    with suppress(ImportError):
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))
+        files = files if hard == resource.RLIM_INFINITY else min(files, hard)
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, files), hard))
+        except (ValueError, OSError):
+            files = soft
+    return min(connections.MAX_CONNECTIONS, files * 3 // 4)

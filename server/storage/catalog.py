@@ -1,6 +1,7 @@
 """The server's catalogue: a log of changes in the queue's documents, and a copy in memory."""
 
 import logging
+import math
 import secrets
 import threading
 from collections.abc import Callable, Iterable
@@ -21,6 +22,7 @@ from dares.shared.protocol.catalog import MAX_CATALOG_BYTES, MAX_ITEMS, CatalogC
 
 MAX_CHANGES = 1000  # in the log, before it starts again from a whole catalogue
 MAX_RECALLED = 10_000  # ids of earlier changes that are stored when it does
+EXACT_IDS, STEP = 32, 1.2  # longer lists of changes are rounded up to a power of `STEP`
 log = logging.getLogger(__name__)
 
 
@@ -95,6 +97,24 @@ class CatalogLog:
             related = origin in (None, self._span.origin) and 0 < version <= self.version
             later = range(version + 1, self.version + 1)
             return version if related and all(v in self._touched for v in later) else 0
+
+    def shared_base(self, version: int, origin: str | None) -> int:
+        """`base_for`, or somewhat earlier, so that all versions together need few answers.
+
+        A device that gets a change again ignores it.
+        """
+        with self._lock:
+            if not (base := self.base_for(version, origin)):
+                return 0
+            weight = sum(len(self._touched[v]) for v in range(base + 1, self.version + 1))
+            if weight <= EXACT_IDS:
+                return base
+            most = STEP ** math.ceil(math.log(weight, STEP))
+            while base > 1 and base in self._touched:
+                if (weight := weight + len(self._touched[base])) > most:
+                    break
+                base -= 1
+            return base
 
     def since(self, version: int, origin: str | None = None) -> CatalogChange:
         with self._lock:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dares.shared.errors import ProtocolError
 
 GZIP = 31  # zlib's `wbits` for a gzip wrapper
-PIECE = 2**18
+PIECE = 2**16
 QUICK, THOROUGH = 3, 6  # zlib's levels
 MAX_THOROUGH_BYTES = 2**21
 

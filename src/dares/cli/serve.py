@@ -50,7 +50,9 @@ def serve(
     ] = 1000,
     trusted_proxy: Annotated[
         list[str] | None,
-        Option(metavar="ADDRESS", help="Believe its X-Forwarded-For, for the rate limit only."),
+        Option(
+            metavar="ADDRESS", help="Believe its X-Forwarded-For, for the limits per address only."
+        ),
     ] = None,
     host: o.Host = "127.0.0.1",
     port: o.Port = 8000,

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rig.devices import TINY, Forger
 
-from dares.server.hosting import guards, keys
+from dares.server.hosting import connections, guards, keys
 from dares.server.hosting.guards import Bodies, RateLimit
 from dares.server.hosting.keys import Keys, role_of
 from dares.server.storage.queue import Limits
@@ -192,7 +192,7 @@ def test_a_slow_request_is_given_up(federation, monkeypatch):
     monkeypatch.setattr(guards, "BODY_SECONDS", 0.05)
     start = f"POST /v1/updates HTTP/1.1\r\nAuthorization: Bearer {JOIN}\r\nContent-Length: 9\r\n"
     assert b" 408 " in exchange(running, f"{start}\r\nhalf".encode())
-    monkeypatch.setattr(guards, "HEAD_SECONDS", 0.05)
+    monkeypatch.setattr(connections, "HEAD_SECONDS", 0.05)
     assert exchange(running, start.encode()) == exchange(running, b"") == b""
 
 
@@ -203,10 +203,16 @@ def test_bodies_share_a_bounded_room():
     async def scenario():
         bodies = Bodies(room=100)
         requests = (Request({"type": "http", "headers": []}, receive) for _ in range(3))
+
+        async def hold():
+            async with bodies.read(next(requests), 100):
+                await asyncio.Event().wait()
+
+        older = asyncio.create_task(hold())
+        await asyncio.sleep(0)
         async with bodies.read(next(requests), 100):
             with pytest.raises(HTTPException, match="429"):
-                async with bodies.read(next(requests), 100):
-                    pass
+                await older
         async with bodies.read(next(requests), 100) as body:
             return body
 

@@ -24,7 +24,7 @@ class Follower:
 
     def sync(self, server):
         server.refresh()
-        change = server.since(server.base_for(self.version, self.origin))
+        change = server.since(server.shared_base(self.version, self.origin))
         kept = {} if change.full else self.items
         self.items = {i: r for i, r in kept.items() if i not in change.retired} | by_id(
             change.items
