@@ -51,7 +51,7 @@ class SequenceOptions(ActorCriticOptions):
     lookahead: float = Field(0.0, ge=0, le=1)  # weight of the click after next as a target
     policy_weight: float = Field(0.1, ge=0, le=100)  # of the actor-critic loss, beside the softmax
     softmax_items: int = Field(256, ge=1, le=1_000_000)  # sampled from items that nobody reads
-    row_noise: float = Field(1.1, ge=0, le=10)  # on the rows that a short episode clicked
+    row_noise: float = Field(1.1, ge=0, le=10)  # on the rows that an episode clicked
 
     @model_validator(mode="after")
     def _fits_in_memory(self) -> Self:

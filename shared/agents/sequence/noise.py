@@ -1,9 +1,8 @@
 """Noise that keeps a batch's sum from being sorted back into its devices.
 
 A clicked item's row moves along the state of whoever clicked it, and a state shows the clicks
-before. In a short episode the states are nearly alike, so its rows would form a tight cluster in
-the sum. A long episode drifts enough by itself. This is no formal guarantee: docs/privacy.md has
-what an audit can still read.
+before. One episode's states are nearly alike, so its rows would form a tight cluster in the sum.
+This is no formal guarantee: docs/privacy.md has what an audit can still read.
 """
 
 import hashlib
@@ -11,13 +10,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dares.shared.arrays import Floats
+from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
 from dares.shared.privacy.masks import gaussians
 
-ENOUGH_CLICKS = 40  # an episode with this many needs no noise
-SPREAD = 60  # so that 20 clicks get seven times its variance
+
+def variance_for(clicks: Ints) -> Array:
+    """1 for one click. More rows average noise away, until an episode drifts by itself."""
+    variance: Array = ((clicks + 3) * (41 - clicks) / 160).clip(min=1 / 3)
+    return variance
 
 
 def blur_clicked_rows(
@@ -36,6 +38,6 @@ def blur_clicked_rows(
         for episode, count in zip(episodes, counts.tolist(), strict=True)
     ]
     uniform = (np.frombuffer(b"".join(streams), "<u4").reshape(-1, 2, width) + 1.0) / 2**32
-    rows, fading = d_rows[devices, clicked], (1 - counts[devices] / ENOUGH_CLICKS).clip(min=0)
-    deviations = strength * np.sqrt(fading * np.mean(rows**2, axis=1))[:, None]
+    rows, variances = d_rows[devices, clicked], variance_for(counts[devices])
+    deviations = strength * np.sqrt(variances * np.mean(rows**2, axis=1))[:, None]
     d_rows[devices, clicked] = rows + deviations * gaussians(uniform[:, 0], uniform[:, 1])[0]
