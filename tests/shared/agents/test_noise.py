@@ -6,8 +6,8 @@ import pytest
 from dares.shared.agents.sequence.noise import blur_clicked_rows
 
 
-@pytest.mark.parametrize(("clicks", "variance"), [(1, 0.975), (20, 0.5), (40, 0), (60, 0)])
-def test_the_noise_fades_with_an_episodes_clicks(clicks, variance):
+@pytest.mark.parametrize(("clicks", "variance"), [(1, 1), (20, 3), (40, 1 / 3), (60, 1 / 3)])
+def test_every_episode_is_blurred_and_one_of_middling_length_most(clicks, variance):
     rows = np.full((1, 64, 4096), 2, np.float32)
     items, episode = (
         SimpleNamespace(slots=np.arange(64)),

@@ -128,7 +128,7 @@ def test_skips_lower_an_item_through_the_policy():
     assert change.argmin() == 9
 
 
-def test_only_the_clicked_rows_of_a_short_episode_get_noise_and_it_has_no_bias():
+def test_only_the_clicked_rows_get_noise_and_it_has_no_bias():
     exact, weights, items = start(catalog())
     noisy = start(catalog(), row_noise=0.8)[0]
 
@@ -140,7 +140,7 @@ def test_only_the_clicked_rows_of_a_short_episode_get_noise_and_it_has_no_bias()
     short = noise(log_of([3, 11, 30], skipped=[1]), 100)
     assert np.flatnonzero(short.any(axis=(0, 2))).tolist() == [3, 30]
     assert np.abs(short[:, 3].mean(axis=0)).max() < 0.4 * short[:, 3].std()
-    assert not noise(log_of(range(SIZE)), 1).any()
+    assert noise(log_of(range(SIZE)), 1)[0, :SIZE].all()
 
 
 def test_a_huge_table_is_refused_before_it_is_allocated():

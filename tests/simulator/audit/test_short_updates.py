@@ -56,6 +56,14 @@ def test_the_default_noise_holds_the_lead_on_single_clicks_which_would_else_form
     assert usual["narrow"]["chance"] < named["1"] < named["5"] < named["20"] > 0.9
 
 
+def test_the_default_noise_holds_the_lead_on_episodes_of_ten_clicks():
+    def lead_with(**settings):
+        masked = settings_of("masked", settings | {"episode_length": 20})
+        return lead(attack(watching.watch(dares.load_dataset("news"), masked, lambda *_: None)))
+
+    assert lead_with() <= LIMIT < lead_with(row_noise=0)
+
+
 def test_a_server_that_knows_each_uploads_region_guesses_better():
     """Every reader opens one article, and mostly one of their own region's."""
     rng, readers, regions = np.random.default_rng(0), 1600, 10
