@@ -5,18 +5,22 @@ from collections.abc import Iterator
 
 from dares.server.keyholder.remote import AnyKeyholder
 from dares.server.learning.batching import Batcher, Ticket, no_keyholder
+from dares.server.learning.fairness import Fairness
 from dares.server.learning.learner import Learner
 from dares.server.learning.throttle import Reading, Throttle
 from dares.server.storage.head import LearnerStatus
 from dares.server.storage.queue import Queue
-from dares.shared.errors import DaresError
+from dares.server.tickets import LateVerifier, read_back
+from dares.shared.errors import DaresError, PrivacyError
+from dares.shared.privacy.scheme import max_update_bytes
 from dares.shared.protocol.keyholder import MAX_OFFERED
-from dares.shared.protocol.update import Payload, Receipt, Update, discarded, max_update_bytes
+from dares.shared.protocol.update import Payload, Receipt, discarded
 
 GROUP = 256  # updates that may share a commit
 RATE_BATCHES, RATE_UPDATES = 20, 200  # the discard rate looks back over the larger of the two
 HELD_BYTES, HELD_SECONDS = 2**27, 10.0  # of updates that arrived at this process, kept in memory
 READ_AT_ONCE = 32
+LONG_QUEUE, PAUSE_PER_TICKET = 1000, 2e-4  # seconds between looks at all of a queue that is longer
 
 
 class Rounds:
@@ -30,6 +34,11 @@ class Rounds:
         self._batcher = Batcher(learner, keyholder.answer if keyholder else None, status)
         most = learner.settings.batching.updates_per_second or self._terms.batch_size
         self._throttle = Throttle(most, status.share)
+        limits, share = queue.limits, learner.settings.batching.address_share
+        room = min(limits.updates, MAX_OFFERED, limits.bytes // max_update_bytes(self._terms))
+        self._fairness = Fairness(share, self._terms.batch_size, room, time.monotonic())
+        self._late = LateVerifier(queue, keyholder, learner.scheme, status)
+        self._whole, self._next_whole = True, 0.0  # whether, and when, to look at the whole queue
         self._fruitless: int | None = None  # `accepted`, when the queue last held no batch
         self._held: dict[Ticket, tuple[float, Payload]] = {}
         self._room = HELD_BYTES // max_update_bytes(self._terms)
@@ -46,11 +55,13 @@ class Rounds:
         for ticket, (until, _) in self._held.copy().items():
             if until <= time.monotonic():
                 del self._held[ticket]
-        status.keyholder_trouble = None
+        self._whole, status.keyholder_trouble = time.monotonic() >= self._next_whole, None
         if self._scheme.masked:
             try:
                 told = self._keyholder.status() if self._keyholder else no_keyholder()
-                status.epsilon_spent, status.suspended = told.epsilon_spent, told.suspended
+                status.epsilon_spent = told.epsilon_spent
+                if told.proof_version != self._terms.proof_version:
+                    raise PrivacyError("the keyholder is of another release than the server")
                 self._scheme.check_policy(told.policy)
             except DaresError as error:
                 status.keyholder_trouble = str(error)
@@ -60,52 +71,61 @@ class Rounds:
         counts, size, status = self._queue.counts(), self._terms.batch_size, self._status
         accepted, queued = counts.get("accepted", 0), counts.get("queued", 0)
         self.missing = max(1, size - queued)
-        self._set_share(accepted, queued)
+        self._set_share(counts.get("applied", 0), queued)
         if self._fruitless is not None and (queued < size or accepted == self._fruitless):
             return {}
-        settled = self._drain(group := max(GROUP, 2 * size), group)
-        if not settled and status.need and queued > group:
-            # Deferred updates fill the window. They must not block those behind them.
-            settled = self._drain(MAX_OFFERED, group)
-        if not settled and status.need and self._is_full(queued, counts["bytes"]):
-            left = list(self._batcher.waiting)
-            settled = dict.fromkeys(left[: -(-len(left) // 2)], discarded("crowded_out"))
-        self._fruitless = None if settled and queued > len(settled) else accepted
+        settled, unfinished = self._drain()
+        self._fruitless = None if unfinished or (settled and queued > len(settled)) else accepted
+        if any(receipt.state == "applied" for receipt in settled.values()):
+            status.stepped_at, status.accepted_then = time.time(), accepted
         kept, rate = 1 - 1 / max(RATE_BATCHES * size, RATE_UPDATES), status.discard_rate
         for receipt in settled.values():
             rate = kept * rate + (1 - kept) * (receipt.state == "discarded")
         status.discard_rate = rate
         return settled
 
-    def _set_share(self, accepted: int, queued: int) -> None:
+    def _set_share(self, applied: int, queued: int) -> None:
         status = self._status
         if status.keyholder_trouble:  # the queue fills and turns uploads away, whatever the traffic
             self._throttle.pause()
-        # Updates that wait for other devices are no sign that fewer should be asked.
+        # Only updates that are used count, or a flood would keep honest devices from being asked.
         backlog = 0 if status.need else max(0, queued - self._terms.batch_size)
-        status.share = self._throttle.share(Reading(time.monotonic(), accepted, queued, backlog))
+        status.share = self._throttle.share(Reading(time.monotonic(), applied, backlog))
 
-    def _is_full(self, queued: int, size: int) -> bool:
-        limits, one = self._queue.limits, max_update_bytes(self._terms)
-        return queued >= min(limits.updates, MAX_OFFERED) or limits.bytes - size < one
-
-    def _drain(self, window: int, group: int) -> dict[str, Receipt]:
-        self._status.need = 0
-        settled = self._batcher.take_over(self._queue.window(window), time.time())
-        batches = self._batcher.settle(
-            lambda members: self._scheme.add(self._payloads(members)), time.time()
-        )
-        for members, receipt, total in batches:
+    def _drain(self) -> tuple[dict[str, Receipt], bool]:
+        """Also gives whether there are more updates to verify."""
+        size, whole, self._whole = self._terms.batch_size, self._whole, False
+        group, batcher, status = max(GROUP, 2 * size), self._batcher, self._status
+        # Deferred updates can fill a short window. They must not block those behind them.
+        tickets = self._queue.window(MAX_OFFERED if whole else group)
+        settled, now = batcher.take_over(tickets, time.time()), time.monotonic()
+        ready, unfinished = self._late.verify([*batcher.waiting.values()])
+        settled |= batcher.take_over(ready, time.time())
+        self._fairness.notice(tickets, now)
+        seated = self._fairness.seated(batcher.waiting.values(), now)
+        batcher.waiting = {ticket.label.id: ticket for ticket in seated}
+        status.need = 0
+        for members, receipt, total in batcher.settle(self._summed, time.time()):
             settled |= {ticket.label.id: receipt for ticket in members}
-            if total and len(settled) >= group:
+            if total and (self._fairness.note_batch(now) or len(settled) >= group):
                 break
-        return settled
+        else:
+            waits = len(tickets) - len(settled) >= size and not status.keyholder_trouble
+            status.need = status.need or (size - len(batcher.waiting) if waits else 0)
+        if whole:
+            left = [ticket for ticket in tickets if ticket.label.id not in settled]
+            surplus = self._fairness.surplus(left, stuck=bool(status.need) and not unfinished)
+            settled |= {ticket.label.id: discarded("crowded_out") for ticket in surplus}
+            self._next_whole = now + PAUSE_PER_TICKET * (len(left) - LONG_QUEUE)
+            self._late.keep(left)
+        return settled, unfinished
+
+    def _summed(self, members: list[Ticket]) -> Payload:
+        return self._scheme.add(self._payloads(members))
 
     def _payloads(self, members: list[Ticket]) -> Iterator[Payload]:
         for start in range(0, len(members), READ_AT_ONCE):
             held = {t: self._held.pop(t, None) for t in members[start : start + READ_AT_ONCE]}
             bodies = iter(self._queue.bodies([t.label.id for t, own in held.items() if not own]))
-            for own in held.values():
-                if not own:
-                    self._scheme.check(update := Update.from_bytes(next(bodies) or b""))
-                yield own[1] if own else update.payload
+            for ticket, own in held.items():
+                yield own[1] if own else read_back(ticket, next(bodies), self._scheme).payload

@@ -50,7 +50,7 @@ class Trainer:
     ) -> None:
         """A process that is restarted under the same `name` takes up its lease at once."""
         self._queue, self._archive, self._catalog = queue, archive, catalog
-        self._keyholder, self._own_agent = keyholder, {"agent": agent} if agent else {}
+        self.keyholder, self._own_agent = keyholder, {"agent": agent} if agent else {}
         self._name = name or secrets.token_hex(8)
         self.on_commit: Callable[[Publication], object] = lambda _: None
         self.trouble: str | None = None  # why the last round failed
@@ -151,7 +151,7 @@ class Trainer:
             self._review(self._leading)
 
     def _lead(self, working: WorkingCopy) -> _Leadership:
-        rounds = Rounds(self._queue, self._keyholder, working.learner, working.status)
+        rounds = Rounds(self._queue, self.keyholder, working.learner, working.status)
         self._leading, self._next_file = _Leadership(working, rounds), 0.0
         self._review(self._leading)
         return self._leading

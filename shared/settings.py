@@ -42,6 +42,7 @@ class Batching(Checked):
     clip: float | None = Field(1.0, ge=1e-6, le=1e6)
     max_staleness: int = Field(128, ge=0, le=1000)
     updates_per_second: float | None = Field(None, gt=0, le=1e9)  # None for one batch
+    address_share: float = Field(0.125, gt=0, le=1)  # of a batch, and of the queue
     lifetime: int = Field(86_400, ge=1, le=terms.MAX_LIFETIME)
     arms: tuple[ArmName, ...] = Field(("agent", "control"), min_length=1, max_length=15)
 
@@ -95,7 +96,9 @@ class Settings:
             "size": size + cells,
             "cells": cells,
             "arms": tuple(dict.fromkeys([REPLAY_ARM, *batching.arms])),
-            "counter_norm": 8 * self.episodes.episode_length,
+            "proof_version": 0 if batching.plain else terms.PROOF_VERSION,
+            # A masked update can spend all of its length on counters, and so get thrice this.
+            "counter_norm": (8 if batching.plain else 3) * self.episodes.episode_length,
             "budget": budget,
             "noise": noise_for(budget) if budget else 0.0,
         }

@@ -16,7 +16,7 @@ from dares.shared.agents.ranker import Ranker
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
 from dares.shared.episodes import Episode, Log, cut_episodes
-from dares.shared.protocol.update import max_update_bytes
+from dares.shared.privacy.scheme import max_update_bytes
 from dares.shared.settings import Settings
 
 NOW, YEAR, CLICKS = 1.7e9, 365 * 86_400, 200

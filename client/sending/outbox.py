@@ -69,7 +69,7 @@ def outcome(receipt: Receipt | None, *, uploading: bool) -> tuple[State, bool]:
     """What became of an update, and whether the keyholder may have charged it to the budget."""
     if receipt is None:  # an upload is computed again; a forgotten update may have been unmasked
         return ("refused", False) if uploading else ("empty", True)
-    unmasked = receipt.state == "applied" or receipt.reason in ("impossible_sum", "budget_spent")
+    unmasked = receipt.state == "applied" or receipt.reason in ("damaged", "budget_spent")
     return receipt.state, unmasked
 
 

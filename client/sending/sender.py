@@ -16,10 +16,9 @@ from dares.client.storage.episodes import EpisodeTable, StoredEpisode
 from dares.client.storage.events import EventTable
 from dares.shared.errors import BusyError
 from dares.shared.io.connection import Connection
-from dares.shared.privacy.scheme import scheme_for
+from dares.shared.privacy.scheme import max_update_bytes, scheme_for
 from dares.shared.protocol.model import Card
 from dares.shared.protocol.terms import Terms
-from dares.shared.protocol.update import max_update_bytes
 
 MAX_REFUSALS = 3  # in one sync; a device that is always too slow must not spin
 SEED_BITS = 128

@@ -14,7 +14,7 @@ from dares.server.api.metrics import Metrics
 from dares.server.api.model import OWN_HEADERS, catalog_routes, model_routes
 from dares.server.api.operator import operator_routes
 from dares.server.api.published import Published
-from dares.server.api.status import status_of
+from dares.server.api.status import Arrivals, status_of
 from dares.server.api.updates import update_routes
 from dares.server.api.waiters import Waiters
 from dares.server.hosting.guards import DEFAULT_RATE, RateLimit
@@ -38,7 +38,7 @@ def server_app(
 ) -> FastAPI:
     """`roles` holds the `admin` and `join` keys. `origins` are web pages that may call the API."""
     published, metrics = Published(queue, catalog, trainer.request_repair), Metrics()
-    waiters = Waiters(queue, published)
+    waiters, arrivals = Waiters(queue, published), Arrivals()
 
     def notice(publication: Publication) -> None:
         published.notice(publication)
@@ -60,10 +60,10 @@ def server_app(
 
     app = new_app("dares", lifespan=learning, responses=refusals(429))
     app.state.on_stop = waiters.close
-    app.include_router(update_routes(queue, published, waiters, trainer, roles))
+    app.include_router(update_routes(queue, published, waiters, trainer, arrivals, roles))
     app.include_router(model_routes(published, roles))
     app.include_router(catalog_routes(published, roles))
-    status = partial(status_of, queue, published, trainer)
+    status = partial(status_of, queue, published, trainer, arrivals)
     app.include_router(operator_routes(status, metrics, roles))
     if rate:
         app.add_middleware(RateLimit, rate=rate)

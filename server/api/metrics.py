@@ -68,7 +68,6 @@ class _Federation(Collector):
             "asked_ratio": ("The share of devices asked for updates.", status.share),
             "alerts": ("Alerts that are raised.", len(status.alerts)),
             "masked": ("Whether updates are masked.", privacy.masked),
-            "suspended_devices": ("Devices shut out for spoiling batches.", privacy.suspended),
         }
         if privacy.budget:
             gauges["epsilon_budget"] = "What each device may spend.", privacy.budget.epsilon

@@ -30,7 +30,7 @@ Since = Annotated[int, Query(ge=0, description="The version that the device has.
 Origin = Annotated[str | None, Query(max_length=64, description="Of that version.")]
 
 
-class Download(Response):
+class PiecewiseResponse(Response):
     """Sent in pieces, so that whoever reads it slowly, or never, holds no copy of it."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -64,8 +64,10 @@ def model_routes(published: Published, roles: Roles) -> APIRouter:
         if headers["ETag"] in request.headers.get("if-none-match", ""):
             return Response(status_code=304, headers=headers)
         if _takes_gzip(request):
-            return Download(await file.gzipped(), headers=headers | GZIPPED, media_type=BINARY)
-        return Download(file.body, headers=headers, media_type=BINARY)
+            return PiecewiseResponse(
+                await file.gzipped(), headers=headers | GZIPPED, media_type=BINARY
+            )
+        return PiecewiseResponse(file.body, headers=headers, media_type=BINARY)
 
     @router.get("/v1/card")
     async def card() -> Card:
@@ -128,7 +130,7 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
 def _listing(request: Request, body: bytes) -> Response:
     vary = {"Vary": "Accept-Encoding, Authorization"}
     if _takes_gzip(request):
-        return Download(body, headers=vary | GZIPPED, media_type=JSON)
+        return PiecewiseResponse(body, headers=vary | GZIPPED, media_type=JSON)
     plain = inflated(_pieces(body), "the catalogue")
     return StreamingResponse(plain, headers=vary, media_type=JSON)
 

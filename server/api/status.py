@@ -1,17 +1,35 @@
 """The federation's status, from the head and the queue's counts."""
 
+import time
 from asyncio import to_thread
 
 from dares.server.api.published import Published
+from dares.server.storage.head import Head
 from dares.server.storage.queue import Queue
 from dares.server.trainer import Trainer
 from dares.shared.protocol.status import Privacy, Status
 
 DISCARD_ALERT = 0.2
 QUEUE_ALERT = 0.8  # of either limit
+STALLED_SECONDS, STALLED_UPDATES = 10, 16
 
 
-async def status_of(queue: Queue, published: Published, trainer: Trainer, *, admin: bool) -> Status:
+class Arrivals:
+    """The uploads to this process since the latest step, refused ones too."""
+
+    def __init__(self) -> None:
+        self._step, self._count = -1, 0
+
+    def count(self, head: Head) -> None:
+        self._step, self._count = head.step, 1 + self.since(head)
+
+    def since(self, head: Head) -> int:
+        return self._count if head.step == self._step else 0
+
+
+async def status_of(
+    queue: Queue, published: Published, trainer: Trainer, arrivals: Arrivals, *, admin: bool
+) -> Status:
     """Anyone can take the join key from a device, so it learns of no address and no path."""
     counts, leased = await to_thread(lambda: (queue.counts(), queue.has_learner()))
     head = await published.head()  # second, so that it includes every update counted as applied
@@ -38,6 +56,10 @@ async def status_of(queue: Queue, published: Published, trainer: Trainer, *, adm
         alerts["discard_rate"] = f"{status.discard_rate:.0%} of recent updates were discarded"
     if fill > QUEUE_ALERT:
         alerts["queue"] = f"the queue is {fill:.0%} full"
+    arrived = max(counts.get("accepted", 0) - status.accepted_then, arrivals.since(head))
+    many, idle = max(STALLED_UPDATES, 2 * terms.batch_size), time.time() - status.stepped_at
+    if (arrived >= many and idle > STALLED_SECONDS) or (arrived and idle > terms.lifetime):
+        alerts["stalled"] = f"{arrived} update(s) have arrived, and none has been applied"
     return Status(
         version=head.version,
         step=head.step,
@@ -59,7 +81,6 @@ async def status_of(queue: Queue, published: Published, trainer: Trainer, *, adm
             batch_size=terms.batch_size,
             budget=terms.budget,
             epsilon_spent=status.epsilon_spent,
-            suspended=status.suspended,
         ),
         alerts=alerts,
         notices=status.notices if admin else [],

@@ -1,23 +1,26 @@
 """The routes that take updates and give their receipts."""
 
 import asyncio
-import time
 from asyncio import to_thread
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
+from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 
 from dares.server.api.published import FRESH_SECONDS, Published
+from dares.server.api.status import Arrivals
 from dares.server.api.waiters import Waiters
 from dares.server.hosting.guards import Bodies
 from dares.server.hosting.keys import RoleCheck, Roles
+from dares.server.hosting.shares import owner_of
 from dares.server.hosting.web import BINARY, refusals, takes
-from dares.server.learning.batching import Ticket
+from dares.server.storage.head import Head
 from dares.server.storage.queue import QUEUED, Queue
+from dares.server.tickets import ticket_for
 from dares.server.trainer import Trainer
-from dares.shared.privacy.scheme import scheme_for
-from dares.shared.protocol.update import ID_PATTERN, MAX_WAIT, Receipt, Update, max_update_bytes
+from dares.shared.privacy.scheme import max_update_bytes
+from dares.shared.protocol.update import ID_PATTERN, MAX_WAIT, Receipt, Update
 
 WRITERS = 16
 Wait = Annotated[
@@ -30,19 +33,37 @@ RECEIPTS: dict[int | str, dict[str, Any]] = {
 
 
 def update_routes(
-    queue: Queue, published: Published, waiters: Waiters, trainer: Trainer, roles: Roles
+    queue: Queue,
+    published: Published,
+    waiters: Waiters,
+    trainer: Trainer,
+    arrivals: Arrivals,
+    roles: Roles,
 ) -> APIRouter:
     members = [Depends(RoleCheck(roles, "join", "admin"))]
     router = APIRouter(tags=["updates"], dependencies=members, responses=refusals(401, 422, 503))
-    # Uploads write side by side, so that they share an fsync. They have threads of their own, so
-    # that a crowd of them delays no other route; and only those with a turn are decoded.
+    # Uploads are verified and written side by side, so that they share an fsync. They have threads
+    # of their own, so that a crowd of them delays no other route; and only those with a turn are
+    # decoded. An address first waits in its own line, so that it delays no other by much.
     bodies, turns = Bodies(), asyncio.Semaphore(WRITERS)
+    lines = WeakValueDictionary[int, asyncio.Semaphore]()
     writers = ThreadPoolExecutor(WRITERS, "writer")
+
+    def enqueue(update: Update, body: bytes, owner: int, head: Head) -> Receipt:
+        ticket = ticket_for(update, body, owner, head, trainer.keyholder)
+        if known := queue.put(ticket, b"" if ticket.fault else body):
+            return known
+        if not ticket.fault:
+            trainer.notice_update(ticket, update.payload)
+        return QUEUED
 
     async def admit(request: Request) -> tuple[str, Receipt]:
         """Apart from the route, so that a request that waits no longer holds its body."""
         head = await published.head(FRESH_SECONDS)
-        async with bodies.read(request, max_update_bytes(head.terms)) as body, turns:
+        arrivals.count(head)
+        owner = owner_of(request.client.host if request.client else "")
+        line = lines.setdefault(owner, asyncio.Semaphore(WRITERS))
+        async with bodies.read(request, max_update_bytes(head.terms)) as body, line, turns:
             update = Update.from_bytes(body)
             label, head = update.label, await published.head(FRESH_SECONDS)
             if head.refusal(label) and (fault := (head := await published.head()).refusal(label)):
@@ -50,15 +71,8 @@ def update_routes(
                 if known := (await to_thread(queue.receipts, [label.id]))[0]:
                     return label.id, known
                 raise HTTPException(409, f"model version {label.version} {fault}: fetch it again")
-            scheme_for(head.terms).check(update)
-            expires = int(time.time()) + 1 + head.terms.lifetime
-            ticket = Ticket(label=label, envelope=update.envelope.hex(), expires=expires)
-            known = await asyncio.get_running_loop().run_in_executor(
-                writers, queue.put, ticket, body
-            )
-        if known is None:
-            trainer.notice_update(ticket, update.payload)
-        return label.id, known or QUEUED
+            loop = asyncio.get_running_loop()
+            return label.id, await loop.run_in_executor(writers, enqueue, update, body, owner, head)
 
     async def reply(update: str, receipt: Receipt, wait: float) -> Response:
         if wait and receipt.state == "queued":

@@ -1,7 +1,9 @@
 """The keyholder's HTTP API. Only its own server holds the token."""
 
-from asyncio import to_thread
+import os
+from asyncio import get_running_loop, to_thread
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 from fastapi import Depends, FastAPI, Request, Response
 
@@ -10,13 +12,21 @@ from dares.server.hosting.keys import RoleCheck
 from dares.server.hosting.web import BINARY, new_app
 from dares.server.keyholder.keyholder import Keyholder
 from dares.shared.io.parsing import parse
-from dares.shared.protocol.keyholder import MAX_OFFER_BYTES, KeyholderStatus, Offer
+from dares.shared.protocol.keyholder import MAX_OFFER_BYTES, Check, KeyholderStatus, Offer
 
 
 def keyholder_app(keyholder: Keyholder, tokens: Iterable[str]) -> FastAPI:
     app = new_app("dares keyholder", openapi_url=None)
-    bodies = Bodies()
+    # Checks have threads of their own, so that an offer never waits behind a crowd of them.
+    bodies, verifiers = Bodies(), ThreadPoolExecutor(os.cpu_count(), "verifier")
     own_server = [Depends(RoleCheck({"keyholder": tokens}, "keyholder"))]
+
+    @app.post("/v1/checks", dependencies=own_server)
+    async def check(request: Request) -> Response:
+        async with bodies.read(request, MAX_OFFER_BYTES) as body:
+            asked = parse(Check, body, "the check")
+        finding = await get_running_loop().run_in_executor(verifiers, keyholder.verify, asked)
+        return Response(finding.model_dump_json(), media_type="application/json")
 
     @app.post("/v1/offers", dependencies=own_server)
     async def offer(request: Request) -> Response:

@@ -1,4 +1,4 @@
-"""Answering an offer: open the envelopes, have the ledger pick a batch, and sum its masks."""
+"""The keyholder's two jobs: verifying an update, and summing the masks of a batch."""
 
 import hmac
 import logging
@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -15,16 +16,21 @@ from dares.server.keyholder.keyring import Keyring
 from dares.server.keyholder.ledger import Ledger
 from dares.shared.io.files import write_private
 from dares.shared.privacy.accountant import epsilon_spent, noise_for
-from dares.shared.privacy.envelope import Claim, unseal
+from dares.shared.privacy.envelope import Claim, redeem, unseal, vouch
 from dares.shared.privacy.identity import Identity
-from dares.shared.privacy.scheme import scheme_for
+from dares.shared.privacy.masks import pine_for
+from dares.shared.privacy.pine import HELPER, ProofError
+from dares.shared.privacy.scheme import BAD_PROOF, scheme_for
 from dares.shared.protocol.keyholder import (
     MAX_OFFERED,
     Answer,
+    Check,
+    Finding,
     KeyholderPolicy,
     KeyholderStatus,
     Offer,
 )
+from dares.shared.protocol.terms import PROOF_VERSION
 
 LEDGER_FILE = "ledger.db"
 USED_FILE = "keys/used"  # travels with the keys, and says that they have had a ledger
@@ -56,25 +62,35 @@ class Keyholder:
         self.ledger = open_ledger(state, clock())
         self.ledger.pin_budget(policy.budget)
         self._noise = noise_for(policy.budget) if policy.budget else 0.0
-        self._issuer = policy.issuer and Ed25519PublicKey.from_public_bytes(
-            bytes.fromhex(policy.issuer)
-        )
-        self._opened: dict[tuple[str, str], Claim] = {}  # deferred envelopes come back
         self._lock = threading.Lock()
+
+    def verify(self, check: Check) -> Finding:
+        """It stores nothing and reveals only its decision, so it may be asked again."""
+        terms, keys = check.terms, self.keyring.private_keys()
+        scheme_for(terms).check_policy(self.policy)
+        if not (opened := unseal(check.envelope, check.update, check.public, keys)):
+            return Finding(fault="unreadable")
+        claim, own = opened
+        if claim.terms != terms.digest():
+            return Finding(fault="other_terms")
+        pine, nonce = pine_for(terms.size + terms.n_counters), bytes.fromhex(check.update)
+        try:
+            share, seeds = pine.prepare(HELPER, check.key, nonce, check.public, own)
+            if pine.decide(check.share, share) != seeds:
+                return BAD_PROOF
+        except ProofError:
+            return BAD_PROOF
+        return Finding(voucher=vouch(claim, check.update, check.envelope, keys), seeds=seeds)
 
     def answer(self, offer: Offer) -> Answer:
         terms, scheme = offer.terms, scheme_for(offer.terms)
         scheme.check_policy(self.policy)
-        spoiled = {bytes.fromhex(batch): news for batch, news in offer.spoiled.items()}
         with self._lock:
             self._notice_loss(offer.mark)
-            claims, unusable = self._open(offer.envelopes)
-            news = spoiled if self._issuer else None
-            verdict = self.ledger.decide(claims, terms, self._clock(), self.policy.rate, news)
+            claims, unusable = self._open(offer.vouchers)
+            verdict = self.ledger.decide(claims, terms, self._clock(), self.policy.rate)
             verdict.mark = self._mark(self.ledger.batches(), int(self._clock()))
             verdict.unusable = unusable | verdict.unusable
-            for update in (*verdict.members, *verdict.unusable):
-                self._opened.pop((update, offer.envelopes[update]), None)
         if not verdict.members:
             return Answer(verdict)
         # The same batch always gets the same noise, so asking again cannot average it away.
@@ -86,7 +102,7 @@ class Keyholder:
         return KeyholderStatus(
             policy=self.policy,
             key_ids=[key.hex() for key in self.keyring.private_keys()],
-            suspended=self.ledger.suspects.suspended(self._clock()),
+            proof_version=PROOF_VERSION,
             epsilon_spent=epsilon_spent(self._noise, most, budget.delta) if budget else None,
         )
 
@@ -105,28 +121,19 @@ class Keyholder:
             known = self.ledger.restored() or 0
             self.ledger.admit_loss(known if then <= known else max(then, self._clock()), batches)
 
-    def _open(self, envelopes: Mapping[str, str]) -> tuple[dict[str, Claim], dict[str, str]]:
-        keys = self.keyring.private_keys()
-        if len(self._opened) > 2 * MAX_OFFERED:
-            self._opened.clear()
+    def _open(self, vouchers: Mapping[str, str]) -> tuple[dict[str, Claim], dict[str, str]]:
+        keys, issuer = self.keyring.private_keys(), self.policy.issuer
         claims, unusable = {}, {}
-        for update, envelope in envelopes.items():
-            claim = self._opened.get((update, envelope))
-            if claim is None:
-                claim = unseal(_from_hex(envelope), update, keys)
-                if claim is None or not self._is_vouched_for(claim):
-                    unusable[update] = "unreadable" if claim is None else "unsigned"
-                    continue
-            claims[update] = self._opened[update, envelope] = claim
+        for update, voucher in vouchers.items():
+            if (claim := redeem(voucher, update, keys)) is None:
+                unusable[update] = "unreadable"
+            elif issuer and not _is_signed(Identity(claim.pseudonym, claim.signature), issuer):
+                unusable[update] = "unsigned"
+            else:
+                claims[update] = claim
         return claims, unusable
 
-    def _is_vouched_for(self, claim: Claim) -> bool:
-        identity = Identity(claim.pseudonym, claim.signature)
-        return not self._issuer or identity.is_signed_by(self._issuer)
 
-
-def _from_hex(text: str) -> bytes:
-    try:
-        return bytes.fromhex(text)
-    except ValueError:
-        return b""
+@lru_cache(MAX_OFFERED)  # deferred updates are offered again and again
+def _is_signed(identity: Identity, issuer: str) -> bool:
+    return identity.is_signed_by(Ed25519PublicKey.from_public_bytes(bytes.fromhex(issuer)))

@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any, cast
 
-from dares.server.keyholder import selection, suspicion
+from dares.server.keyholder import selection
 from dares.server.keyholder.selection import RATE_PERIOD, Records, digest, select, slack
 from dares.shared.errors import PrivacyError, SettingsError
 from dares.shared.io.database import Database
@@ -27,19 +27,18 @@ CREATE TABLE facts (
 );
 INSERT INTO facts VALUES (0, NULL, 0, 0, NULL)
 """
+# Version 1 also had two tables about devices that spoiled batches, which none can do any more.
+MIGRATIONS = SCHEMA, "DROP TABLE IF EXISTS watched; DROP TABLE IF EXISTS suspects"
 STANDING = """
 SELECT coalesce(contributions, 0), coalesce(period, 0), coalesce(in_period, 0),
-    revoked.pseudonym IS NOT NULL, coalesce(until, 0)
-FROM (SELECT ? AS pseudonym) LEFT JOIN devices USING (pseudonym)
-    LEFT JOIN revoked USING (pseudonym) LEFT JOIN suspects USING (pseudonym)
+    revoked.pseudonym IS NOT NULL
+FROM (SELECT ? AS pseudonym) LEFT JOIN devices USING (pseudonym) LEFT JOIN revoked USING (pseudonym)
 """
 
 
 class Ledger:
     def __init__(self, path: str | Path) -> None:
-        migrations = [f"{SCHEMA};{suspicion.SCHEMA}"]
-        self._db = Database(path, "the ledger", migrations, kind=0x64724B48, synchronous="FULL")
-        self.suspects = suspicion.Suspects(self._db)
+        self._db = Database(path, "the ledger", MIGRATIONS, kind=0x64724B48, synchronous="FULL")
 
     def pin_budget(self, budget: Budget | None) -> None:
         """A budget is a promise about all time, so the first one set can never change."""
@@ -51,24 +50,14 @@ class Ledger:
                 raise SettingsError(f"this keyholder promised the budget {pinned}: pass it again")
 
     def decide(
-        self,
-        claims: Mapping[str, Claim],
-        terms: Terms,
-        now: float,
-        rate: int | None = None,
-        spoiled: Mapping[bytes, bool] | None = None,
+        self, claims: Mapping[str, Claim], terms: Terms, now: float, rate: int | None = None
     ) -> Verdict:
-        """Select a batch, and record it durably before anyone hears of it.
-
-        `spoiled` is news of earlier batches. None says that pseudonyms are not worth watching.
-        """
+        """Select a batch, and record it durably before anyone hears of it."""
         with self._db.writing() as db:
             clock, restored = db.execute("SELECT clock, restored FROM facts").fetchone()
             now = max(now, clock)  # expired tags are forgotten, so the clock must never go back
             if restored is not None:
                 _check_resumed(restored, terms, now)
-            if spoiled:
-                self.suspects.hear(spoiled, now)
             records = self._records(db, claims)
             verdict, repeated = select(claims, records, terms, now, rate)
             if verdict.members and not repeated:
@@ -76,8 +65,6 @@ class Ledger:
                 self._spend(members, batch, now)
                 if rate or terms.budget:  # otherwise there is no reason to keep a pseudonym
                     self._count(members, records, now, for_ever=terms.budget is not None)
-                if spoiled is not None:
-                    self.suspects.watch(batch, [claim.pseudonym for claim in members], now)
             return verdict
 
     def batches(self) -> int:
@@ -97,10 +84,7 @@ class Ledger:
         self._db.run("INSERT OR IGNORE INTO revoked VALUES (?)", pseudonym)
 
     def reinstate(self, pseudonym: bytes) -> None:
-        """End a revocation or a suspension."""
-        with self._db.writing() as db:
-            db.execute("DELETE FROM revoked WHERE pseudonym = ?", [pseudonym])
-            self.suspects.clear(pseudonym)
+        self._db.run("DELETE FROM revoked WHERE pseudonym = ?", pseudonym)
 
     def revoked(self) -> list[bytes]:
         return [pseudonym for (pseudonym,) in self._db.run("SELECT * FROM revoked")]

@@ -14,6 +14,7 @@ from dares.shared.protocol.terms import MAX_LIFETIME, Terms
 RATE_PERIOD = 3600  # seconds
 MAX_AHEAD = 2 * MAX_LIFETIME  # a tag is remembered until it expires, so that must be soon enough
 CLOCK_SKEW = 600  # seconds that a device's clock may be ahead before its update has to wait
+MOST_WAITING = 16  # updates of one pseudonym; a client keeps no more than four outstanding
 
 
 class Spent(NamedTuple):
@@ -30,7 +31,6 @@ class Standing(NamedTuple):
     period: int = 0  # the latest rate period that it contributed in
     in_period: int = 0
     revoked: bool = False
-    suspended_until: float = 0.0
 
 
 class Records(NamedTuple):
@@ -59,7 +59,7 @@ def select(
     """
     unusable, agreed = dict[str, str](), terms.digest()
     reach, allowed = terms.lifetime + slack(terms), scheme_for(terms).contributions
-    fresh: dict[str, Claim] = {}
+    fresh, held = dict[str, Claim](), dict[bytes, int]()
     answered: dict[bytes, dict[bytes, str]] = defaultdict(dict)  # batch -> tag -> update id
     for update, claim in claims.items():
         spent, standing = records.spent.get(claim.tag), records.devices[claim.pseudonym]
@@ -73,16 +73,17 @@ def select(
             unusable[update] = "replayed"
         elif records.restored is not None and claim.expires <= records.restored + reach:
             unusable[update] = "before_restore"  # it may have been unmasked already
-        elif now < standing.suspended_until:
-            unusable[update] = "suspended"
         elif standing.revoked:
             unusable[update] = "revoked"
         elif standing.contributions >= allowed:
             unusable[update] = "budget_spent"
-        elif claim.expires > now + reach:
-            continue
-        elif rate is None or standing.period != now // RATE_PERIOD or standing.in_period < rate:
-            fresh[update] = claim
+        elif (waiting := held.get(claim.pseudonym, 0)) >= MOST_WAITING:
+            unusable[update] = "crowded_out"
+        else:
+            held[claim.pseudonym] = waiting + 1
+            limited = rate and standing.period == now // RATE_PERIOD and standing.in_period >= rate
+            if claim.expires <= now + reach and not limited:
+                fresh[update] = claim
 
     # A learner that lost an answer offers the same updates again. It gets the very same batch, and
     # never part of one, so that no two answers can be subtracted from each other.

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple, NoReturn, Self
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
-from dares.server.learning.learner import IMPOSSIBLE, Learner
+from dares.server.learning.learner import Learner
 from dares.shared.errors import DaresError, ProtocolError, ServiceError
 from dares.shared.io.parsing import Checked
 from dares.shared.protocol.keyholder import Answer, Offer
@@ -25,8 +25,12 @@ class Ticket(Checked):
     """An update without its numbers."""
 
     label: Label
-    envelope: str = ""  # hexadecimal
     expires: int = 0  # Unix seconds
+    # A masked update has one of these two once it is verified. Release 0.1.0 stored an envelope.
+    voucher: str = Field(default="", validation_alias=AliasChoices("voucher", "envelope"))
+    fault: str = ""
+    owner: int = 0  # a hash of its address, under a secret that no process ever stores
+    checksum: int | None = None  # the CRC-32 of its bytes
 
 
 class Admission(NamedTuple):
@@ -78,7 +82,6 @@ class Batcher:
         """`ask` takes an offer to the keyholder. Plain updates never need it."""
         self._learner, self._ask = learner, ask or no_keyholder
         self._status = status or BatchingStatus()
-        self._spoiled: dict[str, bool] = {}  # news for the keyholder, by batch
         self.waiting: dict[str, Ticket] = {}  # oldest first
 
     def admit(self, ticket: Ticket) -> bool:
@@ -91,7 +94,9 @@ class Batcher:
         """Wait with these alone, admitted elsewhere. Gives the receipts of those past using."""
         self.waiting, dead = {}, {}
         for ticket in queued:
-            if ticket.expires <= now:
+            if ticket.fault:
+                dead[ticket.label.id] = discarded(ticket.fault)
+            elif ticket.expires <= now:
                 dead[ticket.label.id] = discarded("expired")
             elif ticket.label.terms != self._learner.terms.short_digest:
                 dead[ticket.label.id] = discarded("other_terms")
@@ -128,10 +133,9 @@ class Batcher:
         return None
 
     def _offer(self, names: list[str]) -> Answer:
-        envelopes = {name: self.waiting[name].envelope for name in names}
+        vouchers = {name: self.waiting[name].voucher for name in names}
         terms, mark = self._learner.terms, self._status.keyholder_mark
-        offer = Offer(terms=terms, envelopes=envelopes, mark=mark, spoiled=self._spoiled)
-        answer, self._spoiled = self._ask(offer), {}
+        answer = self._ask(Offer(terms=terms, vouchers=vouchers, mark=mark))
         self._status.keyholder_mark = answer.verdict.mark or mark
         return answer
 
@@ -141,6 +145,4 @@ class Batcher:
         except ProtocolError:
             return Settled(members, discarded("damaged"))
         receipt = self._learner.apply(total, [ticket.label for ticket in members], now)
-        if answer.verdict.batch:
-            self._spoiled[answer.verdict.batch] = receipt == IMPOSSIBLE
         return Settled(members, receipt, total)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-import torch
 
 from dares.server.learning.counting import ClickCounter
 from dares.server.learning.optimizer import Optimizer
@@ -20,10 +19,9 @@ from dares.shared.privacy.scheme import scheme_for
 from dares.shared.privacy.sketch import TABLES
 from dares.shared.protocol.model import Card, Model, to_half
 from dares.shared.protocol.terms import COUNTERS, Terms
-from dares.shared.protocol.update import Label, Payload, Receipt, discarded
+from dares.shared.protocol.update import Label, Payload, Receipt
 from dares.shared.settings import Settings
 
-IMPOSSIBLE = discarded("impossible_sum")
 COUNTED_WITHOUT_ROW = 192  # a model has the counts of so many more items than it has rows
 
 
@@ -76,8 +74,6 @@ class Learner:
         Counts fade by the clock `now`, in Unix seconds. It is 0 in a simulation that has none.
         """
         gradient = self.scheme.mean_gradient(total)
-        if gradient is None:
-            return IMPOSSIBLE
         # A row that changed hands after a member's model was published is left alone: the member's
         # gradient there is for the previous owner.
         for name in self.agent.row_tensors:
@@ -88,7 +84,7 @@ class Learner:
         clicks = float(cells.sum()) / TABLES / len(members) if len(cells) else math.inf
         clipped, seconds = self.terms.clip is not None, self.counter.elapsed(now)
         self.optimizer.step(gradient, staleness, clipped=clipped, clicks=clicks, seconds=seconds)
-        self.counters += total.counters.reshape(self.counters.shape)
+        self.counters += self.scheme.counters(total).reshape(self.counters.shape)
         self.step += 1
         self.version += 1
         if self.terms.cells:
@@ -166,4 +162,4 @@ class Learner:
 
 
 def as_downloaded(weights: Floats) -> Floats:
-    return torch.from_numpy(to_half(weights)).float().numpy()
+    return to_half(weights).astype(np.float32)

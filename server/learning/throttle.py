@@ -23,8 +23,7 @@ FORGET_SECONDS = 1200.0  # until twice that is tried, in case it has become fast
 
 class Reading(NamedTuple):
     time: float
-    accepted: int  # ever
-    queued: int
+    applied: int  # ever
     backlog: int  # the queued updates that wait only for the learner
 
 
@@ -48,14 +47,15 @@ class Throttle:
 
     def share(self, now: Reading) -> float:
         """Give it a reading as often as is convenient."""
-        if (start := self._start) is None or now.accepted < start.accepted:
+        if (start := self._start) is None or now.applied < start.applied:
             self._start = now
             return self._share
-        seconds, arrivals = now.time - start.time, now.accepted - start.accepted
+        seconds, applied = now.time - start.time, now.applied - start.applied
+        arrivals = max(0, applied + now.backlog - start.backlog)
         if seconds < PERIOD_SECONDS or max(arrivals, self._most * seconds) < PERIOD_UPDATES:
             return self._share
 
-        self._start, speed = now, (arrivals + start.queued - now.queued) / seconds
+        self._start, speed = now, applied / seconds
         behind = 0 < BEHIND_SECONDS * speed < now.backlog
         middle = now.time - seconds / 2
         self._periods.append(Period(middle, arrivals / seconds, speed if behind else None))

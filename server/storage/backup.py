@@ -8,7 +8,7 @@ import numpy as np
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog, decompressed
 from dares.server.storage.checkpoint import Checkpoint
-from dares.server.storage.head import CHECKPOINT, HEAD, Head, LearnerStatus, WorkingCopy
+from dares.server.storage.head import CHECKPOINT, HEAD, Head, WorkingCopy, status_after
 from dares.server.storage.queue import Queue
 from dares.server.storage.recovery import publish, succeed
 from dares.shared.agents.registry import named_agent
@@ -68,7 +68,7 @@ def _go_back(queue: Queue, archive: Archive, old: Checkpoint, agent: str | None,
             facts = Checkpoint.from_bytes(current.body).facts
             settings = facts.settings | {"agent": named_agent(facts.card.agent, agent)}
         learner = old.learner(agent, settings)
-        status = head.status if head else LearnerStatus()
+        status = status_after(head, queue)
         status.note(f"{verb} the weights of version {learner.version}")
         succeed(learner, status, head, seen)
         return WorkingCopy(learner, status, stored_head.revision)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import secrets
 import time
 from collections.abc import Mapping
 from typing import NamedTuple, Self
@@ -11,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from dares.server.learning.batching import Admission, BatchingStatus
 from dares.server.learning.learner import Learner
 from dares.server.storage.checkpoint import Checkpoint
-from dares.server.storage.queue import Commit
+from dares.server.storage.queue import Commit, Queue
 from dares.shared.errors import DamagedError
 from dares.shared.io.parsing import parse
 from dares.shared.protocol.terms import Terms
@@ -29,7 +30,10 @@ class LearnerStatus(BatchingStatus):
     discard_rate: float = 0.0
     share: float = 1.0  # of devices that are asked for updates
     epsilon_spent: float | None = None
-    suspended: int = 0
+    # Secret from devices. Two keys for one update would show the keyholder part of its numbers.
+    verify_key: str = Field(default="", repr=False)
+    stepped_at: float = 0.0  # or when the learner first ran
+    accepted_then: int = 0
     notices: list[str] = Field(default=[])
 
     def note(self, notice: str) -> None:
@@ -62,6 +66,15 @@ class Head(BaseModel):
 
     def names(self, model: bytes) -> bool:
         return hashlib.sha256(model).hexdigest() == self.model
+
+
+def status_after(head: Head | None, queue: Queue) -> LearnerStatus:
+    """For a learner that takes over. A head of release 0.1.0 has no key."""
+    status = head.status.model_copy() if head else LearnerStatus()
+    if not status.verify_key:
+        status.verify_key, status.stepped_at = secrets.token_hex(32), time.time()
+        status.accepted_then = queue.counts().get("accepted", 0)
+    return status
 
 
 class Publication(NamedTuple):

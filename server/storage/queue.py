@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dares.server.learning.batching import Ticket
+from dares.shared.privacy.scheme import max_update_bytes
 from dares.shared.protocol.terms import Terms
-from dares.shared.protocol.update import Receipt, max_update_bytes
+from dares.shared.protocol.update import Receipt
 
 QUEUED = Receipt(state="queued")
 

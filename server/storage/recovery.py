@@ -10,7 +10,15 @@ from dares.server.learning.learner import Learner
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
-from dares.server.storage.head import CHECKPOINT, HEAD, MODEL, Head, LearnerStatus, WorkingCopy
+from dares.server.storage.head import (
+    CHECKPOINT,
+    HEAD,
+    MODEL,
+    Head,
+    LearnerStatus,
+    WorkingCopy,
+    status_after,
+)
 from dares.server.storage.queue import Queue
 from dares.shared.catalog.features import Record
 from dares.shared.errors import DamagedError, ProtocolError
@@ -38,7 +46,7 @@ def resume(
     head, own = None, changes.get("agent")
     with suppress(DamagedError):
         head = Head.from_bytes(stored_head.body)
-    status = head.status.model_copy() if head else LearnerStatus()
+    status = status_after(head, queue)
     try:
         checkpoint = Checkpoint.from_bytes(stored.body)
     except ProtocolError as error:
@@ -63,7 +71,9 @@ def resume(
     elif head is None or not head.names(model.body):
         status.note("the published model was damaged, and was rebuilt from the checkpoint")
         learner.version += 1
-    elif learner.settings.flat() != checkpoint.facts.settings:
+        if head is None:  # with it went the key that earlier updates were verified under
+            status.floor = learner.version
+    elif (learner.settings.flat(), learner.terms) != (checkpoint.facts.settings, head.terms):
         learner.version += 1
     return WorkingCopy(learner, status, stored_head.revision, head)
 
@@ -114,7 +124,7 @@ def establish(
             broken = True
         kept = catalog.records() if catalog.version else archive.catalog() if working else None
         records = start.catalog() if kept is None else kept
-        working = working or WorkingCopy(start.learner(records), LearnerStatus(), 0)
+        working = working or WorkingCopy(start.learner(records), status_after(None, queue), 0)
         if not working.differs() and (damaged := archive.set_aside_damaged()):
             notice = f"set aside the damaged checkpoint {damaged}; the queue's is good"
             working.status.note(notice)

@@ -25,9 +25,9 @@ def clip_factor(gradient: Floats, clip: float | None) -> float:
     return 0.0 if not math.isfinite(length) else clip / length if clip and length > clip else 1.0
 
 
-def rounded(numbers: Floats, terms: Terms, rng: np.random.Generator) -> Array:
-    """As whole numbers within `terms.limit`. It overwrites `numbers`, which are contiguous."""
-    result = np.empty(numbers.shape, terms.dtype)
+def rounded(numbers: Floats, rng: np.random.Generator) -> Array:
+    """As whole numbers. It overwrites `numbers`, which are contiguous."""
+    result = np.empty(numbers.shape, np.int16)
     flat, whole = numbers.reshape(-1), result.reshape(-1)
     for start in range(0, len(flat), BLOCK):
         block = flat[start : start + BLOCK]
@@ -35,13 +35,11 @@ def rounded(numbers: Floats, terms: Terms, rng: np.random.Generator) -> Array:
         bits = rng.bit_generator.random_raw(-(-len(block) // 4)).view(np.uint16)[: len(block)]
         block += np.multiply(bits, np.float32(2**-16))
         whole[start : start + BLOCK] = np.floor(block, out=block)
-    if max(whole.max(), -whole.min()) > terms.limit:
-        whole.clip(-terms.limit, terms.limit, out=whole)
     return result
 
 
 def bounded_counters(counters: Array, terms: Terms) -> Array:
-    """Each device's row of counters, no longer than agreed."""
+    """Each device's row of counters, no longer than agreed, as it is sent."""
     lengths = np.sqrt(np.square(counters, dtype=np.float64).sum(1, keepdims=True))
     bounded: Array = counters * (terms.counter_norm / np.maximum(lengths, terms.counter_norm))
-    return bounded.astype(np.int32)
+    return bounded.astype(np.int32) * np.int32(terms.counter_unit)

@@ -4,25 +4,35 @@ import math
 import secrets
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
 from dares.shared.arrays import Array, Floats, Keys
-from dares.shared.errors import PrivacyError, ProtocolError
+from dares.shared.errors import PrivacyError, ProtocolError, UpgradeError
 from dares.shared.privacy import sketch
 from dares.shared.privacy.accountant import noise_for
 from dares.shared.privacy.consent import MAX_DELTA, Attempt, Consent
-from dares.shared.privacy.envelope import parse_public_key, seal
-from dares.shared.privacy.masks import SEED_BYTES, expand_mask, expand_noise
+from dares.shared.privacy.envelope import ENVELOPE_BYTES, parse_public_key, seal
+from dares.shared.privacy.masks import as_payload, expand_mask, expand_noise, pine_for
+from dares.shared.privacy.pine import (
+    LEADER,
+    MODULUS,
+    PUBLIC_BYTES,
+    RAND_BYTES,
+    SEED,
+    ProofError,
+    reduced,
+)
 from dares.shared.privacy.rounding import BLOCK, bounded_counters, clip_factor, norm, rounded
-from dares.shared.protocol.keyholder import Answer, KeyholderPolicy, Verdict
-from dares.shared.protocol.terms import NOISE_HEADROOM, Terms
-from dares.shared.protocol.update import ENVELOPE_BYTES, Label, Payload, Update
+from dares.shared.protocol.keyholder import Answer, Check, Finding, KeyholderPolicy, Verdict
+from dares.shared.protocol.terms import COUNTER_SHARE, LONGEST, PROOF_VERSION, Terms
+from dares.shared.protocol.update import Label, Payload, Update
 
+HEADER_ROOM = 4096  # bytes allowed beside the numbers and the proof
+BAD_PROOF = Finding(fault="bad_proof")
 MAX_UNCLIPPED_NORM = 1e9  # far above any honest gradient, and its square still fits a float32
 COUNTS_LENGTH = 0.5  # the most that an update's cells may have, beside `clip` for its gradient
 
@@ -31,9 +41,26 @@ def scheme_for(terms: Terms) -> "Scheme":
     return (Noised if terms.noise else Masked if terms.masked else Plain)(terms)
 
 
+def update_bytes(terms: Terms, label: Label) -> int:
+    """As it travels, without HTTP's headers."""
+    scheme, sizes = scheme_for(terms), (terms.size, terms.n_counters)
+    payload, envelope = (
+        Payload(*map(np.zeros, sizes, scheme.sent_as)),
+        ENVELOPE_BYTES * scheme.masked,
+    )
+    return len(Update(label, payload, bytes(envelope), bytes(scheme.proof_bytes)).to_bytes())
+
+
+def max_update_bytes(terms: Terms) -> int:
+    return 4 * (terms.size + terms.n_counters) + scheme_for(terms).proof_bytes + HEADER_ROOM
+
+
 class Scheme(ABC):
     masked: ClassVar[bool]  # whether a keyholder takes part, and the server sees only sums
     noised: ClassVar[bool] = False
+    sent_as: ClassVar[tuple[str, str]]  # the types of the gradient and of the counters
+    summed_as: ClassVar[str]
+    proof_bytes = 0
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
@@ -44,7 +71,6 @@ class Scheme(ABC):
         )  # as gradient
         # Of the gradient and the cells together, so that one bound and one noise cover both.
         self.bound = terms.clip and terms.clip * math.hypot(1, COUNTS_LENGTH * bool(terms.cells))
-        self.longest = 1.001 * (self.bound or MAX_UNCLIPPED_NORM)  # an honest payload's numbers
 
     def check_consent(self, consent: Consent) -> None:
         """On a device: raise `PrivacyError` unless it may send updates on these terms."""
@@ -68,22 +94,30 @@ class Scheme(ABC):
         counted = bounded_counters(counters.reshape(len(counters), -1), self.terms)
         return [*map(Payload, sent, counted)]
 
-    def mask(self, payload: Payload, seed: bytes) -> Payload:
-        return payload
-
     def seal(self, payload: Payload, label: Label, attempt: Attempt) -> Update:
         return Update(label, payload)
 
     def check(self, update: Update) -> None:
         """On the server: raise `ProtocolError` unless an update has the form that the terms set."""
-        terms, (gradient, counters) = self.terms, update.payload
-        if len(update.envelope) != ENVELOPE_BYTES * self.masked:
-            kind = f"masked, with {ENVELOPE_BYTES} bytes of" if self.masked else "plain, with no"
-            raise ProtocolError(f"this server's updates are {kind} envelope")
-        if (gradient.dtype, gradient.shape) != (terms.dtype, (terms.size,)):
-            raise ProtocolError(f"the gradient must be {terms.size} numbers of {terms.dtype}")
-        if counters.dtype != np.int32 or counters.shape != (terms.n_counters,):
-            raise ProtocolError(f"the counters must be {terms.n_counters} numbers of int32")
+        terms, envelope = self.terms, ENVELOPE_BYTES * self.masked
+        if (len(update.envelope), len(update.proof)) != (envelope, self.proof_bytes):
+            raise ProtocolError(
+                f"this server's updates are {'masked' if self.masked else 'plain'}, with "
+                f"{envelope} bytes of envelope and {self.proof_bytes} of proof"
+            )
+        sizes = terms.size, terms.n_counters
+        forms = zip(Payload._fields, update.payload, self.sent_as, sizes, strict=True)
+        for name, part, kind, size in forms:
+            if part.dtype != kind or part.shape != (size,):
+                raise ProtocolError(f"the {name} must be {size} numbers of {kind}")
+
+    def verify(self, update: Update, key: bytes, ask: Callable[[Check], Finding]) -> Finding:
+        """On the server, after `check`: may it join a batch? `ask` the keyholder."""
+        return Finding()
+
+    def is_provable(self, payload: Payload) -> bool:
+        """In a simulation: would `verify` pass it?"""
+        return True
 
     @abstractmethod
     def select(self, oldest: list[str], ask: Callable[[list[str]], Answer]) -> Answer:
@@ -92,6 +126,8 @@ class Scheme(ABC):
     def check_policy(self, policy: KeyholderPolicy) -> None:
         """Raise `PrivacyError` unless a keyholder with these rules unmasks on these terms."""
         terms, budget = self.terms, policy.budget
+        if self.masked and terms.proof_version != PROOF_VERSION:
+            raise PrivacyError("the server and its keyholder must be of the same release")
         if not self.masked or terms.batch_size < policy.min_batch_size:
             raise PrivacyError(f"this keyholder unmasks batches of {policy.min_batch_size} or more")
         if terms.budget != budget or (budget and terms.noise < noise_for(budget)):
@@ -100,42 +136,43 @@ class Scheme(ABC):
                 f"is {terms.budget or 'none'}: give both the same"
             )
 
-    def masks(self, seeds: Iterable[bytes], noise_seed: bytes) -> Payload:
-        """On the keyholder: what the server is to take off a batch's sum."""
-        return self.add(expand_mask(seed, self.terms) for seed in seeds)
-
     def add(self, payloads: Iterable[Payload]) -> Payload:
-        """Integers wrap around, which is what lets masks cancel."""
         terms = self.terms
-        total = Payload(np.zeros(terms.size, terms.dtype), np.zeros(terms.n_counters, np.int32))
+        total = Payload(np.zeros(terms.size, self.summed_as), np.zeros(terms.n_counters, np.int64))
         for gradient, counters in payloads:
             np.add(total.gradient, gradient, out=total.gradient)
             np.add(total.counters, counters, out=total.counters)
         return total
 
-    def unmask(self, total: Payload, masks: Payload | None) -> Payload:
-        return Payload(*map(np.subtract, total, masks)) if masks else total
+    def masks(self, seeds: Iterable[bytes], noise_seed: bytes) -> Payload:
+        """On the keyholder: its share of a batch's sum."""
+        total = self.add(self._shares(seeds, noise_seed))
+        return Payload(*(reduced(part).astype(np.uint32) for part in total))
 
-    def mean_gradient(self, total: Payload) -> Floats | None:
-        """Of an unmasked sum; None if honest devices cannot have produced it."""
-        summed, (most, most_counters) = total.gradient.astype(np.float32, copy=False), self._limits
-        if norm(summed) <= most and math.hypot(*total.counters.tolist()) <= most_counters:
-            summed = summed[: self.terms.size - self.terms.cells]
-            return summed / np.float32(self.terms.batch_size * self.scale)
-        return None
+    def unmask(self, total: Payload, masks: Payload | None) -> Payload:
+        """The field's upper half stands for negative numbers. No sum, with noise, gets so far."""
+        if not masks:
+            return total
+        sums = map(np.add, total, masks)
+        return Payload(*(part - (part + MODULUS // 2) // MODULUS * MODULUS for part in sums))
+
+    def mean_gradient(self, total: Payload) -> Floats:
+        """Of an unmasked sum."""
+        summed = total.gradient[: self.terms.size - self.terms.cells]
+        return np.divide(summed, self.terms.batch_size * self.scale, dtype=np.float32)
 
     def clicks(self, total: Payload) -> tuple[Floats, float]:
         """The cells of an unmasked sum, and the deviation of their noise, both in clicks."""
         cells, one = total.gradient[self.terms.size - self.terms.cells :], self.click * self.scale
-        return np.divide(cells, one, dtype=np.float32), self.terms.gradient_noise / one
+        return np.divide(cells, one, dtype=np.float32), self.terms.deviation / one
 
-    @cached_property
-    def _limits(self) -> tuple[float, float]:
-        """The greatest lengths of an honest sum's gradient and counters."""
-        terms, devices = self.terms, self.terms.batch_size
-        noise = terms.gradient_noise * (math.sqrt(terms.size) + NOISE_HEADROOM)
-        counter_noise = terms.counter_noise * (math.sqrt(terms.n_counters) + NOISE_HEADROOM)
-        return devices * self.longest + noise, devices * terms.counter_norm + counter_noise
+    def counters(self, total: Payload) -> Array:
+        """Of an unmasked sum."""
+        counts: Array = np.rint(total.counters / self.terms.counter_unit).astype(np.int64)
+        return counts
+
+    def _shares(self, seeds: Iterable[bytes], noise_seed: bytes) -> Iterator[Payload]:
+        return (expand_mask(seed, self.terms) for seed in seeds)
 
     def _scaled(self, gradients: Floats, cells: Floats) -> Floats:
         numbers, size = np.empty((len(cells), self.terms.size), np.float32), gradients.shape[1]
@@ -152,7 +189,7 @@ class Scheme(ABC):
 class Plain(Scheme):
     """The server reads each update, so it need trust none."""
 
-    masked = False
+    masked, sent_as, summed_as = False, ("float32", "int32"), "float32"
 
     def check_consent(self, consent: Consent) -> None:
         super().check_consent(consent)
@@ -163,7 +200,6 @@ class Plain(Scheme):
             )
 
     def check(self, update: Update) -> None:
-        """One of impossible size would cost the rest of its batch theirs."""
         super().check(update)
         terms, (gradient, counters) = self.terms, update.payload
         if not np.isfinite(gradient).all():
@@ -186,16 +222,17 @@ class Plain(Scheme):
 
 
 class Masked(Scheme):
-    """Whole numbers under a mask whose seed only the keyholder can read."""
+    """Whole numbers, shared between the server and the keyholder, with a proof of their length."""
 
-    masked = True
+    masked, sent_as, summed_as = True, ("uint32", "uint32"), "int64"
 
     def __init__(self, terms: Terms) -> None:
         super().__init__(terms)
-        slack = math.sqrt(terms.size)  # rounding moves each number by less than one
-        # With noise, the bound must hold after rounding.
-        reach = 0.999 * terms.limit - slack if self.noised else terms.limit
-        self.scale, self.longest = reach / (self.bound or 1.0), terms.limit + slack
+        self.pine = pine_for(terms.size + terms.n_counters)
+        self.proof_bytes = self.pine.proof_bytes
+        # The bound must hold after rounding, which moves each number by less than one.
+        reach = 0.999 * LONGEST * math.sqrt(1 - COUNTER_SHARE) - math.sqrt(terms.size)
+        self.scale = reach / (self.bound or 1.0)
 
     def check_consent(self, consent: Consent) -> None:
         super().check_consent(consent)
@@ -209,20 +246,41 @@ class Masked(Scheme):
                 "masked updates need the keyholder's public key: pass keyholder= "
                 "(--keyholder-key), or contribute=False to send nothing"
             )
-
-    def mask(self, payload: Payload, seed: bytes) -> Payload:
-        return self.add([payload, expand_mask(seed, self.terms)])
+        if (version := self.terms.proof_version) != PROOF_VERSION:
+            raise UpgradeError(
+                f"the server takes proofs of version {version}, and this client makes version "
+                f"{PROOF_VERSION}: it goes on ranking, and sends nothing until "
+                f"{'dares' if version > PROOF_VERSION else 'the server'} is upgraded"
+            )
 
     def seal(self, payload: Payload, label: Label, attempt: Attempt) -> Update:
-        claim = attempt.claim(secrets.token_bytes(SEED_BYTES), label.version, self.terms)
-        envelope = seal(claim, label.id, parse_public_key(attempt.consent.keyholder or ""))
-        return Update(label, self.mask(payload, claim.seed), envelope)
+        vector, nonce = np.concatenate(payload), bytes.fromhex(label.id)
+        public, leader, helper = self.pine.shard(vector, nonce, secrets.token_bytes(RAND_BYTES))
+        claim = attempt.claim(helper[:SEED], label.version, self.terms)
+        key = parse_public_key(attempt.consent.keyholder or "")
+        envelope = seal(claim, helper[SEED:], label.id, public, key)
+        masked = as_payload(np.frombuffer(leader, "<u4", len(vector)), self.terms)
+        return Update(label, masked, envelope, leader[4 * len(vector) :] + public)
+
+    def verify(self, update: Update, key: bytes, ask: Callable[[Check], Finding]) -> Finding:
+        name, public = update.label.id, update.proof[-PUBLIC_BYTES:]
+        own = b"".join([*(part.tobytes() for part in update.payload), update.proof[:-PUBLIC_BYTES]])
+        try:
+            share, seeds = self.pine.prepare(LEADER, key, bytes.fromhex(name), public, own)
+        except ProofError:
+            return BAD_PROOF
+        known = {"envelope": update.envelope, "public": public, "key": key, "share": share}
+        finding = ask(Check(terms=self.terms, update=name, **known))
+        return finding if finding.fault or finding.seeds == seeds else BAD_PROOF
+
+    def is_provable(self, payload: Payload) -> bool:
+        return math.hypot(*(np.linalg.norm(part.astype(float)) for part in payload)) <= LONGEST
 
     def select(self, oldest: list[str], ask: Callable[[list[str]], Answer]) -> Answer:
         return ask(oldest)
 
     def _as_sent(self, numbers: Floats, rng: Generator) -> Array:
-        return rounded(numbers, self.terms, rng)
+        return rounded(numbers, rng)
 
 
 class Noised(Masked):
@@ -230,5 +288,6 @@ class Noised(Masked):
 
     noised = True
 
-    def masks(self, seeds: Iterable[bytes], noise_seed: bytes) -> Payload:
-        return self.add([super().masks(seeds, noise_seed), expand_noise(noise_seed, self.terms)])
+    def _shares(self, seeds: Iterable[bytes], noise_seed: bytes) -> Iterator[Payload]:
+        yield from super()._shares(seeds, noise_seed)
+        yield expand_noise(noise_seed, self.terms)

@@ -1,28 +1,46 @@
-"""What the learner and the keyholder say to each other."""
+"""What the server and the keyholder say to each other."""
 
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from dares.shared.errors import ProtocolError
 from dares.shared.io.parsing import Checked, pack, parse, unpack
 from dares.shared.protocol.terms import DEFAULT_BATCH_SIZE, Budget, Terms
-from dares.shared.protocol.update import ENVELOPE_BYTES, ID_PATTERN, Payload
+from dares.shared.protocol.update import ID_PATTERN, Payload
 
 MAX_OFFERED = 20_000
-MAX_REPORTS = 32
-MAX_OFFER_BYTES = 2**12 + MAX_OFFERED * (2 * ENVELOPE_BYTES + 64)
+MAX_OFFER_BYTES = 2**12 + MAX_OFFERED * 600
+BASE64 = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+UpdateId = Annotated[str, Field(pattern=ID_PATTERN)]
+
+
+class Check(Checked):
+    """The server's part in verifying one update."""
+
+    model_config = BASE64
+
+    terms: Terms
+    update: UpdateId
+    envelope: bytes
+    public: bytes  # PINE's public share
+    key: bytes  # its verification key, which the server chooses once
+    share: bytes  # the server's share of the verifier
+
+
+class Finding(BaseModel):
+    model_config = BASE64
+
+    fault: str = Field(default="", pattern="^[a-z_]{0,32}$")  # a reason to discard it
+    voucher: str = Field(default="", max_length=512)  # otherwise this lets it join a batch
+    seeds: bytes = b""  # of the joint randomness, which must be those that the server used
 
 
 class Offer(Checked):
     terms: Terms
-    envelopes: dict[Annotated[str, Field(pattern=ID_PATTERN)], str] = Field(
-        max_length=MAX_OFFERED, description="By update id, oldest first, in hexadecimal."
-    )
+    vouchers: dict[UpdateId, str] = Field(max_length=MAX_OFFERED, description="The first go first.")
     mark: str = Field("", max_length=64, description="That of the latest batch heard of.")
-    spoiled: dict[Annotated[str, Field(pattern=ID_PATTERN)], bool] = Field(
-        {}, max_length=MAX_REPORTS, description="For earlier batches: was the sum impossible?"
-    )
 
 
 class Verdict(BaseModel):
@@ -49,12 +67,12 @@ class Answer(NamedTuple):
         verdict = parse(Verdict, metadata.get("verdict", ""), "the keyholder's answer")
         terms, members = offer.terms, set(verdict.members)
         expected = {
-            "gradient": (terms.dtype.str, (terms.size,)),
-            "counters": ("<i4", (terms.n_counters,)),
+            "gradient": ("<u4", (terms.size,)),
+            "counters": ("<u4", (terms.n_counters,)),
         }
         found = {name: (tensor.dtype.str, tensor.shape) for name, tensor in tensors.items()}
         if (
-            not members | verdict.unusable.keys() <= offer.envelopes.keys()
+            not members | verdict.unusable.keys() <= offer.vouchers.keys()
             or members & verdict.unusable.keys()
             or len(members) != len(verdict.members)
             or (members and (len(members) != terms.batch_size or found != expected))
@@ -77,5 +95,5 @@ class KeyholderStatus(BaseModel):
 
     policy: KeyholderPolicy
     key_ids: list[str]
+    proof_version: int = 0
     epsilon_spent: float | None
-    suspended: int = 0  # devices that are shut out for spoiling batches

@@ -189,6 +189,8 @@ def _read_counts(tensors: dict[str, Array]) -> ClickCounts:
 
 def to_half(weights: Floats) -> Array:
     """A model with two sets of weights travels in half precision."""
-    import torch  # many times faster at this than NumPy; no device comes here
-
-    return torch.from_numpy(weights).clamp(-HALF_MAX, HALF_MAX).half().numpy()
+    # NumPy takes forty times as long over a number that it must round as it underflows.
+    clipped = weights.clip(-HALF_MAX, HALF_MAX)
+    tiny = np.flatnonzero(np.abs(clipped) < 2**-14)
+    clipped[tiny] = np.rint(clipped[tiny] * 2**24) / 2**24
+    return clipped.astype(np.float16)

@@ -11,7 +11,6 @@ class Privacy(BaseModel):
     batch_size: int
     budget: Budget | None = None
     epsilon_spent: float | None = Field(None, description="By the device that has spent most.")
-    suspended: int = Field(0, description="Devices that are shut out for spoiling batches.")
 
 
 class Status(BaseModel):

@@ -18,8 +18,9 @@ MAX_PARAMETERS = 8_000_000
 MAX_LIFETIME = 7 * 86_400
 COUNTERS = ("steps", "reward", "shown", "clicked")
 REPLAY_ARM = "replay"  # counts the policy's choices on imported history, which nobody saw
-COUNTER_SHARE = 0.1  # of the privacy budget; the gradient has the rest
-NOISE_HEADROOM = 10  # standard deviations; the noise generator cannot reach nine
+PROOF_VERSION = 1  # PINE; release 0.1.0 masked its updates without a proof
+LONGEST = 15_000  # the proven length of a masked update. Above 15,065 its proof would grow
+COUNTER_SHARE = 0.1  # of that length's square, and so of a privacy budget
 
 ArmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
 
@@ -38,6 +39,7 @@ class Terms(Checked):
     size: int = Field(ge=1, le=MAX_PARAMETERS)  # numbers in a gradient, with its cells
     # The last of those numbers count clicks. Earlier releases refuse a field that they lack.
     cells: int = Field(0, ge=0, le=2**18, multiple_of=4, exclude_if=lambda cells: not cells)
+    proof_version: int = Field(0, ge=0, lt=2**63, exclude_if=lambda version: not version)
     clip: float | None = Field(ge=1e-6, le=1e6)
     arms: tuple[ArmName, ...] = Field(min_length=1, max_length=16)
     counter_norm: int = Field(ge=1, le=8000)  # bound on the length of one update's counters
@@ -55,34 +57,23 @@ class Terms(Checked):
             raise ValueError("differential privacy needs masked updates, an epsilon and noise")
         if self.cells >= self.size:
             raise ValueError("an update must have more numbers than cells")
+        if self.proof_version == PROOF_VERSION and not self.counter_unit:
+            raise ValueError("the counters do not fit into an update")
         return self
-
-    @property
-    def bits(self) -> int:
-        """Sixteen bits leave too little precision for a large batch, or beside noise."""
-        return 16 if self.masked and self.batch_size <= 64 and not self.noise else 32
-
-    @property
-    def dtype(self) -> np.dtype[np.generic]:
-        return np.dtype(f"<i{self.bits // 8}" if self.masked else "<f4")
 
     @property
     def n_counters(self) -> int:
         return len(self.arms) * len(COUNTERS)
 
     @property
-    def limit(self) -> int:
-        """The integer that stands for `clip`. A batch of them, with noise, cannot overflow."""
-        room = self.batch_size + NOISE_HEADROOM * self.noise / math.sqrt(1 - COUNTER_SHARE)
-        return min(2**20, math.floor((2 ** (self.bits - 1) - 1) / room))
+    def counter_unit(self) -> int:
+        """What one count is sent as."""
+        return int(LONGEST * math.sqrt(COUNTER_SHARE) / self.counter_norm) if self.masked else 1
 
     @property
-    def gradient_noise(self) -> float:
-        return self.noise * self.limit / math.sqrt(1 - COUNTER_SHARE)
-
-    @property
-    def counter_noise(self) -> float:
-        return self.noise * self.counter_norm / math.sqrt(COUNTER_SHARE)
+    def deviation(self) -> float:
+        """Of the noise on each number of a sum."""
+        return self.noise * LONGEST
 
     def in_arm(self, counts: Ints, arm: str = REPLAY_ARM) -> Ints:
         """Place `counts` [devices, 4] in one arm's row of [devices, arms, 4]."""
@@ -106,4 +97,5 @@ class Terms(Checked):
             *(self.clip or 0.0, self.noise),
             *((budget.epsilon, budget.delta) if budget else (0.0, 0.0)),
         )
-        return hashlib.sha256(numbers).digest()
+        proof = struct.pack("<Q", self.proof_version) if self.proof_version else b""
+        return hashlib.sha256(numbers + proof).digest()

@@ -9,19 +9,16 @@ from pydantic import BaseModel, ConfigDict, Field
 from dares.shared.arrays import Array
 from dares.shared.errors import ProtocolError
 from dares.shared.io.parsing import Checked, pack, parse, unpack
-from dares.shared.protocol.terms import Terms
 
 ID_PATTERN = r"^[0-9a-f]{32}$"
 MAX_WAIT = 30.0  # seconds that a request may wait for its update to be settled
-HEADER_ROOM = 4096  # bytes allowed beside the numbers
-ENVELOPE_BYTES = 264  # key id, encapsulated key, claim, tag
 
 
 class Payload(NamedTuple):
     """An update's numbers. Masks, and sums of payloads, have the same form."""
 
-    gradient: Array  # [terms.size], of terms.dtype
-    counters: Array  # [terms.n_counters], int32
+    gradient: Array  # [terms.size]
+    counters: Array  # [terms.n_counters], in `terms.counter_unit`
 
 
 class Label(Checked):
@@ -47,24 +44,24 @@ class Receipt(BaseModel):
 class Update:
     label: Label
     payload: Payload
-    envelope: bytes = b""  # empty in a plain update
+    envelope: bytes = b""  # for the keyholder; empty in a plain update
+    proof: bytes = b""  # the server's share of it; a plain update has none
 
     def to_bytes(self) -> bytes:
         tensors = self.payload._asdict() | {"envelope": np.frombuffer(self.envelope, np.uint8)}
+        if self.proof:
+            tensors["proof"] = np.frombuffer(self.proof, np.uint8)
         return pack(tensors, {name: str(value) for name, value in self.label})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         tensors, metadata = unpack(data, "the update")
+        proof = tensors.pop("proof", np.empty(0)).tobytes()
         if tensors.keys() != {"gradient", "counters", "envelope"}:
-            raise ProtocolError("an update has the tensors gradient, counters and envelope")
+            raise ProtocolError("an update has the tensors gradient, counters, envelope and proof")
         label = parse(Label, metadata, "the update's metadata")
         payload = Payload(tensors["gradient"], tensors["counters"])
-        return cls(label, payload, tensors["envelope"].tobytes())
-
-
-def max_update_bytes(terms: Terms) -> int:
-    return terms.size * terms.dtype.itemsize + 4 * terms.n_counters + HEADER_ROOM
+        return cls(label, payload, tensors["envelope"].tobytes(), proof)
 
 
 def discarded(reason: str) -> Receipt:

@@ -7,9 +7,8 @@ import numpy as np
 from dares.shared.agents.agent import Agent
 from dares.shared.data.dataset import Dataset
 from dares.shared.io.compression import compressed
-from dares.shared.privacy.scheme import scheme_for
+from dares.shared.privacy.scheme import update_bytes
 from dares.shared.protocol.model import Model
-from dares.shared.protocol.update import ENVELOPE_BYTES, Update
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments import findings as f
 from dares.simulator.experiments.cells import Json
@@ -29,7 +28,8 @@ def run_length(spec: Json, data: Dataset) -> Json:
     messages = model.history.updates["sent"] / len(data.users) / model.config.episodes.passes
     metrics = judge(model, split, seed) | {
         "messages_per_user": messages,
-        "bytes_up_per_user": messages * update_bytes(model.model),
+        "bytes_up_per_user": messages
+        * update_bytes(model.model.card.terms, model.model.label("0" * 32)),
         "bytes_down_per_user": messages * download_bytes(model.model, model.config.agent),
     }
     if curve:
@@ -42,12 +42,6 @@ def run_length(spec: Json, data: Dataset) -> Json:
 
 def download_bytes(model: Model, agent: type[Agent]) -> int:
     return len(compressed(model.to_download(agent.row_tensors), text=False))
-
-
-def update_bytes(model: Model) -> int:
-    scheme = scheme_for(model.card.terms)
-    envelope = bytes(ENVELOPE_BYTES * scheme.masked)
-    return len(Update(model.label("0" * 32), scheme.add([]), envelope).to_bytes())
 
 
 def episode_length(study: Study, agent: str, lengths: Sequence[int]) -> Findings:

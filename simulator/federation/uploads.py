@@ -47,6 +47,10 @@ class Uploads(ABC):
     def abandon(self, pending: PendingUpdate) -> None:
         self._fetched.pop(pending, None)
 
+    def is_valid(self, pending: PendingUpdate) -> bool:
+        """Whether its proof would hold. Only an intercepted payload can exceed the bound."""
+        return True
+
     @abstractmethod
     def total(self, members: Sequence[PendingUpdate]) -> Payload:
         """The sum of a batch's payloads."""
@@ -68,13 +72,23 @@ class Uploads(ABC):
 class SeparateUploads(Uploads):
     """Each device's own payload. All that fetched a version are stacked, before the next comes."""
 
+    def is_valid(self, pending: PendingUpdate) -> bool:
+        if not self.intercept:
+            return True
+        if pending.payload is None:
+            self._compute()
+        return self.learner.scheme.is_provable(cast(Payload, pending.payload))
+
     def total(self, members: Sequence[PendingUpdate]) -> Payload:
+        self._compute()
+        return self.learner.scheme.add(pending.payload for pending in members if pending.payload)
+
+    def _compute(self) -> None:
         for stacked in self._stacks([*self._fetched]):
             model, episodes = self._fetched[stacked[0]], [pending.episode for pending in stacked]
             items = model.placed(self.items)
             self._load(stacked, *self.learner.agent.gradients(model.training, items, episodes))
         self._fetched.clear()
-        return self.learner.scheme.add(pending.payload for pending in members if pending.payload)
 
 
 class SummedUploads(Uploads):

@@ -1,7 +1,8 @@
 """The virtual-time driver: a whole federation in one process, exactly repeatable from a seed.
 
 It uses the real agent, rounding, batcher, keyholder's selection and learner. Only the network is
-simulated, and masks are skipped because they cancel. Staleness arises from the devices' delays.
+simulated, masks are skipped because they cancel, and a proof is replaced by measuring the update.
+Staleness arises from the devices' delays.
 """
 
 import hashlib
@@ -105,6 +106,11 @@ class VirtualFederation:
         if self._batcher.admit(Ticket(label=pending.label)):
             self.updates["sent"] += 1
             self._sent[pending.device] += 1
+            if not self._uploads.is_valid(pending):
+                del self._batcher.waiting[pending.label.id]
+                self.updates["discarded"] += 1
+                self._turn_queue.release(pending.device)
+                return
             self._admitted[pending.label.id] = pending
             if self._by_time:
                 episode = pending.episode
@@ -121,7 +127,7 @@ class VirtualFederation:
     def _answer(self, offer: Offer) -> Answer:
         """As the keyholder would if no update were masked: only its noise is left to take off."""
         claims, agreed = {}, offer.terms.digest()
-        for name in offer.envelopes:
+        for name in offer.vouchers:
             own = self._admitted[name]
             device, turn = own.device.to_bytes(8), own.turn.to_bytes(8)
             claims[name] = Claim(b"", device, device + turn, 1, own.label.version, b"", agreed)

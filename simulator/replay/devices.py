@@ -14,7 +14,7 @@ from dares.shared.agents.agent import Query
 from dares.shared.arrays import Array, Flags, Ints
 from dares.shared.episodes import Cut, Episode, Log, cut_episodes, events_of
 from dares.shared.privacy.consent import expiry
-from dares.shared.protocol.update import max_update_bytes
+from dares.shared.privacy.scheme import max_update_bytes
 from dares.simulator.population import Population
 from dares.simulator.replay.clicks import TOP
 from dares.simulator.replay.server import ReplayedUpdate, ReplayServer

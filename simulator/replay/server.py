@@ -79,7 +79,7 @@ class ReplayServer:
         label, update.state, self._now = update.ticket.label, "queued", now
         self._queued[label.id] = update, self._versions[label.version]
         self.updates["sent"] += 1
-        self._share = self._throttle.share(Reading(now, self.updates["sent"], len(self._queued), 0))
+        self._share = self._throttle.share(Reading(now, self.updates["applied"], 0))
         # A keyholder would find no batch among fewer devices, and asking it takes time.
         masked = self.learner.scheme.masked
         senders = {own.reader for own, _ in self._queued.values()} if masked else self._queued
@@ -150,7 +150,7 @@ class ReplayServer:
 
     def _answer(self, offer: Offer) -> Answer:
         claims, agreed = {}, offer.terms.digest()
-        for name in offer.envelopes:
+        for name in offer.vouchers:
             update, served = self._queued[name]
             sender, tag, expires = update.reader.to_bytes(8), name.encode(), update.ticket.expires
             claims[name] = Claim(b"", sender, tag[-16:], expires, served.model.version, b"", agreed)

@@ -1,13 +1,12 @@
 """The bytes that travel, from the real encoders, at a sample of the visits."""
 
 import numpy as np
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from dares.server.learning.learner import Learner
 from dares.shared.arrays import Flags
 from dares.shared.catalog.features import Record
 from dares.shared.io.compression import compressed
-from dares.shared.privacy.consent import Attempt, Consent
+from dares.shared.privacy.scheme import update_bytes
 from dares.shared.protocol.catalog import CatalogChange
 from dares.shared.protocol.model import Model
 from dares.simulator.replay.clicks import ClickLog
@@ -43,7 +42,8 @@ class ByteSampler:
             (model, listed), (_, listed_later) = self._seen[first], self._seen[later]
             file = compressed(model.to_download(self._learner.agent.row_tensors), text=False)
             whole, change = self._change(None, listed), self._change(listed, listed_later)
-            samples.append((self._update(model), len(file), whole, change))
+            update = update_bytes(model.card.terms, model.label("0" * 32))
+            samples.append((update, len(file), whole, change))
         update, model_bytes, whole, change = np.mean(samples, axis=0).round().astype(int).tolist()
         return {
             "update": update,
@@ -53,13 +53,6 @@ class ByteSampler:
             "shortlist": whole,
             "shortlist_change": change,
         }
-
-    def _update(self, model: Model) -> int:
-        """All updates of a model have one size, whatever their numbers."""
-        scheme, key = self._learner.scheme, X25519PrivateKey.generate().public_key()
-        consent = Consent(keyholder=key.public_bytes_raw().hex())
-        attempt = Attempt(consent, b"", "", 0, bytes(32))
-        return len(scheme.seal(scheme.add([]), model.label("0" * 32), attempt).to_bytes())
 
     def _change(self, before: Flags | None, after: Flags) -> int:
         held = np.zeros_like(after) if before is None else before

@@ -55,11 +55,11 @@ class Bench:
     def weights(self):
         return self.checkpoint().arrays["optimizer/weights"]
 
-    def send(self, count=1, **options):
+    def send(self, count=1, owner=0, **options):
         head = self.head()
         updates = [self.forger.update(head.version, head.step, **options) for _ in range(count)]
         for update in updates:
-            self.queue.put(ticket_of(update), update.to_bytes())
+            self.queue.put(ticket_of(update, owner=owner), update.to_bytes())
         return updates
 
     def drain(self):

@@ -6,14 +6,18 @@ from dares.server.keyholder.keyholder import Keyholder
 from dares.shared.privacy.accountant import noise_for
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.keyholder import KeyholderPolicy, Offer
-from dares.shared.protocol.terms import Terms
+from dares.shared.protocol.terms import PROOF_VERSION, Terms
+from dares.shared.protocol.update import Payload
 from rig.devices import Forger
+
+VERIFY_KEY = bytes(range(32))
 
 
 def make_terms(budget=None, **changes):
     usual = {"masked": True, "batch_size": 4, "size": 300, "clip": 1.0, "arms": ("agent",)}
     noise = noise_for(budget) if budget else 0.0
     usual |= {"counter_norm": 80, "lifetime": 86_400, "budget": budget, "noise": noise}
+    usual["proof_version"] = PROOF_VERSION * changes.get("masked", True)
     return Terms(**usual | changes)
 
 
@@ -26,7 +30,7 @@ class Desk:
             min_batch_size=terms.batch_size, budget=terms.budget, **policy
         )
         self.keyholder = Keyholder(state, self.policy, lambda: self.now)
-        self.payloads = {}
+        self.payloads, self._vouchers = {}, {}
 
     def restart(self):
         self.keyholder.ledger.close()
@@ -40,9 +44,19 @@ class Desk:
         self.payloads |= {u.label.id: p for u, p in zip(updates, payloads, strict=True)}
         return updates
 
+    def verify(self, update, terms=None):
+        return scheme_for(terms or self.terms).verify(update, VERIFY_KEY, self.keyholder.verify)
+
+    def vouchers(self, updates, terms=None):
+        """Empty for an update that fails. Each is verified once, as by a server."""
+        for update in updates:
+            if update not in self._vouchers:
+                self._vouchers[update] = self.verify(update, terms).voucher
+        return {update.label.id: self._vouchers[update] for update in updates}
+
     def offer(self, updates, terms=None):
-        envelopes = {update.label.id: update.envelope.hex() for update in updates}
-        return self.keyholder.answer(Offer(terms=terms or self.terms, envelopes=envelopes))
+        vouchers = self.vouchers(updates, terms)
+        return self.keyholder.answer(Offer(terms=terms or self.terms, vouchers=vouchers))
 
     def error(self, updates, answer):
         """What the server is left with, less the true sum of the batch."""
@@ -51,7 +65,7 @@ class Desk:
         scheme = scheme_for(self.terms)
         seen = scheme.unmask(scheme.add(update.payload for update in members), answer.masks)
         truth = scheme.add(self.payloads[update.label.id] for update in members)
-        return scheme.unmask(seen, truth)
+        return Payload(*map(np.subtract, seen, truth))
 
     def unmasks(self, updates):
         """Whether an offer gives the exact sum of a batch."""

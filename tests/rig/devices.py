@@ -2,6 +2,8 @@
 
 import secrets
 import time
+import zlib
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -10,11 +12,11 @@ from dares.server.learning.learner import Learner
 from dares.server.storage.recovery import FirstStart
 from dares.shared.catalog.items import item_keys
 from dares.shared.catalog.schema import Schema
-from dares.shared.privacy.consent import expiry
-from dares.shared.privacy.envelope import UNSIGNED, Claim, parse_public_key, seal
+from dares.shared.privacy.consent import Consent, expiry
+from dares.shared.privacy.envelope import UNSIGNED, Claim
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.terms import COUNTERS
-from dares.shared.protocol.update import Label, Payload, Update
+from dares.shared.protocol.update import Label, Update
 from dares.shared.settings import Settings
 
 TINY = {"width": 2, "slots": 32, "units": 1, "batch_size": 4}
@@ -26,9 +28,11 @@ def tiny_seed(**settings):
     return FirstStart(lambda: ITEMS, lambda items: Learner.start(chosen, Schema(), items))
 
 
-def ticket_of(update, lifetime=3600):
+def ticket_of(update, lifetime=3600, owner=0):
     expires = int(time.time()) + lifetime
-    return Ticket(label=update.label, envelope=update.envelope.hex(), expires=expires)
+    return Ticket(
+        label=update.label, expires=expires, owner=owner, checksum=zlib.crc32(update.to_bytes())
+    )
 
 
 class Forger:
@@ -36,7 +40,7 @@ class Forger:
 
     def __init__(self, terms, public_key=None, seed=0, clock=time.time):
         self.terms, self._clock, self._rng = terms, clock, np.random.default_rng(seed)
-        self._key = public_key and parse_public_key(public_key)
+        self._consent = Consent(keyholder=public_key)
 
     def honest(self, clicks=()):
         """A random gradient, and clicks on the items with these ids."""
@@ -48,8 +52,8 @@ class Forger:
         ]
 
     def garbage(self):
-        noise = self._rng.bytes(self.terms.size * self.terms.dtype.itemsize)
-        return Payload(np.frombuffer(noise, self.terms.dtype), self.honest().counters)
+        """Far too long."""
+        return self.honest()._replace(gradient=self._rng.integers(2**31, size=self.terms.size))
 
     def update(self, version=0, step=0, payload=None, device=None, signature=UNSIGNED, **claimed):
         terms, payload = self.terms, payload or self.honest()
@@ -58,7 +62,7 @@ class Forger:
         if not terms.masked:
             return Update(label, payload)
         claim = Claim(
-            seed=secrets.token_bytes(32),
+            seed=b"",
             pseudonym=device or secrets.token_bytes(16),
             tag=secrets.token_bytes(16),
             expires=expiry(self._clock(), terms),
@@ -67,8 +71,10 @@ class Forger:
             terms=terms.digest(),
             signature=signature,
         )._replace(**claimed)
-        masked = scheme_for(terms).mask(payload, claim.seed)
-        return Update(label, masked, seal(claim, name, self._key))
+        attempt = SimpleNamespace(
+            consent=self._consent, claim=lambda seed, *_: claim._replace(seed=seed)
+        )
+        return scheme_for(terms).seal(payload, label, attempt)
 
 
 def forged_steps(arms):

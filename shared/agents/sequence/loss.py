@@ -15,7 +15,7 @@ from dares.shared.agents.libraries import torch_library
 from dares.shared.agents.sequence.items import item_vectors
 from dares.shared.agents.sequence.rivals import Rivals
 from dares.shared.agents.sequence.softmax import log_probabilities
-from dares.shared.agents.sequence.state import CONTENT_SCALE, HIDDEN, Moments, encode
+from dares.shared.agents.sequence.state import CONTENT_SCALE, HIDDEN, StateInputs, encode
 from dares.shared.agents.sequence.window import Window
 from dares.shared.agents.steps import StackedSteps
 from dares.shared.arrays import Flags, Floats, Ints
@@ -34,7 +34,7 @@ def loss(
     events = steps.events[devices, firsts]
     window = Window.before(events, steps.logs, options.memory)
     profiles = np.repeat(steps.profiles[:, None], events.shape[1], axis=1)
-    moments = Moments(profiles, steps.contexts[devices, firsts], steps.logs.times[events])
+    moments = StateInputs(profiles, steps.contexts[devices, firsts], steps.logs.times[events])
 
     clicks, kept = _click_vectors(weights, items, window), torch.ones(())
     if rate := options.dropout:

@@ -8,7 +8,7 @@ import numpy as np
 from dares.shared.agents.agent import Query, Weights
 from dares.shared.agents.libraries import NUMPY
 from dares.shared.agents.sequence.items import Selection, Taste
-from dares.shared.agents.sequence.state import HIDDEN, Moments, encode
+from dares.shared.agents.sequence.state import HIDDEN, StateInputs, encode
 from dares.shared.agents.sequence.window import HOUR, Window
 from dares.shared.agents.sequence.words import WordIndex
 from dares.shared.agents.steps import JoinedLogs
@@ -37,7 +37,7 @@ class SequenceScorer:
         window = Window.before(np.array([[len(history)]]), logs, self._options.memory)
         clicks = self._selection.vectors.take(window.items[0], axis=1).T[None]
         known = history.profile, query.context, query.time
-        moments = Moments(*(np.asarray(part)[None, None] for part in known))
+        moments = StateInputs(*(np.asarray(part)[None, None] for part in known))
         states = encode(NUMPY, self._weights, items, window, clicks, moments, self._options)
         vectors, likes, echoes, heads, trend = (part[0] for part in states)
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from dares.shared.agents.agent import cells_for
 from dares.shared.errors import SettingsError
+from dares.shared.privacy.masks import pine_for
 
 NEWS_BYTES, MOST_BYTES = 64_000, 1_000_000  # the default budgets
-NUMBER_BYTES = 4  # at most, as with noise or a large batch
-OTHER_BYTES = 13_000  # a header, an envelope and counters, and room for a proof of the length
+NUMBER_BYTES = 4
+OTHER_BYTES = 1100  # a header, an envelope and counters
 WIDEST = 64
 UNITS = {64: 64, 56: 64, 48: 64, 40: 64, 32: 32, 24: 8, 20: 8, 16: 8, 12: 8, 8: 8, 4: 4}  # by width
 NEWS_SLOTS, MIN_SLOTS, ENOUGH_SLOTS = 128, 2048, 3000
@@ -24,10 +25,9 @@ def shape_for(options: Any, n_items: int, rowless: Callable[[int, int], int]) ->
     what they need, unless `update_bytes` is set too.
     """
     budget = options.update_bytes or (NEWS_BYTES if options.news else MOST_BYTES)
-    room, most = (
-        (budget - OTHER_BYTES) // NUMBER_BYTES,
-        max(MIN_SLOTS, math.ceil(HEADROOM * n_items)),
-    )
+    proof = pine_for(budget // NUMBER_BYTES).proof_bytes
+    room = (budget - proof - OTHER_BYTES) // NUMBER_BYTES
+    most = max(MIN_SLOTS, math.ceil(HEADROOM * n_items))
     enough = options.slots or (NEWS_SLOTS if options.news else min(most, ENOUGH_SLOTS))
     for usual_width, usual_units in UNITS.items():
         width, units = options.width or usual_width, options.units or usual_units

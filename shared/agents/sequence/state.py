@@ -42,7 +42,7 @@ class States(NamedTuple):
     trend: Any  # [devices, states, half-lives + 1] the logarithm of each one's weight; the power
 
 
-class Moments(NamedTuple):
+class StateInputs(NamedTuple):
     """What is known in each state beside the clicks."""
 
     profiles: Floats  # [devices, states, width]
@@ -75,7 +75,7 @@ def encode(
     items: ItemTable,
     window: Window,
     clicks: Any,
-    moments: Moments,
+    moments: StateInputs,
     options: Any,
     kept: Any = 1.0,
 ) -> States:

@@ -109,7 +109,7 @@ def revoke(name: Name, state: o.State) -> None:
 
 @identity.command()
 def reinstate(name: Name, state: o.State) -> None:
-    """At the keyholder: accept a revoked or suspended device again."""
+    """At the keyholder: accept a revoked device again."""
     from dares.server.keyholder.keyholder import open_ledger
     from dares.shared.privacy.identity import pseudonym_of
 

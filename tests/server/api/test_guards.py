@@ -19,9 +19,9 @@ from dares.server.hosting.guards import Bodies, RateLimit
 from dares.server.hosting.keys import Keys, role_of
 from dares.server.storage.queue import Limits
 from dares.shared.errors import ProtocolError, SettingsError
-from dares.shared.privacy.scheme import scheme_for
+from dares.shared.privacy.scheme import max_update_bytes, scheme_for
 from dares.shared.protocol.terms import Terms
-from dares.shared.protocol.update import Update, max_update_bytes
+from dares.shared.protocol.update import Update
 
 SMALL = {"batch_size": 2, "size": 6, "clip": 1, "arms": ("a",), "counter_norm": 8, "lifetime": 9}
 SAMPLE = Forger(Terms(masked=False, **SMALL)).update().to_bytes()

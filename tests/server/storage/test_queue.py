@@ -12,8 +12,9 @@ from dares.server.learning.batching import Ticket
 from dares.server.service import Storage
 from dares.server.storage.queue import QUEUED, Commit, Limits
 from dares.shared.errors import BusyError, ServiceError
+from dares.shared.privacy.scheme import max_update_bytes
 from dares.shared.protocol.terms import Terms
-from dares.shared.protocol.update import Label, Receipt, discarded, max_update_bytes
+from dares.shared.protocol.update import Label, Receipt, discarded
 
 APPLIED = Receipt(state="applied", version=1)
 

@@ -8,7 +8,7 @@ from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.schema import Schema
 from dares.shared.errors import SettingsError
-from dares.shared.protocol.update import max_update_bytes
+from dares.shared.privacy.scheme import max_update_bytes
 from dares.shared.settings import Settings
 
 NEWS = Schema(

@@ -15,8 +15,8 @@ from dares.shared.catalog.items import item_keys
 from dares.shared.data.dataset import Dataset
 from dares.shared.episodes import Log
 from dares.shared.errors import DataError, SettingsError
+from dares.shared.privacy.scheme import max_update_bytes
 from dares.shared.protocol.catalog import CatalogChange
-from dares.shared.protocol.update import max_update_bytes
 from dares.simulator.replay.clicks import TOP, ClickLog
 from dares.simulator.replay.clock import replay
 from dares.simulator.replay.settings import ReplaySettings
