@@ -12,12 +12,13 @@ import struct
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 import torch
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from rig.second_features import embedding, features, overlaps, tokens
+from rig.second_proof import as_bytes, prove
 
 VECTORS = Path(__file__).parents[2] / "docs" / "protocol-vectors.json"
 HALF_LIVES = np.array([300, 1200, 4800, 28800, 345600, math.inf])
@@ -175,22 +176,20 @@ def cells_of(clicks, count):
 
 
 def rounded(terms, case):
-    noise, gradient, counters = terms["noise"], np.array(case["gradient"]), case["counters"]
-    bits = 16 if terms["batch_size"] <= 64 and not noise else 32
-    room = terms["batch_size"] + 10 * noise / math.sqrt(0.9)
-    limit = min(2**20, math.floor((2 ** (bits - 1) - 1) / room))
-    reach = 0.999 * limit - math.sqrt(terms["size"]) if noise else limit
+    gradient, counters = np.array(case["gradient"]), np.array(case["counters"])
     clip, cells = terms["clip"], cells_of(case.get("clicks", []), terms.get("cells", 0))
     gradient = gradient * min(1, clip / np.linalg.norm(gradient))
     longest = math.sqrt(5 * most_clicks(len(cells)))
     numbers = np.r_[gradient, cells * 0.5 * clip / max(longest, np.linalg.norm(cells))]
-    scaled = numbers * reach / (clip * math.sqrt(1.25) if len(cells) else clip)
-    sent = np.floor(scaled + case["draws"]).clip(-limit, limit).astype(f"<i{bits // 8}")
-    shrink = min(1, terms["counter_norm"] / np.linalg.norm(counters))
-    return limit, sent, np.trunc(shrink * np.array(counters)).astype("<i4")
+    bound = clip * math.sqrt(1.25) if len(cells) else clip
+    reach = 0.999 * 15000 * math.sqrt(0.9) - math.sqrt(terms["size"])
+    sent = np.floor(numbers * reach / bound + case["draws"])
+    counted = np.trunc(counters * min(1, terms["counter_norm"] / np.linalg.norm(counters)))
+    unit = math.floor(15000 * math.sqrt(0.1) / terms["counter_norm"])
+    return [int(number) for number in (*sent, *counted * unit)]
 
 
-def sealed(claim, info, public, ephemeral):
+def sealed(message, info, public, ephemeral):
     """HPKE by hand, as a library does not let the caller choose the ephemeral key."""
 
     def extract(suite, salt, label, material):
@@ -211,25 +210,21 @@ def sealed(claim, info, public, ephemeral):
     context += extract(suite, b"", b"info_hash", info)
     key = expand(suite, secret, b"key", context, 16)
     nonce = expand(suite, secret, b"base_nonce", context, 12)
-    return sha256(public)[:8] + sent + AESGCM(key).encrypt(nonce, claim, None)
+    return sha256(public)[:8] + sent + AESGCM(key).encrypt(nonce, message, None)
 
 
-def update(sender, case):
-    terms, budget = case["terms"], case["terms"]["budget"] or {}
-    seed, secret, public, ephemeral, model = (
-        bytes.fromhex(sender[name])
-        for name in ("seed", "secret", "keyholder_public", "ephemeral_private", "model_sha256")
-    )
-    limit, gradient, counters = rounded(terms, case)
-    stream = Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor()
-    counter_mask, gradient_mask = (
-        np.frombuffer(stream.update(bytes(part.nbytes)), part.dtype)
-        for part in (counters, gradient)
-    )
-    whole = [terms["batch_size"], terms["size"], len(counters), terms["counter_norm"]]
+def terms_digest(terms):
+    budget = terms["budget"] or {}
+    whole = [terms["batch_size"], terms["size"], 4 * len(terms["arms"]), terms["counter_norm"]]
     whole += [terms["lifetime"], budget.get("contributions", 0)]
     real = [terms["clip"], terms["noise"], budget.get("epsilon", 0), budget.get("delta", 0)]
-    digest = sha256(struct.pack("<6Q4d", *whole, *real))
+    return sha256(struct.pack("<6Q4dQ", *whole, *real, terms["proof_version"]))
+
+
+def claim_of(sender, terms):
+    seed, secret, model = map(
+        bytes.fromhex, (sender["seeds"][0], sender["secret"], sender["model_sha256"])
+    )
     pseudonym, tag = (
         hmac.digest(secret, text.encode(), "sha256")[:16]
         for text in ("pseudonym", f"episode {sender['episode']} {sender['pass']}")
@@ -237,19 +232,43 @@ def update(sender, case):
     grain = max(1, terms["lifetime"] // 24)
     expires = ((sender["now"] + terms["lifetime"]) // grain + 1) * grain
     claim = seed + pseudonym + tag + struct.pack("<QQ", expires, sender["version"])
-    claim += model + digest + bytes(64)
-    return {
-        "limit": limit,
-        "gradient": gradient.tolist(),
-        "counters": counters.tolist(),
-        "masked_gradient": (gradient + gradient_mask).tolist(),
-        "masked_counters": (counters + counter_mask).tolist(),
+    return claim + model + terms_digest(terms) + bytes(64)
+
+
+def update(sender, case):
+    """The body to post, and the steps towards it."""
+    terms, seeds = case["terms"], [*map(bytes.fromhex, sender["seeds"])]
+    x, size, digest = rounded(terms, case), terms["size"], terms_digest(terms)
+    made, claim = prove(x, bytes.fromhex(sender["id"]), seeds), claim_of(sender, terms)
+    envelope = sealed(
+        claim + b"".join(seeds[1:4]),
+        b"dares envelope 2 " + sender["id"].encode() + made.public,
+        bytes.fromhex(sender["keyholder_public"]),
+        bytes.fromhex(sender["ephemeral_private"]),
+    )
+    tensors = {
+        "gradient": np.array(made.share[:size], "<u4"),
+        "counters": np.array(made.share[size : len(x)], "<u4"),
+        "proof": np.frombuffer(made.proof, np.uint8),
+        "envelope": np.frombuffer(envelope, np.uint8),
+    }
+    metadata = {name: str(sender[name]) for name in ("id", "version", "step")}
+    metadata["terms"] = sha256(digest + b"\1").hex()[:16]
+    return safetensors.numpy.save(tensors, metadata), {
+        "x": x,
+        "share_start": made.share[: len(x)],
+        "y_start": made.y[:4],
+        "public": made.public.hex(),
+        "joint_start": made.joint[:4],
+        "wires_start": made.six[0][:4],
+        "six_proofs_last": [proof[-1] for proof in made.six],
+        "six_proofs_sha256": sha256(b"".join(map(as_bytes, made.six))).hex(),
+        "proof_bytes": len(made.proof),
+        "proof_sha256": sha256(made.proof).hex(),
         "terms_digest": digest.hex(),
-        "terms_label": sha256(digest + b"\1").hex()[:16],
+        "terms_label": metadata["terms"],
         "claim": claim.hex(),
-        "envelope": sealed(
-            claim, b"dares envelope 1 " + sender["id"].encode(), public, ephemeral
-        ).hex(),
+        "envelope": envelope.hex(),
     }
 
 
@@ -271,7 +290,7 @@ def expected(given):
             {i: round(y, 6) for i, y in network.scores(q).items()} for q in given["queries"]
         ],
         "gradient": sparse(network.gradient()),
-        "updates": [update(given["sender"], case) for case in given["updates"]],
+        "updates": [update(given["sender"], case)[1] for case in given["updates"]],
     }
 
 

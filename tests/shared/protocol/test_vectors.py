@@ -1,13 +1,14 @@
 """The vectors of docs/protocol.md hold for the package, and for a client built from that page."""
 
+import hashlib
 import json
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import safetensors.numpy
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from rig import second_client, second_features
+from rig import second_client, second_features, second_proof
+from rig.desk import Desk, make_terms
 
 from dares.shared.agents.agent import Query
 from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
@@ -18,9 +19,10 @@ from dares.shared.catalog.text import TOKENIZERS
 from dares.shared.episodes import Cut, Episode, Log
 from dares.shared.privacy.consent import Attempt, Consent, expiry
 from dares.shared.privacy.envelope import LAYOUT, key_id, unseal
+from dares.shared.privacy.masks import as_payload, pine_for
 from dares.shared.privacy.scheme import scheme_for
-from dares.shared.protocol.terms import Terms
-from dares.shared.protocol.update import Label, Payload, Update
+from dares.shared.protocol.terms import LONGEST, MAX_PARAMETERS, Terms
+from dares.shared.protocol.update import Label, Update
 
 VECTORS = json.loads(second_client.VECTORS.read_bytes())
 GIVEN, EXPECTED = VECTORS["given"], VECTORS["expected"]
@@ -112,17 +114,15 @@ def test_rounding(given, wanted):
     bits = (np.resize(given["draws"], 20) * 2**16).astype(np.uint16).view(np.uint64)
     rng = SimpleNamespace(bit_generator=SimpleNamespace(random_raw=lambda _: bits))
     numbers = np.array([given["gradient"]], np.float32), np.array([given["counters"]])
-    ((gradient, counters),) = scheme_for(terms).payloads(
-        *numbers, rng, [item_keys(given.get("clicks", []))]
-    )
-    assert terms.limit == wanted["limit"]
-    assert (gradient.tolist(), counters.tolist()) == (wanted["gradient"], wanted["counters"])
+    (payload,) = scheme_for(terms).payloads(*numbers, rng, [item_keys(given.get("clicks", []))])
+    assert np.concatenate(payload).tolist() == wanted["x"]
 
 
 @pytest.mark.parametrize(("given", "wanted"), UPDATES)
-def test_mask_envelope_and_update(monkeypatch, given, wanted):
+def test_proof_envelope_and_update(monkeypatch, given, wanted):
     terms, sender = Terms(**given["terms"]), SimpleNamespace(**GIVEN["sender"])
-    chosen = SimpleNamespace(token_bytes=lambda _: bytes.fromhex(sender.seed))
+    rand = bytes.fromhex("".join(sender.seeds))
+    chosen = SimpleNamespace(token_bytes=lambda _: rand)
     monkeypatch.setattr("dares.shared.privacy.scheme.secrets", chosen)
     attempt = Attempt(
         Consent(keyholder=sender.keyholder_public),
@@ -131,22 +131,67 @@ def test_mask_envelope_and_update(monkeypatch, given, wanted):
         expiry(sender.now, terms),
         bytes.fromhex(sender.model_sha256),
     )
-    numbers = np.array(wanted["gradient"], terms.dtype), np.array(wanted["counters"], np.int32)
     label = Label(id=sender.id, version=sender.version, step=sender.step, terms=terms.short_digest)
-    update = scheme_for(terms).seal(Payload(*numbers), label, attempt)
-    tensors = {
-        "gradient": np.array(wanted["masked_gradient"], terms.dtype),
-        "counters": np.array(wanted["masked_counters"], np.int32),
-        "envelope": np.frombuffer(bytes.fromhex(wanted["envelope"]), np.uint8),
-    }
-    metadata = {name: str(getattr(sender, name)) for name in ("id", "version", "step")}
-    body = safetensors.numpy.save(tensors, metadata | {"terms": wanted["terms_label"]})
-    received = Update.from_bytes(body)
+    update = scheme_for(terms).seal(as_payload(np.array(wanted["x"]), terms), label, attempt)
+    assert np.concatenate(update.payload).tolist() == wanted["share_start"]
+    assert hashlib.sha256(update.proof).hexdigest() == wanted["proof_sha256"]
+    assert (terms.digest().hex(), label.terms) == (wanted["terms_digest"], wanted["terms_label"])
+
+    received = Update.from_bytes(second_client.update(GIVEN["sender"], given)[0])
     scheme_for(terms).check(received)
-    assert (received.label, terms.digest().hex()) == (update.label, wanted["terms_digest"])
+    assert (received.label, received.proof) == (update.label, update.proof)
     assert np.array_equal(np.concatenate(received.payload), np.concatenate(update.payload))
 
     key = X25519PrivateKey.from_private_bytes(bytes.fromhex(sender.keyholder_private))
-    for envelope in (received.envelope, update.envelope):
-        claim = unseal(envelope, sender.id, {key_id(key.public_key()): key})
-        assert LAYOUT.pack(*claim).hex() == wanted["claim"]
+    keys, public = {key_id(key.public_key()): key}, bytes.fromhex(wanted["public"])
+    for envelope in (bytes.fromhex(wanted["envelope"]), update.envelope):
+        claim, seeds = unseal(envelope, sender.id, public, keys)
+        assert (LAYOUT.pack(*claim).hex(), seeds) == (wanted["claim"], rand[:128])
+
+
+def test_the_vectors_catch_a_client_that_keeps_a_number_beyond_the_modulus():
+    stream = second_proof.stream(bytes.fromhex(GIVEN["sender"]["seeds"][0]), 1, b"\1")
+    assert np.frombuffer(stream(4 * 6), "<u4").max() >= second_proof.MODULUS
+
+
+@pytest.mark.parametrize("count", [5, 11, 12, 59, 60, 1021, 16_380])
+def test_both_provers_give_the_same_bytes(count):
+    rng = np.random.default_rng(count)
+    direction, nonce, seeds = rng.normal(size=count), rng.bytes(16), [*map(rng.bytes, [32] * 7)]
+    x = (direction * LONGEST / np.linalg.norm(direction)).astype(int)
+    public, leader, _ = pine_for(count).shard(x, nonce, b"".join(seeds))
+    made = second_proof.prove(x.tolist(), nonce, seeds)
+    assert second_proof.as_bytes(made.share[:count]) + made.proof == leader + public
+
+
+def test_the_page_gives_the_proofs_shape_at_every_size():
+    edges = [4**power + step for power in range(2, 12) for step in range(-6, 2)]
+    for count in [*range(5, 300), *edges, MAX_PARAMETERS]:
+        (points, chunk), pine = second_proof.length_table(count), pine_for(count)
+        assert (pine.norm_chunk, pine.proof_bytes) == (chunk, 11200 + 8 * (chunk + 2 * points - 1))
+
+
+def test_the_second_clients_updates_are_verified_and_unmask_to_their_numbers(tmp_path):
+    terms, rng = make_terms(cells=12), np.random.default_rng(0)
+    desk, updates = Desk(tmp_path, terms), []
+    for episode in range(terms.batch_size):
+        sender = GIVEN["sender"] | {
+            "id": rng.bytes(16).hex(),
+            "secret": rng.bytes(32).hex(),
+            "seeds": [rng.bytes(32).hex() for _ in range(7)],
+            "now": int(desk.now),
+            "keyholder_public": desk.keyholder.keyring.public_key(),
+        }
+        case = {
+            "terms": terms.model_dump(mode="json"),
+            "gradient": rng.normal(size=terms.size - terms.cells),
+            "clicks": ["a1", "b4", "007"],
+            "draws": rng.random(terms.size),
+            "counters": [40 * episode, -9, 30, 7],
+        }
+        body, steps = second_client.update(sender, case)
+        updates.append(update := Update.from_bytes(body))
+        scheme_for(terms).check(update)
+        assert not desk.verify(update).fault
+        desk.payloads[sender["id"]] = as_payload(np.array(steps["x"]), terms)
+    assert desk.unmasks(updates)
