@@ -52,7 +52,8 @@ BENCHMARKS = {
     ),
     "simulator-single": Benchmark(3, "simulator.throughput", ("--race", "single"), movielens, True),
     "time-to-quality": Benchmark(4, "simulator.time_to_quality", data=movielens),
-    "server": Benchmark(0.5, "server.throughput"),
+    "verify": Benchmark(0.33, "shared.verify"),
+    "server": Benchmark(0.1, "server.throughput"),
     "client": Benchmark(0.33, "client.ranking"),
     "toolkit": Benchmark(4, "simulator.toolkit_lenskit", data=movielens, peer=True),
 }

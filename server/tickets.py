@@ -76,6 +76,8 @@ class LateVerifier:
         self._done = {ticket: self._done[ticket] for ticket in queued if ticket in self._done}
 
     def _verified(self, ticket: Ticket, body: bytes | None) -> Ticket:
+        if ticket.label.version < self.status.floor:  # it may have met a key that was lost since
+            return ticket.model_copy(update={"fault": "rolled_back"})
         try:
             update = read_back(ticket, body, self.scheme)
         except ProtocolError:

@@ -1,9 +1,10 @@
 """The settings of a federation, which its server stores. docs/settings.md describes each."""
 
 import difflib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -39,7 +40,7 @@ class Batching(Checked):
 
     plain: bool = False
     batch_size: int = Field(terms.DEFAULT_BATCH_SIZE, ge=1, le=terms.MAX_BATCH_SIZE)
-    clip: float | None = Field(1.0, ge=1e-6, le=1e6)
+    clip: Annotated[float, Field(ge=1e-6, le=1e6)] | Literal["auto"] | None = "auto"
     max_staleness: int = Field(128, ge=0, le=1000)
     updates_per_second: float | None = Field(None, gt=0, le=1e9)  # None for one batch
     address_share: float = Field(0.125, gt=0, le=1)  # of a batch, and of the queue
@@ -91,14 +92,17 @@ class Settings:
     def terms(self, size: int, cells: int = 0) -> Terms:
         """For a model of so many numbers, whose updates count clicks in so many cells."""
         batching, budget = self.batching, self.budget
-        given = batching.model_dump(include={"batch_size", "clip", "lifetime"}) | {
+        clip, steps = batching.clip, self.episodes.episode_length
+        # As long as honest counters get: a masked update can spend thrice this on false ones.
+        tight = math.ceil(math.sqrt(5) * steps)
+        given = batching.model_dump(include={"batch_size", "lifetime"}) | {
             "masked": not batching.plain,
             "size": size + cells,
             "cells": cells,
             "arms": tuple(dict.fromkeys([REPLAY_ARM, *batching.arms])),
             "proof_version": 0 if batching.plain else terms.PROOF_VERSION,
-            # A masked update can spend all of its length on counters, and so get thrice this.
-            "counter_norm": (8 if batching.plain else 3) * self.episodes.episode_length,
+            "counter_norm": 8 * steps if batching.plain else min(tight, terms.MAX_COUNTER_NORM),
+            "clip": self.agent.usual_clip(self.options) if clip == "auto" else clip,
             "budget": budget,
             "noise": noise_for(budget) if budget else 0.0,
         }

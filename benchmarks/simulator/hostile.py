@@ -4,8 +4,8 @@
         [--set KEY=VALUE]
 
 Prints one JSON object: for each attack, NDCG@10 over all items, the share of updates discarded, and
-`loss`, the share of the honest run's NDCG that is gone. Hostile devices send as many updates as they
-would if honest. Identities are not signed.
+`loss`, the share of the honest run's NDCG that is gone. Hostile devices send as many updates as
+they would if honest. Identities are not signed.
 
 Each user's last click is tested. In a log with publication times, a quarter of the readers train by
 the clock for a day, and their clicks in the next half hour are tested, at three times of day.
@@ -117,7 +117,7 @@ def splits(data, validation):
     day = (codes.timestamp.max() // DAY - 1 - validation) * DAY
     for hour in (12, 17, 22):
         ahead, own = codes.timestamp - day - 3600 * hour, codes.user % 4 == 0
-        past, coming = own & (-DAY <= ahead) & (ahead < 0), own & (ahead >= 0) & (ahead < 1800)
+        past, coming = own & (ahead >= -DAY) & (ahead < 0), own & (ahead >= 0) & (ahead < 1800)
         rows = np.flatnonzero(coming)
         rows = rows[np.argsort(ahead[rows], kind="stable")]
         last = np.zeros_like(coming)

@@ -23,6 +23,7 @@ from dares.shared.protocol.model import Model
 from dares.shared.protocol.update import MAX_WAIT, Receipt
 
 State = Literal["empty", "refused", "queued", "applied", "discarded"]
+ALTERED = ("bad_proof", "unreadable")  # perhaps on its way, so it is worth making again
 BINDING = ("terms.", "episodes.")  # a device must understand all of these to contribute
 
 
@@ -69,6 +70,8 @@ def outcome(receipt: Receipt | None, *, uploading: bool) -> tuple[State, bool]:
     """What became of an update, and whether the keyholder may have charged it to the budget."""
     if receipt is None:  # an upload is computed again; a forgotten update may have been unmasked
         return ("refused", False) if uploading else ("empty", True)
+    if uploading and receipt.reason in ALTERED:
+        return "refused", False
     unmasked = receipt.state == "applied" or receipt.reason in ("damaged", "budget_spent")
     return receipt.state, unmasked
 
@@ -102,7 +105,9 @@ def deliver(
     if state == "queued" and not body:
         return state, 0
     with table.store.writing():
-        accepted = table.advance(update.episode, update.passes) if body and receipt else 0
+        accepted = (
+            table.advance(update.episode, update.passes) if body and state != "refused" else 0
+        )
         if state == "queued":
             table.keep_waiting(update)
         else:

@@ -20,7 +20,7 @@ from dares.server.storage.queue import QUEUED, Queue
 from dares.server.tickets import ticket_for
 from dares.server.trainer import Trainer
 from dares.shared.privacy.scheme import max_update_bytes
-from dares.shared.protocol.update import ID_PATTERN, MAX_WAIT, Receipt, Update
+from dares.shared.protocol.update import ID_PATTERN, MAX_WAIT, Receipt, Update, discarded
 
 WRITERS = 16
 Wait = Annotated[
@@ -53,8 +53,9 @@ def update_routes(
         ticket = ticket_for(update, body, owner, head, trainer.keyholder)
         if known := queue.put(ticket, b"" if ticket.fault else body):
             return known
-        if not ticket.fault:
-            trainer.notice_update(ticket, update.payload)
+        if ticket.fault:  # the learner will only count it
+            return discarded(ticket.fault)
+        trainer.notice_update(ticket, update.payload)
         return QUEUED
 
     async def admit(request: Request) -> tuple[str, Receipt]:

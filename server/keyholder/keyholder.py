@@ -65,7 +65,7 @@ class Keyholder:
         self._lock = threading.Lock()
 
     def verify(self, check: Check) -> Finding:
-        """It stores nothing and reveals only its decision, so it may be asked again."""
+        """It stores nothing, and of its share of the verifier it reveals only the decision."""
         terms, keys = check.terms, self.keyring.private_keys()
         scheme_for(terms).check_policy(self.policy)
         if not (opened := unseal(check.envelope, check.update, check.public, keys)):
@@ -73,6 +73,8 @@ class Keyholder:
         claim, own = opened
         if claim.terms != terms.digest():
             return Finding(fault="other_terms")
+        if claim.expires <= self._clock():
+            return Finding(fault="expired")
         pine, nonce = pine_for(terms.size + terms.n_counters), bytes.fromhex(check.update)
         try:
             share, seeds = pine.prepare(HELPER, check.key, nonce, check.public, own)

@@ -80,6 +80,11 @@ class Agent(ABC):
         """`fitted_to`, for options that depend only on the catalogue's size."""
         return cast(Options, options)
 
+    @classmethod
+    def usual_clip(cls, options: Any) -> float:
+        """For `clip="auto"`. Near an honest gradient's length, a hostile one can be no longer."""
+        return 1.0
+
     @abstractmethod
     def initial(self, rng: np.random.Generator) -> dict[str, Floats]:
         """The untrained weights."""

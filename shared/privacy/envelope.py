@@ -94,4 +94,4 @@ def _cipher(key: X25519PrivateKey) -> AESSIV:
 
 
 def _info(update: str, public: bytes) -> bytes:
-    return b"dares envelope 2 " + update.encode() + public
+    return b"dares envelope 2 " + hashlib.sha256(update.encode() + public).digest()

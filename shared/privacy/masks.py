@@ -10,7 +10,7 @@ from dares.shared.privacy.pine import MEAS_SHARE, Pine, Xof, helper_share
 from dares.shared.protocol.terms import LONGEST, Terms
 from dares.shared.protocol.update import Payload
 
-CHUNK = 68  # with it the checks take 31 calls, and their proof is about as short as can be
+CHUNK = 57  # with it the checks take 31 calls, and their proof is about as short as can be
 # A cheat can try the first kind offline, at 2**-84 a try. The second is 2**-48 an upload.
 PROOFS, NORM_PROOFS = 4, 2
 MOST_POINTS = 128  # more would shorten a large model's proof, and take longer to make it

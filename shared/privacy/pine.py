@@ -21,12 +21,15 @@ from dares.shared.errors import ProtocolError
 
 MODULUS, GENERATOR, GENERATOR_ORDER = 4293918721, 3925978153, 2**20
 SEED = 32  # bytes
-RAND_BYTES, PUBLIC_BYTES = 7 * SEED, 4 * SEED
+NONCE_BYTES, RAND_BYTES, PUBLIC_BYTES = 16, 7 * SEED, 4 * SEED
 DOMAIN = bytes.fromhex("07 01 ffff1005")  # the tag's length, the draft's version, the algorithm
 MEAS_SHARE, PROOF_SHARE, VF_RAND, PROVE_RAND, QUERY_RAND, VF_SEED, VF_PART = range(1, 8)
 WR_RAND, WR_SEED, WR_PART = range(8, 11)
 LEADER, HELPER = 0, 1
 ALPHA = 8.7  # a wraparound check admits a projection of so many times the bound
+# A square wraps around from a length of 65,528, whose projections have a deviation of 46,335. The
+# reference code allows wider checks than this, but those pass such a vector.
+WIDEST_CHECK = 2**14
 HALF = pow(2, -1, MODULUS)  # each party's share of a constant 1
 SIGNS = np.array(
     [[(-1, 0, 0, 1)[byte >> at & 3] for at in (0, 2, 4, 6)] for byte in range(256)], "d"
@@ -167,13 +170,17 @@ class Prepared(NamedTuple):
 @dataclass(frozen=True)
 class Pine:
     dimension: int
-    bound: int  # on the length, in whole numbers: below 37,833, or its square could wrap around
+    bound: int  # on the length, in whole numbers
     chunk: int
     norm_chunk: int
     proofs: int
     norm_proofs: int
     checks: int = 100
     successes: int = 100
+
+    def __post_init__(self) -> None:
+        if self._wr_bound > WIDEST_CHECK:
+            raise ValueError(f"a bound of {self.bound} would let a square wrap around unnoticed")
 
     @cached_property
     def proof_bytes(self) -> int:
@@ -182,6 +189,8 @@ class Pine:
 
     def shard(self, numbers: Array, nonce: bytes, rand: bytes) -> tuple[bytes, bytes, bytes]:
         """The public share, the leader's and the helper's. `rand` is secret, and used once."""
+        if (len(numbers), len(nonce), len(rand)) != (self.dimension, NONCE_BYTES, RAND_BYTES):
+            raise ValueError("the numbers, the nonce or the randomness have the wrong length")
         seeds = [rand[at : at + SEED] for at in range(0, RAND_BYTES, SEED)]
         helper, blinds = seeds[:4], seeds[4:6]
         wr_blinds, vf_blinds = zip(blinds, helper[2:], strict=True)
@@ -200,7 +209,7 @@ class Pine:
         _, wr_parts = parts(np.append(vector, norm_bits), WR_PART, wr_blinds)
         results = projections(vector, _joint_seed(WR_SEED, wr_parts), self.checks)
         shifted = reduced(results + self._wr_bound - 1)
-        passed = shifted < 2 * self._wr_bound  # within the bound, one in 10**33 fails
+        passed = shifted < 2 * self._wr_bound  # within the bound, one check in 10**32 fails
         passed &= passed.cumsum() <= self.successes
         wr_bits = np.column_stack([_bits(shifted, self._wr_bits), passed])
         bits = np.append(norm_bits, wr_bits)
@@ -220,6 +229,8 @@ class Pine:
 
     def prepare(self, party: int, key: bytes, nonce: bytes, public: bytes, own: bytes) -> Prepared:
         """The draft's `prep_init`. No device may know `key`, and no `nonce` may meet two keys."""
+        if (len(key), len(nonce), len(public)) != (SEED, NONCE_BYTES, PUBLIC_BYTES):
+            raise ProofError("the key, the nonce or the public share has the wrong length")
         if party == LEADER:
             elements = decoded(own[: -2 * SEED], self._length + self._proofs_length)
             share, proofs = elements[: self._length], elements[self._length :]

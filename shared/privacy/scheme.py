@@ -1,5 +1,6 @@
 """All that differs between plain, masked and noised updates, in the order that one meets it."""
 
+import hmac
 import math
 import secrets
 import sys
@@ -230,9 +231,11 @@ class Masked(Scheme):
         super().__init__(terms)
         self.pine = pine_for(terms.size + terms.n_counters)
         self.proof_bytes = self.pine.proof_bytes
-        # The bound must hold after rounding, which moves each number by less than one.
-        reach = 0.999 * LONGEST * math.sqrt(1 - COUNTER_SHARE) - math.sqrt(terms.size)
-        self.scale = reach / (self.bound or 1.0)
+        # The bound must hold after rounding. That adds at most size / 4 to the expected square,
+        # and exceeds it by `spread` with a chance of e**-72, by Hoeffding's inequality.
+        room = LONGEST * math.sqrt(1 - COUNTER_SHARE)
+        spread = 6 * (2 * room + math.sqrt(terms.size))
+        self.scale = math.sqrt(room**2 - terms.size / 4 - spread) / (self.bound or 1.0)
 
     def check_consent(self, consent: Consent) -> None:
         super().check_consent(consent)
@@ -265,6 +268,8 @@ class Masked(Scheme):
     def verify(self, update: Update, key: bytes, ask: Callable[[Check], Finding]) -> Finding:
         name, public = update.label.id, update.proof[-PUBLIC_BYTES:]
         own = b"".join([*(part.tobytes() for part in update.payload), update.proof[:-PUBLIC_BYTES]])
+        # A key of its own, so that what a cheat learns by one proof is of no use for another.
+        key = hmac.digest(key, name.encode() + public, "sha256")
         try:
             share, seeds = self.pine.prepare(LEADER, key, bytes.fromhex(name), public, own)
         except ProofError:

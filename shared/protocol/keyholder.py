@@ -25,7 +25,7 @@ class Check(Checked):
     update: UpdateId
     envelope: bytes
     public: bytes  # PINE's public share
-    key: bytes  # its verification key, which the server chooses once
+    key: bytes  # its verification key, which is the same whenever this update is verified
     share: bytes  # the server's share of the verifier
 
 

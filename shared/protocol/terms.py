@@ -19,8 +19,9 @@ MAX_LIFETIME = 7 * 86_400
 COUNTERS = ("steps", "reward", "shown", "clicked")
 REPLAY_ARM = "replay"  # counts the policy's choices on imported history, which nobody saw
 PROOF_VERSION = 1  # PINE; release 0.1.0 masked its updates without a proof
-LONGEST = 15_000  # the proven length of a masked update. Above 15,065 its proof would grow
+LONGEST = 1883  # of a masked update: the most that its proof can soundly bound
 COUNTER_SHARE = 0.1  # of that length's square, and so of a privacy budget
+MAX_COUNTER_NORM = int(LONGEST * math.sqrt(COUNTER_SHARE))  # of a masked update
 
 ArmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
 
@@ -68,7 +69,7 @@ class Terms(Checked):
     @property
     def counter_unit(self) -> int:
         """What one count is sent as."""
-        return int(LONGEST * math.sqrt(COUNTER_SHARE) / self.counter_norm) if self.masked else 1
+        return MAX_COUNTER_NORM // self.counter_norm if self.masked else 1
 
     @property
     def deviation(self) -> float:

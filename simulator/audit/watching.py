@@ -15,7 +15,7 @@ from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
 from dares.shared.episodes import VISIT_GAP, EpisodeRules, events_of, split_visits
 from dares.shared.privacy.masks import expand_mask
-from dares.shared.privacy.pine import SEED
+from dares.shared.privacy.pine import MODULUS, SEED
 from dares.shared.privacy.sketch import TABLES, cells_of
 from dares.shared.protocol.update import Payload
 from dares.simulator.audit.clues import Clues, Reader, Viewpoint, item_rows
@@ -151,9 +151,10 @@ class _Watcher:
             if member.device in self._in_sums:
                 self._note(run.sums, member, total, context)
             if member.device in self._in_updates and (upload := member.payload):
-                if run.learner.scheme.masked:  # a share plus the numbers is like the other share
+                if run.learner.scheme.masked:  # a share's low bits: all would overflow the clues
                     mask = expand_mask(self._rng.bytes(SEED), self._terms)
-                    upload = run.learner.scheme.unmask(upload, mask)
+                    shares = map(np.subtract, upload, mask)
+                    upload = Payload(*((share % MODULUS).astype(np.int16) for share in shares))
                 self._note(run.updates, member, self._sighting(public, upload, [member]))
 
     def _sighting(

@@ -125,11 +125,11 @@ def test_nothing_personal_is_in_what_a_client_sends(federation, settings):
     assert not [secret for secret in [*secrets, b"43.21", b"2000000000"] if secret in wire]
     (body,) = [r.content for r in requests if r.content]
     header = json.loads(body[8 : 8 + int.from_bytes(body[:8], "little")])
-    assert set(header) == {"__metadata__", "gradient", "counters", "envelope"}
+    assert set(header) - {"proof"} == {"__metadata__", "gradient", "counters", "envelope"}
     assert set(header["__metadata__"]) == {"id", "version", "step", "terms"}
     if not settings:  # masked numbers are spread evenly, whatever the gradient
         assert Update.from_bytes(body).payload.gradient.std() == pytest.approx(
-            2**16 / 12**0.5, 0.02
+            2**32 / 12**0.5, 0.02
         )
 
 

@@ -90,7 +90,7 @@ def test_what_it_need_not_understand_changes_nothing(running, later, device, fie
     assert scores(client) == scores(device()) == current_scores(running)
 
 
-@pytest.mark.parametrize("field", ["terms.proof", "episodes.dwell", "options.depth"])
+@pytest.mark.parametrize("field", ["terms.witness", "episodes.dwell", "options.depth"])
 def test_with_an_unknown_term_it_ranks_with_new_weights_and_sends_nothing(
     running, later, device, field
 ):
@@ -111,6 +111,18 @@ def test_with_an_unknown_term_it_ranks_with_new_weights_and_sends_nothing(
     assert client.sync().sent == 1, "the episode was kept"
 
 
+@pytest.mark.parametrize(("version", "outdated"), [(0, "the server"), (2, "dares")])
+def test_it_makes_only_the_proof_that_it_knows(running, later, device, version, outdated):
+    later.fields = {"card.terms.proof_version": version}
+    (client := device()).import_history(HISTORY)
+    with pytest.raises(dares.UpgradeError, match=f"until {outdated} is upgraded"):
+        client.sync()
+    assert (later.uploads, scores(client)) == (0, scores(device()))
+    later.fields = {}
+    running.train()
+    assert client.sync().sent == 1
+
+
 def test_an_unknown_part_of_a_budget_is_a_term_too(federation, later):
     later.fields = {"card.terms.budget.renews": "daily"}
     client = federation(epsilon=8).reader(http=httpx.Client(transport=later))
@@ -120,7 +132,7 @@ def test_an_unknown_part_of_a_budget_is_a_term_too(federation, later):
 
 
 def test_a_device_that_only_ranks_needs_no_upgrade_for_a_term(running, later, device):
-    later.fields = {"card.terms.proof": 2}
+    later.fields = {"card.terms.witness": 2}
     (client := device(contribute=False)).import_history(HISTORY)
     assert client.sync().version == 1
     assert scores(client) == current_scores(running)

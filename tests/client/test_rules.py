@@ -57,7 +57,9 @@ def test_a_late_click_turns_a_counted_skip_into_a_counted_click():
         (Receipt(state="queued"), True, ("queued", False)),
         (Receipt(state="applied", version=1), False, ("applied", True)),
         (discarded("expired"), False, ("discarded", False)),
-        (discarded("impossible_sum"), False, ("discarded", True)),
+        (discarded("damaged"), False, ("discarded", True)),
+        (discarded("bad_proof"), True, ("refused", False)),
+        (discarded("bad_proof"), False, ("discarded", False)),
         (discarded("budget_spent"), False, ("discarded", True)),
     ],
 )

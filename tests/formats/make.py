@@ -29,7 +29,7 @@ CENTURY = 100 * 365 * 86_400
 
 def services(folder):
     bench = Bench(folder)
-    unmasked = bench.train()
+    bench.train()
     for _ in range(4):
         update = bench.forger.update(1, 1)
         bench.queue.put(ticket_of(update, CENTURY), update.to_bytes())
@@ -41,7 +41,6 @@ def services(folder):
         "time": bench.now(),
         "weights": hashlib.sha256(bench.weights()).hexdigest(),
         "public_key": bench.keyholder.keyring.public_key(),
-        "unmasked": {update.label.id: update.envelope.hex() for update in unmasked},
     }
     bench.close()
     return facts

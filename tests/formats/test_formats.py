@@ -21,7 +21,7 @@ from dares.server.storage.head import Head
 from dares.server.storage.recovery import establish
 from dares.server.trainer import Trainer
 from dares.shared.errors import ServiceError
-from dares.shared.protocol.keyholder import KeyholderPolicy, Offer
+from dares.shared.protocol.keyholder import KeyholderPolicy
 from dares.shared.protocol.model import Model
 
 RELEASES = sorted(Path(__file__).parent.glob("*.zip"))
@@ -55,10 +55,10 @@ def test_a_queue_and_its_keyholder_carry_on(facts, tmp_path):
         learner = started(storage, queue)
         assert digest(learner) == facts["weights"]
         assert Trainer(queue, storage.checkpoints, CatalogLog(queue), keyholder).work()
-        assert queue.counts()["applied"] == 8
+        counts = queue.counts()  # those of release 0.1.0 have no proof
+        assert (counts["queued"], counts["applied"] + counts["discarded:other_terms"]) == (0, 8)
         assert Head.from_bytes(queue.read("head").body).status.notices == []
-        keyholder.answer(Offer(terms=learner.terms, envelopes=facts["unmasked"]))
-        assert keyholder.ledger.batches() == 2, "it forgot what it had unmasked"
+        assert keyholder.ledger.batches() == 1
         assert keyholder.ledger.revoked() == [bytes(16)]
 
 

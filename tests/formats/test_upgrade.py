@@ -24,7 +24,7 @@ from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable, item_keys
 from dares.shared.catalog.schema import Schema
 from dares.shared.episodes import Log
-from dares.shared.protocol.model import Model, read_header
+from dares.shared.protocol.model import Model
 from dares.shared.settings import Settings
 
 
@@ -82,36 +82,20 @@ def assert_it_is_upgraded_alike(running, records=ITEMS, own=None):
     assert scores(after, records, own) == pytest.approx(scores(before, records, own), abs=1e-5)
 
 
-def test_queued_updates_are_applied_first_and_then_the_upgrade_happens(old, monkeypatch):
-    upgrade, seen = Learner.upgraded, []
-    monkeypatch.setattr(Learner, "upgraded", lambda own: seen.append(own.model()) or upgrade(own))
+def test_the_upgrade_changes_no_score_and_no_counter(old):
+    before = old.checkpoint().learner().model()
     old.drain()
-    (before,), after = seen, old.checkpoint().learner().model()
-    assert old.counts() == {"applied": 8}
-    assert forged_steps(old.head().arms) == 8
-    assert (before.step, formula(before), after.step, formula(after)) == (
-        2,
-        (1, False),
-        2,
-        (2, True),
-    )
+    after = old.checkpoint().learner().model()
+    assert old.counts() == {"applied": 4, "other_terms": 4}
+    assert forged_steps(old.head().arms) == 4
+    assert [(own.step, formula(own)) for own in (before, after)] == [
+        (1, (1, False)),
+        (1, (2, True)),
+    ]
     assert scores(before).std() > 0.01
     assert scores(after) == pytest.approx(scores(before), abs=1e-5)
     old.restart()
     assert_it_trains_with_counts(old)
-
-
-def test_while_an_update_waits_the_model_stays_one_that_the_release_reads(old):
-    old.send()
-    old.drain()
-    assert old.counts() == {"applied": 8, "queued": 1}
-    header = read_header(old.queue.read("model").body)
-    assert header.format <= 2
-    assert not any(name in header.model_dump_json() for name in ("cells", "_version", "news"))
-    old.send(3)
-    old.drain()
-    assert old.counts() == {"applied": 12}
-    assert formula(published(old)) == (2, True)
 
 
 def test_the_upgrade_keeps_the_optimisers_state(old):
@@ -149,7 +133,7 @@ def test_a_running_learner_applies_updates_for_a_rolled_back_model_and_then_upgr
     assert old.head().terms == forger.terms
     old.train()  # which only finds that the model has changed
     old.drain()
-    assert old.counts() == {"applied": 12}
+    assert old.counts() == {"applied": 8, "other_terms": 4}
     assert formula(published(old)) == (2, True)
 
 

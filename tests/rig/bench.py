@@ -9,9 +9,10 @@ from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
 from dares.server.storage.head import CHECKPOINT, HEAD, Head
 from dares.server.storage.recovery import establish
+from dares.server.tickets import ticket_for
 from dares.server.trainer import Trainer
 from dares.shared.protocol.keyholder import KeyholderPolicy
-from rig.devices import Forger, ticket_of, tiny_seed
+from rig.devices import Forger, tiny_seed
 
 
 class Bench:
@@ -59,7 +60,8 @@ class Bench:
         head = self.head()
         updates = [self.forger.update(head.version, head.step, **options) for _ in range(count)]
         for update in updates:
-            self.queue.put(ticket_of(update, owner=owner), update.to_bytes())
+            body = update.to_bytes()
+            self.queue.put(ticket_for(update, body, owner, head, self.keyholder), body)
         return updates
 
     def drain(self):

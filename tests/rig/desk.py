@@ -30,7 +30,7 @@ class Desk:
             min_batch_size=terms.batch_size, budget=terms.budget, **policy
         )
         self.keyholder = Keyholder(state, self.policy, lambda: self.now)
-        self.payloads, self._vouchers = {}, {}
+        self.payloads = {}
 
     def restart(self):
         self.keyholder.ledger.close()
@@ -48,11 +48,7 @@ class Desk:
         return scheme_for(terms or self.terms).verify(update, VERIFY_KEY, self.keyholder.verify)
 
     def vouchers(self, updates, terms=None):
-        """Empty for an update that fails. Each is verified once, as by a server."""
-        for update in updates:
-            if update not in self._vouchers:
-                self._vouchers[update] = self.verify(update, terms).voucher
-        return {update.label.id: self._vouchers[update] for update in updates}
+        return vouchers_of(updates, terms or self.terms, self.keyholder)
 
     def offer(self, updates, terms=None):
         vouchers = self.vouchers(updates, terms)
@@ -71,3 +67,9 @@ class Desk:
         """Whether an offer gives the exact sum of a batch."""
         answer = self.offer(updates)
         return bool(answer.masks) and not np.concatenate(self.error(updates, answer)).any()
+
+
+def vouchers_of(updates, terms, keyholder):
+    """Empty for an update that fails."""
+    verify = scheme_for(terms).verify
+    return {own.label.id: verify(own, VERIFY_KEY, keyholder.verify).voucher for own in updates}

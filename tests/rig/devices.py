@@ -28,11 +28,10 @@ def tiny_seed(**settings):
     return FirstStart(lambda: ITEMS, lambda items: Learner.start(chosen, Schema(), items))
 
 
-def ticket_of(update, lifetime=3600, owner=0):
+def ticket_of(update, lifetime=3600):
+    """As if the keyholder had been away when it arrived."""
     expires = int(time.time()) + lifetime
-    return Ticket(
-        label=update.label, expires=expires, owner=owner, checksum=zlib.crc32(update.to_bytes())
-    )
+    return Ticket(label=update.label, expires=expires, checksum=zlib.crc32(update.to_bytes()))
 
 
 class Forger:

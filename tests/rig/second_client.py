@@ -182,10 +182,11 @@ def rounded(terms, case):
     longest = math.sqrt(5 * most_clicks(len(cells)))
     numbers = np.r_[gradient, cells * 0.5 * clip / max(longest, np.linalg.norm(cells))]
     bound = clip * math.sqrt(1.25) if len(cells) else clip
-    reach = 0.999 * 15000 * math.sqrt(0.9) - math.sqrt(terms["size"])
+    room, size = 1883 * math.sqrt(0.9), terms["size"]
+    reach = math.sqrt(room**2 - size / 4 - 6 * (2 * room + math.sqrt(size)))
     sent = np.floor(numbers * reach / bound + case["draws"])
     counted = np.trunc(counters * min(1, terms["counter_norm"] / np.linalg.norm(counters)))
-    unit = math.floor(15000 * math.sqrt(0.1) / terms["counter_norm"])
+    unit = 595 // terms["counter_norm"]
     return [int(number) for number in (*sent, *counted * unit)]
 
 
@@ -242,7 +243,7 @@ def update(sender, case):
     made, claim = prove(x, bytes.fromhex(sender["id"]), seeds), claim_of(sender, terms)
     envelope = sealed(
         claim + b"".join(seeds[1:4]),
-        b"dares envelope 2 " + sender["id"].encode() + made.public,
+        b"dares envelope 2 " + sha256(sender["id"].encode() + made.public),
         bytes.fromhex(sender["keyholder_public"]),
         bytes.fromhex(sender["ephemeral_private"]),
     )

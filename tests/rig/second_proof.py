@@ -91,18 +91,18 @@ def table_proof(entries, points, columns, wires, *, squares):
 
 def prove(x, nonce, seeds):
     s0, s1, s2, s3, s4, s5, s6 = seeds
-    mask = [*islice(elements(s0, 1, bytes([1])), len(x) + 1956)]
+    mask = [*islice(elements(s0, 1, bytes([1])), len(x) + 1644)]
 
     def parts(m, usage, a, b):
         server = derive(a, usage, bytes([0]) + nonce + as_bytes(minus(m, mask)))
         return server + derive(b, usage, bytes([1]) + nonce + as_bytes(mask[: len(m)]))
 
     square = sum(number**2 for number in x)
-    norm = bits(square, 28) + bits(15000**2 - square, 28)
+    norm = bits(square, 22) + bits(1883**2 - square, 22)
     first = parts(x + norm, 10, s4, s2)
     signs = stream(derive(bytes(32), 9, first), 8, b"")
     y = [projection(x, signs) for _ in range(100)]
-    checks = [bit for each in y for bit in (*bits(each + 131071, 18), 1)]
+    checks = [bit for each in y for bit in (*bits(each + 16383, 15), 1)]
     second = parts(x + norm + checks, 7, s5, s3)
     public, share = first + second, minus(x + norm + checks, mask)
     joint = [*islice(elements(derive(bytes(32), 6, second), 3, bytes([4])), 12)]
@@ -113,8 +113,8 @@ def prove(x, nonce, seeds):
         pairs = []
         for i, b in enumerate(norm + checks):
             pairs += [pow(joint[3 * t], i, MODULUS) * b, b - 1]
-        entries = filled(pairs, 29 * 136) + [0, 1] * 100
-        six.append(table_proof(entries, 32, 136, wires, squares=False))
+        entries = filled(pairs, 29 * 114) + [0, 1] * 100
+        six.append(table_proof(entries, 32, 114, wires, squares=False))
     joined = [element for each in six for element in each]
     proofs = minus(joined, elements(s1, 2, bytes([2, 4, 1])))
-    return Proved(share, public, as_bytes(share[-1956:] + proofs) + s4 + s5 + public, y, joint, six)
+    return Proved(share, public, as_bytes(share[-1644:] + proofs) + s4 + s5 + public, y, joint, six)

@@ -27,6 +27,7 @@ from dares.server.storage.head import CHECKPOINT
 from dares.shared.errors import ServiceError
 from dares.shared.io.files import write_private
 from dares.shared.privacy.envelope import unseal
+from dares.shared.privacy.pine import PUBLIC_BYTES
 from dares.shared.protocol.model import read_header
 from dares.shared.protocol.update import Update
 from rig.devices import ITEMS, Forger
@@ -203,7 +204,7 @@ def _audit(cluster, load):
         map(str.split, (cluster.folder / "steps").read_text().splitlines())
     )  # the last try
     for version, members in sorted(batches.items()):
-        claims = [unseal(member.envelope, member.label.id, keys) for member in members]
+        claims = [unseal(m.envelope, m.label.id, m.proof[-PUBLIC_BYTES:], keys)[0] for m in members]
         assert len({claim.pseudonym for claim in claims}) == len(claims) == terms.batch_size
         tags.update(claim.tag for claim in claims)
         masks = learner.scheme.masks((claim.seed for claim in claims), b"")

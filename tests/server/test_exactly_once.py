@@ -4,10 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from rig.devices import forged_steps, ticket_of
+from rig.devices import forged_steps
 
 from dares.server import rounds
 from dares.server.storage.queue import Limits
+from dares.server.tickets import ticket_for
 from dares.shared.errors import BusyError, ServiceError
 
 
@@ -121,12 +122,12 @@ def test_new_settings_are_published_over_a_busy_learner(bench, backend):
 def test_deferred_updates_do_not_block_those_behind_them(bench, monkeypatch):
     monkeypatch.setattr(rounds, "GROUP", 8)
     running = bench()
-    running.send(20, device=b"the same device!")
+    running.send(15, device=b"the same device!")
     running.drain()
     assert running.head().status.need == 3
     running.send(3)
     running.drain()
-    assert running.counts() == {"applied": 4, "queued": 19}
+    assert running.counts() == {"applied": 4, "queued": 14}
 
 
 def test_one_device_cannot_keep_the_queue_full(bench, backend):
@@ -159,8 +160,9 @@ def test_a_keyholder_with_other_rules_is_reported_before_any_update_waits(bench)
 
 def test_an_update_that_cannot_be_read_back_costs_only_its_batch(bench, backend):
     running = bench(backend)
-    update = running.forger.update()
-    running.queue.put(ticket_of(update), update.to_bytes()[:-1])
+    body = (update := running.forger.update()).to_bytes()
+    ticket = ticket_for(update, body, 0, running.head(), running.keyholder)
+    running.queue.put(ticket, body[:900] + bytes([body[900] ^ 1]) + body[901:])
     running.send(7)
     running.drain()
     assert running.counts() == {"damaged": 4, "applied": 4}
@@ -173,9 +175,8 @@ def test_updates_held_in_memory_give_the_same_model_as_those_read_back(bench, mo
     payloads = [running.forger.honest() for _ in range(8)]
     for number, payload in enumerate(payloads):
         update = running.forger.update(payload=payload)
-        running.queue.put(
-            ticket := ticket_of(update), b"unread" if number % 3 else update.to_bytes()
-        )
+        ticket = ticket_for(update, update.to_bytes(), 0, running.head(), running.keyholder)
+        running.queue.put(ticket, b"unread" if number % 3 else update.to_bytes())
         if number % 3:
             running.trainer.notice_update(ticket, update.payload)
     running.drain()

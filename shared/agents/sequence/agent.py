@@ -70,7 +70,6 @@ class SequenceAgent(Agent):
     defaults: ClassVar[Mapping[str, Any]] = {
         "episode_length": 80,  # a batch's sum gives away less of a long episode
         "negatives": 1,
-        "clip": 48.0,
         "learning_rate": 0.05,
         "anneal": 200,
         "damping": 0.1,
@@ -103,6 +102,10 @@ class SequenceAgent(Agent):
         return cast(
             SequenceOptions, options.model_copy(update=shape_for(options, n_items, rowless))
         )
+
+    @classmethod
+    def usual_clip(cls, options: Any) -> float:
+        return 6.0 if options.news else 48.0  # one click's gradient, or that of forty
 
     @property
     def cells(self) -> int:

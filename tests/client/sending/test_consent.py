@@ -1,6 +1,5 @@
 """A server cannot talk a client into less privacy."""
 
-import numpy as np
 import pytest
 from harness import FIELDS, JOIN, small_catalog
 
@@ -103,7 +102,7 @@ def test_a_seeded_client_still_masks_afresh(federation):
         twin.import_history(["item-1", "item-2", "item-3"])
         twin.sync()
     first, second = (Update.from_bytes(body).payload.gradient for body in bodies if body)
-    spread = np.iinfo(first.dtype).max / 3**0.5  # of a uniform number
+    spread = 2**32 / 12**0.5  # of a uniform number
     assert first.std() == pytest.approx(spread, rel=0.02)
     assert (first - second).std() == pytest.approx(spread, rel=0.02)
 

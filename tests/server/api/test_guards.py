@@ -66,11 +66,12 @@ def malformed(update):
     yield from [(422, b""), (422, b"{}"), (422, body[:-1]), (422, body[:50]), (422, body + b"x")]
     yield 422, changed(gradient=gradient[:-1])
     yield 422, changed(gradient=gradient.reshape(1, -1))
-    yield 422, changed(gradient=gradient.view(f"u{gradient.itemsize}"))
+    yield 422, changed(gradient=gradient.view(np.int32))
     yield 422, changed(counters=counters.astype(np.float32))
     yield 422, changed(counters=None)
     yield 422, changed(user=np.zeros(1))
     yield 422, changed(envelope=np.zeros(7, np.uint8))
+    yield 422, changed(proof=np.zeros(7, np.uint8))
     for metadata in ({"id": "x"}, {"version": "-1"}, {"step": "1e99"}, {"user": "196"}):
         yield 422, changed(metadata)
     for metadata in ({"version": "5"}, {"step": "5"}, {"terms": "0" * 16}):

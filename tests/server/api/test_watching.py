@@ -32,7 +32,7 @@ def page(browser):
     page.close()
 
 
-def spoil(running, batches):
+def send_garbage(running, batches):
     forger = Forger(Terms(**running.request("GET", "/v1/card").json()["terms"]), running.public_key)
     for _ in range(4 * batches):
         running.request(
@@ -75,10 +75,10 @@ def test_the_dashboard_asks_for_a_key_and_then_follows_training(federation, page
 def test_the_dashboard_shows_arms_and_alerts_and_takes_its_key_from_a_link(federation, page):
     running = federation(**TINY)
     running.train(2)
-    spoil(running, 12)
+    send_garbage(running, 12)
     page.goto(f"{running.url}/#key={ADMIN}")
     expect(page.locator("#alerts")).to_contain_text("of recent updates were discarded")
-    expect(page.locator("#discards")).to_contain_text("impossible_sum 48")
+    expect(page.locator("#discards")).to_contain_text("bad_proof 48")
     arm = running.status()["arms"]["replay"]
     cells = page.locator("#arms tr").first.locator("td").all_inner_texts()
     assert cells[:3] == ["replay", str(arm["shown"]), str(arm["clicked"])]
@@ -96,14 +96,15 @@ def test_metrics_need_a_key_and_name_no_update(federation):
     running = federation(**TINY)
     running.train()
     assert running.status()["alerts"] == {}
-    spoil(running, 12)
+    send_garbage(running, 12)
     assert running.request("GET", "/metrics", None).status_code == 401
     found = samples(running, ADMIN)
     assert found["dares_accepted_updates_total",] == 52
     assert found["dares_applied_updates_total",] == 4
-    assert found["dares_discarded_updates_total", "impossible_sum"] == 48
+    assert found["dares_discarded_updates_total", "bad_proof"] == 48
     assert found["dares_alerts",] == found["dares_model_version",] == 1
-    assert found["dares_request_seconds_count", "send_update", "202"] == 52
+    assert found["dares_request_seconds_count", "send_update", "202"] == 4
+    assert found["dares_request_seconds_count", "send_update", "200"] == 48
     assert found["dares_arm_sum", "replay", "steps"] > 0
     assert all(len(label) < 32 for _, *labels in found for label in labels)
     assert not any(name == "dares_arm_sum" for name, *_ in samples(running, JOIN))

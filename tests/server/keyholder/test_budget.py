@@ -12,7 +12,7 @@ from dares.server.keyholder.keyholder import Keyholder
 from dares.shared.errors import PrivacyError, SettingsError
 from dares.shared.privacy.accountant import epsilon_spent, noise_for
 from dares.shared.protocol.keyholder import KeyholderPolicy
-from dares.shared.protocol.terms import Budget
+from dares.shared.protocol.terms import LONGEST, Budget
 
 BUDGET = Budget(epsilon=2, contributions=3)
 ALICE = b"a" * 16
@@ -83,16 +83,14 @@ def test_epsilon_agrees_with_the_numerical_accountant(opacus, epsilon, delta, co
 
 def test_the_noise_is_as_large_as_the_accountant_assumes(desk):
     desk = desk(budget=BUDGET, size=20_000, arms=tuple("abcdefghijklmnop"))
-    terms, batches = desk.terms, [desk.updates(4) for _ in range(20)]
+    batches = [desk.updates(4) for _ in range(20)]
     errors = [desk.error(updates, desk.offer(updates)) for updates in batches]
     gradient, counters = (np.concatenate(part) for part in zip(*errors, strict=True))
-    assert stats.kstest(gradient / terms.gradient_noise, "norm").statistic < 0.01
-    assert gradient.std() == pytest.approx(terms.gradient_noise, rel=0.01)
-    assert counters.std() == pytest.approx(terms.counter_noise, rel=0.15)
+    deviation = noise_for(BUDGET) * LONGEST  # one device moves both parts by that length at most
+    assert stats.kstest(gradient / deviation, "norm").statistic < 0.01
+    assert gradient.std() == pytest.approx(deviation, rel=0.01)
+    assert counters.std() == pytest.approx(deviation, rel=0.15)
     assert abs(np.corrcoef(errors[0].gradient, errors[1].gradient)[0, 1]) < 0.05
-    # One device moves both parts at once, so together they must make the one multiplier.
-    reach = math.hypot(terms.limit / terms.gradient_noise, terms.counter_norm / terms.counter_noise)
-    assert 1 / reach == pytest.approx(noise_for(BUDGET))
 
 
 def test_asking_again_gets_the_same_noise_and_spends_nothing(desk):

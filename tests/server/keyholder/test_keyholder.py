@@ -11,9 +11,10 @@ import pytest
 from harness import Hosted
 
 from dares.server.keyholder.api import keyholder_app
+from dares.server.keyholder.selection import MOST_WAITING
 from dares.shared.errors import PrivacyError
+from dares.shared.privacy.envelope import ENVELOPE_BYTES
 from dares.shared.protocol.keyholder import Answer, Offer
-from dares.shared.protocol.update import ENVELOPE_BYTES
 
 ALICE, TAG = b"a" * 16, b"t" * 16
 
@@ -61,7 +62,9 @@ def test_terms_below_its_policy_are_refused(desk, terms_of, meanwhile, changes):
 def test_a_server_cannot_change_the_terms_that_a_device_sealed(desk, terms_of, agreed):
     desk = desk()
     updates = desk.updates(8, terms_of(**agreed))
-    answer = desk.offer(updates)
+    assert {desk.verify(update).fault for update in updates} == {"other_terms"}
+    vouchers = desk.vouchers(updates, terms_of(**agreed))
+    answer = desk.keyholder.answer(Offer(terms=desk.terms, vouchers=vouchers))
     assert answer.masks is None
     assert answer.verdict.unusable == dict.fromkeys(ids(updates), "other_terms")
 
@@ -74,6 +77,18 @@ def test_a_batch_from_too_few_devices_is_refused(desk, meanwhile):
     assert (answer.masks, answer.verdict.need, answer.verdict.unusable) == (None, 1, {})
     updates += desk.updates()
     assert desk.offer(updates).verdict.members == ids(updates[:1] + updates[5:])
+
+
+def test_a_device_may_have_only_so_many_updates_waiting(desk):
+    desk = desk()
+    updates = desk.updates(MOST_WAITING + 5, device=ALICE)
+    verdict = desk.offer(updates).verdict
+    assert verdict.unusable == dict.fromkeys(ids(updates[MOST_WAITING:]), "crowded_out")
+
+
+def test_a_server_of_release_0_1_0_is_refused(desk, terms_of):
+    with pytest.raises(PrivacyError, match="same release"):
+        desk().offer([], terms_of(proof_version=0))
 
 
 def test_an_episode_sent_again_under_a_new_id_is_refused(desk, meanwhile):
@@ -91,7 +106,7 @@ def test_an_envelope_opens_only_under_its_own_id(desk, meanwhile):
     assert desk.unmasks(updates)
     meanwhile(desk)
     copy = replace(updates[0], label=updates[0].label.model_copy(update={"id": "0" * 32}))
-    assert desk.offer([copy, *desk.updates(3)]).verdict.unusable == {"0" * 32: "unreadable"}
+    assert desk.verify(copy).fault == "unreadable"
 
 
 def test_no_member_of_a_batch_is_unmasked_in_another(desk, meanwhile):
@@ -137,11 +152,11 @@ def test_a_clock_that_goes_back_revives_no_forgotten_envelope(desk, meanwhile):
 
 def test_a_change_to_any_byte_of_an_envelope_is_noticed(desk, meanwhile):
     desk = desk()
-    updates = desk.updates(ENVELOPE_BYTES)
-    desk.offer(updates[:3])  # it has opened the genuine ones before
+    (update,) = desk.updates()
+    assert desk.verify(update).voucher
     meanwhile(desk)
-    answer = desk.offer([flipped(update, place) for place, update in enumerate(updates)])
-    assert answer.verdict.unusable == dict.fromkeys(ids(updates), "unreadable")
+    faults = {desk.verify(flipped(update, place)).fault for place in range(ENVELOPE_BYTES)}
+    assert faults == {"unreadable"}
 
 
 def test_one_bad_envelope_does_not_cost_the_others_theirs(desk):
@@ -169,22 +184,25 @@ def test_keys_rotate_without_a_restart(desk):
     assert len(set(desk.keyholder.status().key_ids)) == 2
     assert desk.unmasks(desk.updates(2, key=old) + desk.updates(2))
 
-    (desk.state / "keys" / "0001.secret").unlink()
     pinned = desk.updates(key=old)
-    assert desk.offer(pinned).verdict.unusable == {pinned[0].label.id: "unreadable"}
+    earlier = Offer(terms=desk.terms, vouchers=desk.vouchers(pinned))
+    (desk.state / "keys" / "0001.secret").unlink()
+    assert desk.verify(pinned[0]).fault == "unreadable"
+    assert desk.keyholder.answer(earlier).verdict.unusable == {pinned[0].label.id: "unreadable"}
     assert desk.unmasks(desk.updates(4))
 
 
 def test_it_serves_only_the_holder_of_its_token(desk):
     desk = desk()
     updates = desk.updates(4)
-    offer = Offer(terms=desk.terms, envelopes={u.label.id: u.envelope.hex() for u in updates})
+    offer = Offer(terms=desk.terms, vouchers=desk.vouchers(updates))
     body, token = offer.model_dump_json(), "the-right-token"
     with ExitStack() as stack:
         stack.callback((host := Hosted(keyholder_app(desk.keyholder, [token]))).stop)
         http = stack.enter_context(httpx.Client(base_url=host.url, trust_env=False, timeout=60))
         for headers in ({}, {"Authorization": "Bearer the-wrong-token"}):
             assert http.post("/v1/offers", content=body, headers=headers).status_code == 401
+            assert http.post("/v1/checks", content=body, headers=headers).status_code == 401
             assert http.get("/v1/status", headers=headers).status_code == 401
         assert desk.keyholder.ledger.batches() == 0
         reply = http.post("/v1/offers", content=body, headers={"Authorization": f"Bearer {token}"})

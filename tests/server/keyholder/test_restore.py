@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from rig.desk import vouchers_of
 
 from dares.server.keyholder.backup import back_up, restore
 from dares.server.keyholder.keyholder import Keyholder
@@ -14,8 +15,8 @@ REVOKED = b"a revoked device"
 
 
 def offer(running, updates, **news):
-    envelopes = {update.label.id: update.envelope.hex() for update in updates}
-    return running.keyholder.answer(Offer(terms=running.terms, envelopes=envelopes, **news)).verdict
+    vouchers = vouchers_of(updates, running.terms, running.keyholder)
+    return running.keyholder.answer(Offer(terms=running.terms, vouchers=vouchers, **news)).verdict
 
 
 def fresh(running, count=4, **options):

@@ -21,7 +21,7 @@ def run(traffic, minutes, *, most=MOST, lag=120, speed=lambda _: 1000, seed=0):
         later += first - due
         arrivals = min(int(rng.poisson(first + due)), QUEUE - queued)
         accepted, queued = accepted + arrivals, max(0, queued + arrivals - speed(second))
-        share = throttle.share(Reading(second, accepted, queued, queued))
+        share = throttle.share(Reading(second, accepted - queued, queued))
         rows.append((share, arrivals, queued))
     return np.array(rows).T
 
@@ -77,4 +77,4 @@ def test_an_outage_is_not_taken_for_a_lull():
     throttle = Throttle(MOST, share=0.01)
     for second in range(600):
         throttle.pause()
-        assert throttle.share(Reading(second, 500, 500, 0)) == 0.01
+        assert throttle.share(Reading(second, 500, 0)) == 0.01

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pytest
-from rig.devices import ITEMS, forged_steps
+from rig.devices import ITEMS, forged_steps, ticket_of
 
 from dares.server.service import Storage
 from dares.server.storage import checkpoint
@@ -212,3 +212,18 @@ def test_old_checkpoints_thin_out(tmp_path):
     assert len(ages) <= 18
     assert sum(age < 6 for age in ages) >= 6 and max(ages) > 5 * 24
     assert not abandoned.exists()
+
+
+def test_no_update_is_verified_under_a_second_key(bench):
+    """From two verifications of one update, the keyholder could work out part of it."""
+    running = bench()
+    update, first = running.forger.update(), running.head().status.verify_key
+    running.queue.put(ticket_of(update), update.to_bytes())
+    running.drain()
+    running.queue.commit(Commit("head", running.queue.read("head").revision, {"head": b"damaged"}))
+    running.establish()
+    running.restart()
+    running.drain()
+    assert running.head().status.verify_key != first
+    assert running.head().refusal(update.label) == "is too old"
+    assert running.counts() == {"rolled_back": 1}

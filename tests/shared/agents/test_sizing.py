@@ -8,7 +8,8 @@ from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.schema import Schema
 from dares.shared.errors import SettingsError
-from dares.shared.privacy.scheme import max_update_bytes
+from dares.shared.privacy import scheme
+from dares.shared.protocol.update import Label
 from dares.shared.settings import Settings
 
 NEWS = Schema(
@@ -33,8 +34,11 @@ def sized(fields, size, **options):
 
 
 def update_bytes(agent):
-    """At four bytes a number, with what is kept free for all else."""
-    return 4 * (agent.layout.size + agent.cells) + 13_000
+    return sent_bytes(Settings.of().terms(agent.layout.size, agent.cells))
+
+
+def sent_bytes(terms):
+    return scheme.update_bytes(terms, Label(id="0" * 32, version=2**53, step=2**53, terms="0" * 16))
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -60,7 +64,7 @@ def test_a_catalogue_is_news_if_most_items_have_a_time(settings):
         return Learner.start(Settings.of(**settings), NEWS, records)
 
     assert (started(499).agent.options.news, started(500).agent.options.news) == (True, False)
-    assert max_update_bytes(started(499).terms) <= 64_000 < max_update_bytes(started(500).terms)
+    assert sent_bytes(started(499).terms) <= 64_000 < sent_bytes(started(500).terms)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -68,7 +72,7 @@ def test_update_bytes_overrides_either_budget(seed):
     rng = np.random.default_rng(seed)
     budget = int(10 ** rng.uniform(4.6, 7))
     agent = sized(NEWS, 1_000_000, news=bool(seed % 2), update_bytes=budget)
-    assert 0.99 * budget < update_bytes(agent) <= budget
+    assert 0.99 * budget - 500 < update_bytes(agent) <= budget
 
 
 def test_a_shape_that_is_set_takes_what_it_needs():

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from harness import FIELDS
+from rig.desk import vouchers_of
 from rig.devices import ITEMS, ticket_of, tiny_seed
 
 import dares
@@ -18,6 +19,7 @@ from dares.shared.errors import SettingsError
 from dares.shared.evaluation.one_plus_k import evaluate_one_plus_k
 from dares.shared.privacy.consent import Attempt, Consent, expiry
 from dares.shared.protocol.keyholder import Offer
+from dares.shared.protocol.terms import LONGEST
 from dares.shared.protocol.update import Payload, Update
 from dares.simulator.federation.virtual import VirtualFederation
 from dares.simulator.population import Population
@@ -25,7 +27,7 @@ from dares.simulator.settings import Simulation
 from dares.simulator.training import Job
 
 
-def virtual(learner, catalog, histories):
+def virtual(learner, catalog, histories, intercept=None):
     """Devices with these clicks, and no clock, context or profile."""
     encoder, clicks = learner.card.encoder, np.concatenate(histories)
 
@@ -41,21 +43,33 @@ def virtual(learner, catalog, histories):
         profiles=blank(len(histories), encoder.user_width),
     )
     items = ItemTable.build(catalog, encoder)
-    return VirtualFederation(Job(learner, catalog, None, items, people, Simulation()))
+    return VirtualFederation(Job(learner, catalog, None, items, people, Simulation()), intercept)
 
 
-def test_an_impossible_sum_is_discarded_and_counted_and_the_model_stays(bench):
-    bench = bench()
-    bench.train()
-    before = bench.weights()
-    bench.send(payload=bench.forger.garbage())
-    bench.send(3)
-    bench.drain()
-    assert bench.counts() == {"applied": 4, "impossible_sum": 4}
-    assert np.array_equal(bench.weights(), before)
-    bench.train()
-    assert bench.counts()["applied"] == 8
-    assert np.isfinite(bench.weights()).all()
+def test_an_update_that_is_too_long_is_discarded_alone(bench):
+    attacked, spared = bench(), bench()
+    attacked.send(payload=attacked.forger.garbage())
+    for payload in [spared.forger.honest() for _ in range(4)]:
+        for running in (attacked, spared):
+            running.send(payload=payload)
+            running.drain()
+    assert attacked.counts() == {"applied": 4, "bad_proof": 1}
+    assert np.array_equal(attacked.weights(), spared.weights())
+
+
+@pytest.mark.parametrize(("length", "discarded"), [(LONGEST, False), (LONGEST + 1, True)])
+def test_virtual_time_holds_updates_to_the_same_bound(bench, length, discarded):
+    live, learner = bench(), tiny_seed().learner(ITEMS)
+    forged = learner.scheme.add([])
+    forged.gradient[0] = length
+    live.send(payload=forged)
+    live.drain()
+    assert live.counts() == {"bad_proof" if discarded else "queued": 1}
+
+    histories = np.random.default_rng(0).integers(len(ITEMS), size=(12, 6))
+    run = virtual(learner, ITEMS, histories, lambda own, sent: forged if own.device < 4 else sent)
+    applied = {member.device for batch in run.run() for member in batch.members}
+    assert applied == set(range(4 * discarded, 12))
 
 
 def test_a_batch_of_zero_gradients_is_applied(bench):
@@ -70,7 +84,7 @@ def test_a_batch_of_zero_gradients_is_applied(bench):
 def test_the_server_discards_only_the_update_with_a_bad_envelope(bench):
     bench = bench()
     good = bench.forger.update()
-    bad = Update(good.label, good.payload, good.envelope[::-1])
+    bad = Update(good.label, good.payload, good.envelope[::-1], good.proof)
     bench.queue.put(ticket_of(bad), bad.to_bytes())
     bench.train()
     assert bench.counts() == {"applied": 4, "unreadable": 1}
@@ -106,8 +120,8 @@ def test_real_clients_give_the_virtual_sum_but_for_rounding(federation):
     (batch,) = virtual(learner, running.catalog, histories).run()
 
     updates = [Update.from_bytes(body) for body in bodies if body]
-    envelopes = {update.label.id: update.envelope.hex() for update in updates}
-    masks = running.keyholder.answer(Offer(terms=learner.terms, envelopes=envelopes)).masks
+    vouchers = vouchers_of(updates, learner.terms, running.keyholder)
+    masks = running.keyholder.answer(Offer(terms=learner.terms, vouchers=vouchers)).masks
     total = learner.scheme.unmask(learner.scheme.add(update.payload for update in updates), masks)
     assert np.abs(batch.total.gradient).max() > 100
     assert np.abs(total.gradient - batch.total.gradient).max() <= len(updates)

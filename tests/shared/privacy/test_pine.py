@@ -21,6 +21,7 @@ from dares.shared.privacy.pine import (
     SEED,
     VF_PART,
     VF_SEED,
+    WIDEST_CHECK,
     WR_PART,
     WR_RAND,
     WR_SEED,
@@ -267,11 +268,19 @@ def test_spare_checks_are_not_counted():
     assert not passes(pine, with_square(MODULUS))
 
 
-@pytest.mark.xfail(
-    raises=AssertionError,
-    strict=True,
-    reason="the wraparound checks admit projections longer than the root of the modulus",
-)
+def test_a_bound_is_refused_if_its_checks_would_pass_a_square_that_wraps_around():
+    replace(SMALL, bound=LONGEST)
+    with pytest.raises(ValueError, match="wrap around"):
+        replace(SMALL, bound=LONGEST + 1)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 8, 15, 16, 17, 32, 64, 300, 3000])
+def test_a_check_passes_the_shortest_vector_that_wraps_around_half_the_time_at_most(count):
+    vector = np.full(count, math.isqrt(MODULUS // count) + 1)
+    found = projections(vector, bytes(32), 4000).astype(np.int64)
+    assert (np.minimum(found, MODULUS - found) <= WIDEST_CHECK).mean() < 0.525
+
+
 @pytest.mark.parametrize("turns", [1, 2, 3])
 def test_one_number_whose_square_just_wraps_around_fails_at_an_updates_bound(turns):
     vector = np.zeros(300, np.int64)

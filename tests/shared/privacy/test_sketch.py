@@ -7,15 +7,14 @@ from dares.server.learning.counting import decode
 from dares.shared.catalog.items import item_keys
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.privacy.sketch import TABLES, cells_of, longest, sketches
-from dares.shared.protocol.terms import Budget
+from dares.shared.protocol.terms import LONGEST, Budget
 from dares.shared.protocol.update import Payload
 
 CELLS, WEIGHTS = 1536, 500
 KEYS = item_keys([str(number) for number in range(2000)])
 KINDS = {
     "plain": {"masked": False},
-    "16 bits": {"batch_size": 64},
-    "32 bits": {"batch_size": 65},
+    "masked": {},
     "noised": {"budget": Budget(epsilon=2)},
 }
 
@@ -64,7 +63,7 @@ def test_gradient_and_cells_keep_within_one_bound(scheme, seed):
     rng = np.random.default_rng(seed)
     gradient = rng.normal(size=WEIGHTS) * 10.0 ** rng.integers(-2, 9)
     sent = payload_of(scheme, gradient, rng.choice(KEYS, rng.integers(1, 300)), seed)
-    assert length(sent.gradient) <= (scheme.terms.limit if scheme.noised else scheme.longest)
+    assert length(sent.gradient) <= (LONGEST if scheme.masked else 1.001 * scheme.bound)
     assert scheme.mean_gradient(scheme.add([sent] * scheme.terms.batch_size)).shape == (WEIGHTS,)
 
 
@@ -84,7 +83,7 @@ def test_a_gradient_that_is_not_finite_still_sends_its_clicks(scheme):
 
 def all_for_one_item(scheme, size):
     numbers = np.r_[np.zeros(WEIGHTS), sketches([KEYS[:1]], CELLS)[0] * size / 2]
-    return Payload(numbers.astype(scheme.terms.dtype), np.zeros(4, np.int32))
+    return Payload(numbers.astype(scheme.summed_as), np.zeros(4, np.int32))
 
 
 def clicks_in(scheme, total):
@@ -92,12 +91,7 @@ def clicks_in(scheme, total):
 
 
 def test_an_update_within_the_bound_is_worth_under_five_clicks_on_an_item(scheme):
-    size = scheme.bound * scheme.scale if scheme.masked else 1e6  # the server clips a plain one
-    assert 4.2 < clicks_in(scheme, scheme.add([all_for_one_item(scheme, size)])) < 4.4
-
-
-def test_under_a_mask_only_the_sum_is_bounded(terms_of):
-    scheme = scheme_for(terms_of(size=WEIGHTS + CELLS, cells=CELLS, batch_size=32))
-    most = all_for_one_item(scheme, 32 * scheme.longest)
-    assert scheme.mean_gradient(all_for_one_item(scheme, 33 * scheme.longest)) is None
-    assert 32 * 4.2 < clicks_in(scheme, most) < 32 * 4.6
+    most = all_for_one_item(scheme, LONGEST if scheme.masked else 1e6)  # a plain one is clipped
+    assert scheme.is_provable(most)
+    assert scheme.is_provable(all_for_one_item(scheme, LONGEST + 2)) == (not scheme.masked)
+    assert 4.2 < clicks_in(scheme, scheme.add([most])) < 4.7

@@ -168,7 +168,7 @@ def test_the_page_gives_the_proofs_shape_at_every_size():
     edges = [4**power + step for power in range(2, 12) for step in range(-6, 2)]
     for count in [*range(5, 300), *edges, MAX_PARAMETERS]:
         (points, chunk), pine = second_proof.length_table(count), pine_for(count)
-        assert (pine.norm_chunk, pine.proof_bytes) == (chunk, 11200 + 8 * (chunk + 2 * points - 1))
+        assert (pine.norm_chunk, pine.proof_bytes) == (chunk, 9600 + 8 * (chunk + 2 * points - 1))
 
 
 def test_the_second_clients_updates_are_verified_and_unmask_to_their_numbers(tmp_path):

@@ -73,9 +73,9 @@ def test_a_server_that_knows_each_uploads_region_guesses_better():
     log |= {"timestamp": 1.7e9 + 20 * np.arange(readers), "region": [f"r{n}" for n in region]}
     items = pd.DataFrame({"item": range(6 * regions), "published": 1.7e9 - HOUR})
     run = watch(dares.Dataset.from_pandas(pd.DataFrame(log), items, synthetic=True))
-    told = attack(run)
+    told = attack(run)["clicks"]["chained"]
     run.sums = {d: [v._replace(context=None) for v in trail] for d, trail in run.sums.items()}
-    blind = attack(run)
+    blind = attack(run)["clicks"]["chained"]
     assert told[PRIOR] > blind[PRIOR] + 0.03  # the model alone knows what a region reads
     assert told["precision"] > max(blind["precision"], told[PRIOR]) + 0.05
 
