@@ -11,6 +11,7 @@ from dares.server.storage.head import Head, LearnerStatus
 from dares.server.storage.queue import Queue
 from dares.shared.errors import DaresError, ProtocolError
 from dares.shared.privacy.scheme import Scheme, scheme_for
+from dares.shared.protocol.keyholder import Check, Finding
 from dares.shared.protocol.update import Update
 
 VERIFY_SECONDS = 0.5  # of one round, so that the learner keeps its lease
@@ -32,9 +33,10 @@ def ticket_for(
 def verified(
     ticket: Ticket, update: Update, scheme: Scheme, key: str, keyholder: AnyKeyholder | None
 ) -> Ticket:
-    finding = scheme.verify(
-        update, bytes.fromhex(key), keyholder.verify if keyholder else no_keyholder
-    )
+    def ask(check: Check) -> Finding:
+        return keyholder.verify(check) if keyholder else no_keyholder()
+
+    finding = scheme.verify(update, bytes.fromhex(key), ask)
     return ticket.model_copy(update={"voucher": finding.voucher, "fault": finding.fault})
 
 

@@ -24,10 +24,13 @@ import httpx
 import numpy as np
 import pandas as pd
 from harness import ADMIN, TOKEN, eventually, run_dares
+from rig.desk import vouchers_of
 from rig.devices import Forger
 from rig.processes import KEYS
 
 from dares.client.client import Client
+from dares.server.keyholder.remote import RemoteKeyholder
+from dares.shared.io.connection import Connection
 from dares.shared.protocol.keyholder import Offer
 from dares.shared.protocol.model import read_header
 from dares.shared.protocol.terms import Terms
@@ -157,8 +160,9 @@ def routes(site):
     yield "GET /v1/catalog?since", timed(partial(get, f"/v1/catalog?since={since}"))
 
     def offer():
-        envelopes = {update.label.id: update.envelope.hex() for update in site.updates(32)}
-        return [Offer(terms=site.forger.terms, envelopes=envelopes).model_dump_json()]
+        remote = RemoteKeyholder(Connection(site.keyholder["url"], TOKEN, http=site.http))
+        vouchers = vouchers_of(site.updates(32), site.forger.terms, remote)
+        return [Offer(terms=site.forger.terms, vouchers=vouchers).model_dump_json()]
 
     yield (
         "keyholder: POST /v1/offers",

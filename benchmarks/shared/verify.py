@@ -4,8 +4,8 @@
 
 Prints one JSON object. Each of the three parties must make the keystream of 100 random projections,
 and multiply by them: that is the floor. It is timed here on its own, into memory that is already
-there, and with the best of several block sizes. `ratio` is the floor over the whole, at the worse of
-the two default sizes. Times are medians in milliseconds, on one thread.
+there, and with the best of several block sizes. `ratio` is the floor over the whole, at the worse
+of the two default sizes. Times are medians in milliseconds, on one thread.
 """
 
 import json

@@ -12,7 +12,13 @@ from dares.server.hosting.keys import RoleCheck
 from dares.server.hosting.web import BINARY, new_app
 from dares.server.keyholder.keyholder import Keyholder
 from dares.shared.io.parsing import parse
-from dares.shared.protocol.keyholder import MAX_OFFER_BYTES, Check, KeyholderStatus, Offer
+from dares.shared.protocol.keyholder import (
+    MAX_OFFER_BYTES,
+    Checks,
+    Findings,
+    KeyholderStatus,
+    Offer,
+)
 
 
 def keyholder_app(keyholder: Keyholder, tokens: Iterable[str]) -> FastAPI:
@@ -24,9 +30,9 @@ def keyholder_app(keyholder: Keyholder, tokens: Iterable[str]) -> FastAPI:
     @app.post("/v1/checks", dependencies=own_server)
     async def check(request: Request) -> Response:
         async with bodies.read(request, MAX_OFFER_BYTES) as body:
-            asked = parse(Check, body, "the check")
-        finding = await get_running_loop().run_in_executor(verifiers, keyholder.verify, asked)
-        return Response(finding.model_dump_json(), media_type="application/json")
+            asked = parse(Checks, body, "the checks").root
+        found = await get_running_loop().run_in_executor(verifiers, keyholder.verify_all, asked)
+        return Response(Findings(found).model_dump_json(), media_type="application/json")
 
     @app.post("/v1/offers", dependencies=own_server)
     async def offer(request: Request) -> Response:

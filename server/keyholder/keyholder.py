@@ -5,7 +5,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +16,7 @@ from dares.server.keyholder.keyring import Keyring
 from dares.server.keyholder.ledger import Ledger
 from dares.shared.io.files import write_private
 from dares.shared.privacy.accountant import epsilon_spent, noise_for
-from dares.shared.privacy.envelope import Claim, redeem, unseal, vouch
+from dares.shared.privacy.envelope import Claim, PrivateKeys, redeem, unseal, vouch
 from dares.shared.privacy.identity import Identity
 from dares.shared.privacy.masks import pine_for
 from dares.shared.privacy.pine import HELPER, ProofError
@@ -66,7 +66,14 @@ class Keyholder:
 
     def verify(self, check: Check) -> Finding:
         """It stores nothing, and of its share of the verifier it reveals only the decision."""
-        terms, keys = check.terms, self.keyring.private_keys()
+        return self.verify_all([check])[0]
+
+    def verify_all(self, checks: Iterable[Check]) -> list[Finding]:
+        keys = self.keyring.private_keys()
+        return [self._verify(check, keys) for check in checks]
+
+    def _verify(self, check: Check, keys: PrivateKeys) -> Finding:
+        terms = check.terms
         scheme_for(terms).check_policy(self.policy)
         if not (opened := unseal(check.envelope, check.update, check.public, keys)):
             return Finding(fault="unreadable")

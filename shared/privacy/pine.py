@@ -34,7 +34,7 @@ HALF = pow(2, -1, MODULUS)  # each party's share of a constant 1
 SIGNS = np.array(
     [[(-1, 0, 0, 1)[byte >> at & 3] for at in (0, 2, 4, 6)] for byte in range(256)], "d"
 )
-BLOCK = 1024  # numbers whose signs fit the cache
+EXACT_TERMS = 2**21  # field elements whose sum a float64 holds
 
 
 class ProofError(ProtocolError):
@@ -57,19 +57,40 @@ def decoded(data: bytes, count: int) -> Array:
     return elements.astype(np.uint64)
 
 
+def signed(elements: Array) -> Array:
+    """The field's upper half stands for negative numbers."""
+    numbers = elements.astype(np.int64, copy=False)
+    result: Array = numbers - (numbers + MODULUS // 2) // MODULUS * MODULUS
+    return result
+
+
 def product(left: Array, right: Array) -> Array:
-    """Of matrices. Halves of 16 bits keep float64 exact, in sums of up to 2**20 terms."""
-    (a, b), (c, d) = (((m >> 16).astype("d"), (m & 0xFFFF).astype("d")) for m in (left, right))
-    high, middle, low = (part.astype(np.uint64) for part in (a @ c, a @ d + b @ c, b @ d))
-    return reduced((reduced((reduced(high) << 16) + middle) << 16) + low)
+    """Of matrices. `left` is cut into digits so short that float64 keeps each sum exact."""
+    width, factor = 21 - (left.shape[-1] - 1).bit_length(), right.astype("d")
+    top, *shifts = range(31 // width * width, -1, -width)
+    total = reduced(((left >> top).astype("d") @ factor).astype(np.int64))
+    for shift in shifts:
+        digits = (left >> shift & (1 << width) - 1).astype("d")
+        total = reduced((total << width) + (digits @ factor).astype(np.int64).view(np.uint64))
+    return total
+
+
+def row_products(left: Array, right: Array) -> Array:
+    """Of each row of one with each of the other. An honest vector's need no digits."""
+    if left is right and np.vdot(small := signed(left).astype("d"), small) < 2**52:
+        return reduced((small @ small.mT).astype(np.int64))
+    return product(left, right.mT)
 
 
 def powers(bases: Array, count: int) -> Array:
     """[bases, count], from the power 0 on."""
-    result, factor = np.ones((len(bases), 1), np.uint64), bases[:, None]
-    while result.shape[1] < count:
-        result = np.concatenate([result, result * factor % MODULUS], axis=1)
-        factor = factor * factor % MODULUS
+    result, highest = np.ones((len(bases), count + 1), np.uint64), 1
+    result[:, 1] = bases
+    while highest < count - 1:
+        more = result[:, highest + 1 : 2 * highest + 1]
+        np.multiply(result[:, 1 : 1 + more.shape[1]], result[:, highest, None], out=more)
+        more %= MODULUS
+        highest *= 2
     return result[:, :count]
 
 
@@ -90,19 +111,24 @@ class Xof:
 
 def projections(numbers: Array, seed: bytes, count: int) -> Array:
     """The products of `numbers` with `count` random vectors of -1, 0 and 1."""
-    padded = _rows(numbers.astype("d"), 4).ravel()
-    stream = np.frombuffer(Xof(seed, WR_RAND).next(count * len(padded) // 4), np.uint8)
-    stream, total = stream.reshape(count, -1), np.zeros(count, np.int64)
-    for at in range(0, len(padded), BLOCK):
-        signs = SIGNS.take(stream[:, at // 4 : (at + BLOCK) // 4], axis=0).reshape(count, -1)
-        total += (signs @ padded[at : at + BLOCK]).astype(np.int64)
-    return reduced(total)
+    kind = "f" if np.abs(numbers).sum() < 2**24 else "d"  # a device's own numbers are small
+    padded, stream = _rows(numbers.astype(kind), 4).ravel(), Xof(seed, WR_RAND)
+    signs = np.empty((4 if len(padded) < 2**16 else 1, len(padded)), kind)  # within the cache
+    table = SIGNS.astype(kind)
+    starts = range(0, len(padded), EXACT_TERMS)
+    totals = np.empty((len(starts), -(-count // len(signs)), len(signs)))
+    for turn in range(totals.shape[1]):
+        drawn = np.frombuffer(stream.next(signs.size // 4), np.uint8)
+        table.take(drawn, 0, signs.reshape(-1, 4), "clip")  # the usual mode would copy
+        for total, at in zip(totals, starts, strict=True):
+            total[turn] = signs[:, at : at + EXACT_TERMS] @ padded[at : at + EXACT_TERMS]
+    return reduced(totals.astype(np.int64).sum(0).ravel()[:count])
 
 
 class Gadget(NamedTuple):
     """Several proofs about a circuit's one gadget, which sums `chunk` products in each call.
 
-    Its inputs are [proofs, calls, arity]: pairs of factors, or else numbers that it squares.
+    Its inputs are pairs of factors, [proofs, calls, arity], or numbers to square, [calls, arity].
     """
 
     proofs: int
@@ -125,18 +151,23 @@ class Gadget(NamedTuple):
     def prove(self, inputs: Array, seeds: Array) -> Array:
         """The wires' seeds, and the coefficients of the gadget applied to their polynomials."""
         seeds, points = seeds.reshape(self.proofs, -1), self.points
-        wires, basis = self._wires(inputs, seeds), _lagrange_basis(points)[:, : 1 + self.calls]
-        left, right = self._factors(wires)
-        terms = product(product(basis, product(left, right.mT)), basis.T)  # of x**(row + column)
+        (left, right), (first, second) = self._factors(inputs), self._factors(seeds)
+        sums = np.empty((self.proofs, 1 + self.calls, 1 + self.calls), np.uint64)  # of two rows
+        sums[:, 0, 0], sums[:, 1:, 1:] = _dot(first, second), row_products(left, right)
+        sums[:, :1, 1:] = product(first[:, None], right.mT)
+        across = sums[:, :1, 1:] if left is right else product(second[:, None], left.mT)
+        sums[:, 1:, :1] = across.mT
+        basis = _lagrange_basis(points)[:, : 1 + self.calls]
+        terms = product(basis, product(basis, sums).mT)  # of x**(row + column)
         # Reading padded rows one short shifts each by its number, so a column is one power.
         sheared = np.concatenate([terms, np.zeros_like(terms)], 2).reshape(self.proofs, -1)
         coefficients = sheared[:, :-points].reshape(self.proofs, points, -1).sum(1)
         return np.concatenate([seeds, reduced(coefficients)], 1).ravel()
 
-    def outputs(self, proofs: Array) -> Array:
-        """[proofs, calls]: what the proofs claim that each call gives."""
+    def output(self, proofs: Array, start: int, stop: int) -> Array:
+        """What each proof claims that the calls from `start` to `stop` give together."""
         polynomials = proofs.reshape(self.proofs, -1)[:, self.arity :]
-        return product(polynomials, _root_powers(self.points)[:, 1 : 1 + self.calls])
+        return _dot(polynomials, _summed_powers(self.points, 1 + start, 1 + stop))
 
     def query(self, inputs: Array, proofs: Array, result: Array, at: Array) -> Array:
         """The circuit's `result`, and the polynomials of the wires and the gadget `at` a point."""
@@ -144,20 +175,17 @@ class Gadget(NamedTuple):
         if (raised[:, self.points] == 1).any():  # the wires there are the inputs themselves
             raise ProofError("the query point is a root of unity")
         basis = _lagrange_basis(self.points)[:, : 1 + self.calls]
-        weights = product(raised[:, None, : self.points], basis)
-        wires = product(weights, self._wires(inputs, proofs[:, : self.arity]))[:, 0]
+        weights = product(raised[:, : self.points], basis)
+        seeded = weights[:, :1] * proofs[:, : self.arity]
+        wires = reduced(seeded + product(weights[:, None, 1:], inputs)[:, 0])
         return np.column_stack([result, wires, _dot(proofs[:, self.arity :], raised)]).ravel()
 
     def decide(self, verifiers: Array) -> bool:
         rows = verifiers.reshape(self.proofs, -1)
         return not rows[:, 0].any() and (_dot(*self._factors(rows[:, 1:-1])) == rows[:, -1]).all()
 
-    def _wires(self, inputs: Array, seeds: Array) -> Array:
-        inputs = np.broadcast_to(inputs, (self.proofs, self.calls, self.arity))
-        return np.concatenate([seeds[:, None], inputs], 1)
-
     def _factors(self, wires: Array) -> tuple[Array, Array]:
-        return wires[..., :: self.factors], wires[..., self.factors - 1 :: self.factors]
+        return (wires, wires) if self.factors == 1 else (wires[..., 0::2], wires[..., 1::2])
 
 
 class Prepared(NamedTuple):
@@ -207,7 +235,7 @@ class Pine:
         square = int(_dot(vector, vector))
         norm_bits = _bits(np.array([square, self.bound**2 - square]), self._norm_bits)
         _, wr_parts = parts(np.append(vector, norm_bits), WR_PART, wr_blinds)
-        results = projections(vector, _joint_seed(WR_SEED, wr_parts), self.checks)
+        results = projections(signed(vector), _joint_seed(WR_SEED, wr_parts), self.checks)
         shifted = reduced(results + self._wr_bound - 1)
         passed = shifted < 2 * self._wr_bound  # within the bound, one check in 10**32 fails
         passed &= passed.cumsum() <= self.successes
@@ -248,15 +276,15 @@ class Pine:
         of_norm, of_main = proofs[: norm.proof_length], proofs[norm.proof_length :]
 
         square, rest = _from_bits(bits[: 2 * self._norm_bits].reshape(2, -1)).tolist()
-        equality = reduced(square + MODULUS - reduced(norm.outputs(of_norm).sum(1)))
-        outputs, split = main.outputs(of_main), -(-len(bits) // self.chunk)
+        equality = reduced(square + MODULUS - norm.output(of_norm, 0, norm.calls))
+        split = -(-len(bits) // self.chunk)  # the calls that check bits
         passed = int(bits[2 * self._norm_bits :].reshape(self.checks, -1)[:, -1].sum())
         checks = np.empty((self.proofs, 4), np.uint64)
-        checks[:, 0] = outputs[:, :split].sum(1)
+        checks[:, 0] = main.output(of_main, 0, split)
         checks[:, 1] = (square + rest - self.bound**2 * HALF) % MODULUS
-        checks[:, 2] = outputs[:, split:].sum(1)
+        checks[:, 2] = main.output(of_main, split, main.calls)
         checks[:, 3] = (passed - self.successes * HALF) % MODULUS
-        combined = _dot(reduced(checks), powers(joint[:, 2], 4))
+        combined = _dot(checks, powers(joint[:, 2], 4))
 
         at = Xof(key, QUERY_RAND, self._counts + nonce).next_vec(norm.proofs + main.proofs)
         inputs = self._inputs(bits, results, joint, HALF)
@@ -371,6 +399,11 @@ def _root_powers(points: int) -> Array:
     """[2 points - 1, points]: the powers of each root of unity."""
     root = np.array([pow(GENERATOR, GENERATOR_ORDER // points, MODULUS)], np.uint64)
     return powers(powers(root, points)[0], 2 * points - 1).T
+
+
+@cache
+def _summed_powers(points: int, start: int, stop: int) -> Array:
+    return reduced(_root_powers(points)[:, start:stop].sum(1))
 
 
 @cache

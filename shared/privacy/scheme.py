@@ -20,12 +20,12 @@ from dares.shared.privacy.envelope import ENVELOPE_BYTES, parse_public_key, seal
 from dares.shared.privacy.masks import as_payload, expand_mask, expand_noise, pine_for
 from dares.shared.privacy.pine import (
     LEADER,
-    MODULUS,
     PUBLIC_BYTES,
     RAND_BYTES,
     SEED,
     ProofError,
     reduced,
+    signed,
 )
 from dares.shared.privacy.rounding import BLOCK, bounded_counters, clip_factor, norm, rounded
 from dares.shared.protocol.keyholder import Answer, Check, Finding, KeyholderPolicy, Verdict
@@ -151,11 +151,8 @@ class Scheme(ABC):
         return Payload(*(reduced(part).astype(np.uint32) for part in total))
 
     def unmask(self, total: Payload, masks: Payload | None) -> Payload:
-        """The field's upper half stands for negative numbers. No sum, with noise, gets so far."""
-        if not masks:
-            return total
-        sums = map(np.add, total, masks)
-        return Payload(*(part - (part + MODULUS // 2) // MODULUS * MODULUS for part in sums))
+        """No sum, with its noise, reaches half of the modulus."""
+        return Payload(*map(signed, map(np.add, total, masks))) if masks else total
 
     def mean_gradient(self, total: Payload) -> Floats:
         """Of an unmasked sum."""

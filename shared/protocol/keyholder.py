@@ -2,7 +2,7 @@
 
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from dares.shared.errors import ProtocolError
 from dares.shared.io.parsing import Checked, pack, parse, unpack
@@ -35,6 +35,14 @@ class Finding(BaseModel):
     fault: str = Field(default="", pattern="^[a-z_]{0,32}$")  # a reason to discard it
     voucher: str = Field(default="", max_length=512)  # otherwise this lets it join a batch
     seeds: bytes = b""  # of the joint randomness, which must be those that the server used
+
+
+class Checks(RootModel[list[Check]]):
+    """Those that were ready together share a request."""
+
+
+class Findings(RootModel[list[Finding]]):
+    pass
 
 
 class Offer(Checked):

@@ -93,14 +93,14 @@ def test_one_device_that_keeps_sending_crowds_out_only_itself(federation, at, sa
 
 def test_uploads_from_one_address_wait_in_their_own_line(federation, at, monkeypatch):
     running, served = federation(**TINY), []
-    verify = running.keyholder.verify
+    verify = running.keyholder._verify
 
-    def slowly(check):
+    def slowly(check, keys):
         served.append(check.update)
         time.sleep(0.02)
-        return verify(check)
+        return verify(check, keys)
 
-    monkeypatch.setattr(running.keyholder, "verify", slowly)
+    monkeypatch.setattr(running.keyholder, "_verify", slowly)
     monkeypatch.setattr(status.Arrivals, "count", lambda *_: arrived.append(1))
     forger, flooder, reader, arrived = forger_for(running), at(200), at(2), []
     flood, honest = [forger.update() for _ in range(90)], forger.update()

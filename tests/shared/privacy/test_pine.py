@@ -11,7 +11,6 @@ from dares.shared.privacy import pine as module
 from dares.shared.privacy.masks import pine_for
 from dares.shared.privacy.pine import (
     ALPHA,
-    BLOCK,
     GENERATOR,
     GENERATOR_ORDER,
     HELPER,
@@ -192,8 +191,8 @@ def test_products_match_python(seed):
 
 
 @pytest.mark.parametrize("terms", [pine_for(MAX_PARAMETERS + 64).norm_chunk, 2**20 - 1, 2**20])
-def test_the_longest_products_of_the_largest_halves_are_exact(terms):
-    for element in TOP, TOP - 1:  # the largest upper half, and the largest two halves
+def test_the_longest_products_of_the_largest_digits_are_exact(terms):
+    for element in TOP, TOP - 1:
         row = np.full((1, terms), element, np.uint64)
         assert product(row, row.T).item() == terms * element**2 % MODULUS
 
@@ -205,7 +204,7 @@ def test_powers_match_python(count):
     assert powers(elements(bases), count).tolist() == expected
 
 
-@pytest.mark.parametrize("size", [1, 3, 4, 5, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK + 2])
+@pytest.mark.parametrize("size", [1, 3, 4, 5, 1023, 3074, 2**16 - 4, 2**16 + 1])
 def test_projections_match_python(size):
     rng = np.random.default_rng(size)
     seed, count = rng.bytes(SEED), 5
