@@ -14,8 +14,8 @@ from dares.server.keyholder.keyholder import Keyholder
 from dares.shared.io.parsing import parse
 from dares.shared.protocol.keyholder import (
     MAX_OFFER_BYTES,
-    Checks,
-    Findings,
+    CheckList,
+    FindingList,
     KeyholderStatus,
     Offer,
 )
@@ -30,9 +30,9 @@ def keyholder_app(keyholder: Keyholder, tokens: Iterable[str]) -> FastAPI:
     @app.post("/v1/checks", dependencies=own_server)
     async def check(request: Request) -> Response:
         async with bodies.read(request, MAX_OFFER_BYTES) as body:
-            asked = parse(Checks, body, "the checks").root
+            asked = parse(CheckList, body, "the checks").root
         found = await get_running_loop().run_in_executor(verifiers, keyholder.verify_all, asked)
-        return Response(Findings(found).model_dump_json(), media_type="application/json")
+        return Response(FindingList(found).model_dump_json(), media_type="application/json")
 
     @app.post("/v1/offers", dependencies=own_server)
     async def offer(request: Request) -> Response:

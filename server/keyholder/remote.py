@@ -13,9 +13,9 @@ from dares.shared.protocol.keyholder import (
     MAX_OFFER_BYTES,
     Answer,
     Check,
-    Checks,
+    CheckList,
     Finding,
-    Findings,
+    FindingList,
     KeyholderStatus,
     Offer,
 )
@@ -45,9 +45,9 @@ class RemoteKeyholder:
 
     def _ask(self, group: list[tuple[Check, Future[Finding]]]) -> None:
         try:
-            body = Checks([check for check, _ in group]).model_dump_json()
+            body = CheckList([check for check, _ in group]).model_dump_json()
             reply = self.connection.request("POST", "/v1/checks", content=body)
-            findings = parse(Findings, reply.body, "the keyholder's findings").root
+            findings = parse(FindingList, reply.body, "the keyholder's findings").root
             if len(findings) != len(group):
                 raise ProtocolError("the keyholder's findings do not fit the checks")
         except Exception as error:  # it is raised in every thread that waits

@@ -37,11 +37,11 @@ class Finding(BaseModel):
     seeds: bytes = b""  # of the joint randomness, which must be those that the server used
 
 
-class Checks(RootModel[list[Check]]):
+class CheckList(RootModel[list[Check]]):
     """Those that were ready together share a request."""
 
 
-class Findings(RootModel[list[Finding]]):
+class FindingList(RootModel[list[Finding]]):
     pass
 
 

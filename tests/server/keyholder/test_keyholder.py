@@ -133,9 +133,11 @@ def test_a_repeated_offer_gets_the_same_answer(desk, meanwhile):
 def test_an_expired_envelope_is_refused(desk, meanwhile):
     desk = desk()
     old = desk.updates(4)
+    verified = Offer(terms=desk.terms, vouchers=desk.vouchers(old))
     desk.now += 1.1 * desk.terms.lifetime
     meanwhile(desk)
-    answer = desk.offer(old)
+    assert desk.verify(old[0]).fault == "expired"
+    answer = desk.keyholder.answer(verified)
     assert (answer.masks, answer.verdict.unusable) == (None, dict.fromkeys(ids(old), "expired"))
 
 

@@ -179,7 +179,7 @@ def test_a_seed_repeats_a_replay_and_a_sample_keeps_its_ranks():
 def test_bytes_are_those_that_travel():
     replayed = run(*site())
     sizes, terms = replayed.bytes, replayed.model.card.terms
-    assert terms.size * terms.dtype.itemsize + 264 < sizes["update"] < max_update_bytes(terms)
+    assert 4 * terms.size + 10_000 < sizes["update"] < max_update_bytes(terms)
     assert sizes["model"] < sizes["return_visit"] < sizes["first_visit"]
     assert sizes["model"] < len(replayed.model.to_bytes())
 
