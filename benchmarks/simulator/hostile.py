@@ -81,6 +81,10 @@ class Attacker:
         counters = np.zeros((1, self.scheme.terms.n_counters))
         return self.longest(self.scheme.payloads(nothing, counters, self.rng, clicks)[0].gradient)
 
+    def fill_counts(self, member, honest):
+        """A little in every cell."""
+        return self.longest(np.arange(len(honest)) >= self.weights)
+
     def longest(self, numbers):
         length = LONGEST - np.sqrt(len(numbers)) / 2 if self.scheme.masked else self.scheme.bound
         return numbers * (length / max(np.linalg.norm(numbers.astype(float)), 1e-9))

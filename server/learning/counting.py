@@ -12,7 +12,7 @@ from dares.shared.privacy.sketch import TABLES, cells_of
 
 USE = np.array([0.0, 0.3, 1.0, 1.0, 0.1, 0.01])  # what a share at each half-life is worth
 KEPT = 4  # times as many items as are published, so that one can rise from nothing
-ROUNDS = 100
+ROUNDS, MOST_WORK = 100, 2_000_000  # rounds times items; a hostile update can fill many cells
 OVERSHOOT = 1.5  # fewer rounds than with 1; from 2 on, they would oscillate
 FAINT = 0.05  # of a click
 
@@ -80,16 +80,16 @@ class ClickCounter:
 def decode(summed: Floats, places: Ints, least: float) -> tuple[Ints, Array]:
     """The items that were clicked, and how often. `places` [tables, items] are their cells.
 
-    An item with an empty cell had no click. Among the rest, each round shares every cell out in
+    An item with under half a click in a cell had none. Among the rest, each round shares every cell out in
     proportion to the last estimates, which starves an item whose cells others explain.
     """
-    filled = summed > least
+    filled = summed > max(least, 0.5)
     found = np.flatnonzero(filled[places[0]])
     found = found[filled[places[1:, found]].all(0)]
     own = places[:, found]
     observed = summed[own].astype(np.float64)
     clicks = observed.min(0, initial=np.inf)
-    for _ in range(ROUNDS):
+    for _ in range(min(ROUNDS, 1 + MOST_WORK // max(1, len(found)))):
         expected = np.bincount(own.ravel(), np.tile(clicks, TABLES))[own]
         change = (observed / expected).prod(0) ** (OVERSHOOT / TABLES)
         clicks = np.maximum(clicks * change, 1e-9)

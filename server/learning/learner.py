@@ -22,6 +22,7 @@ from dares.shared.protocol.terms import COUNTERS, Terms
 from dares.shared.protocol.update import Label, Payload, Receipt
 from dares.shared.settings import Settings
 
+STRAGGLERS = 8  # one member in so many
 COUNTED_WITHOUT_ROW = 192  # a model has the counts of so many more items than it has rows
 
 
@@ -74,12 +75,14 @@ class Learner:
         Counts fade by the clock `now`, in Unix seconds. It is 0 in a simulation that has none.
         """
         gradient = self.scheme.mean_gradient(total)
+        # The oldest few count as no older than the next, or one device could slow every step.
+        few = len(members) // STRAGGLERS
+        version, steps = sorted(m.version for m in members)[few], sorted(m.step for m in members)
+        staleness = self.step - sum(max(own, steps[few]) for own in steps) / len(steps)
         # A row that changed hands after a member's model was published is left alone: the member's
         # gradient there is for the previous owner.
         for name in self.agent.row_tensors:
-            moved = self.slot_since > min(label.version for label in members)
-            self.agent.layout.split(gradient)[name][moved] = 0
-        staleness = self.step - sum(label.step for label in members) / len(members)
+            self.agent.layout.split(gradient)[name][self.slot_since > version] = 0
         cells, noise = self.scheme.clicks(total)
         clicks = float(cells.sum()) / TABLES / len(members) if len(cells) else math.inf
         clipped, seconds = self.terms.clip is not None, self.counter.elapsed(now)

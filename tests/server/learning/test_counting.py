@@ -169,3 +169,11 @@ def test_an_item_that_leaves_the_catalogue_keeps_its_counts_and_gains_none(count
     counter.follow(KEYS[1:300])
     click(counter, 0, 5, NOW)
     assert clicks_of(counter, 0) == pytest.approx([5] * 6)
+
+
+def test_a_little_in_every_cell_adds_no_click_and_hides_none():
+    places = cells_of(KEYS[:5000], 1536).T
+    summed = np.full(1536, 0.24, np.float32)  # as much as one update can hold
+    summed[places[:, 7]] += 1
+    found, clicks = decode(summed, places, 0.05)
+    assert (found.tolist(), clicks.round().tolist()) == ([7], [1])

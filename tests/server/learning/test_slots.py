@@ -115,3 +115,17 @@ def test_a_retired_item_loses_its_row_to_one_that_is_read(learner):
     learner.follow(ITEMS[:-1])
     step(learner, ["item-26", "item-27", "item-28", "item-0"], NOW + 86_400)
     assert learner.slots.tolist() == keys("item-26", "item-27", "item-28", "item-0")
+
+
+def test_a_few_ancient_members_neither_freeze_rows_nor_shorten_a_step():
+    def after(ancient):
+        made = tiny_seed(plain=True, slots=4, batch_size=32).learner(ITEMS)
+        for _ in range(3):
+            step(made, ["item-0"] * 32)
+        forger = Forger(made.terms, seed=9)
+        labels = [forger.update(*[3 * (n >= ancient)] * 2).label for n in range(32)]
+        made.apply(made.scheme.add([forger.honest()] * 32), labels, NOW)
+        return made.optimizer.weights
+
+    assert np.array_equal(after(0), after(4))
+    assert not np.array_equal(after(0), after(5))
