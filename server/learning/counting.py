@@ -80,8 +80,8 @@ class ClickCounter:
 def decode(summed: Floats, places: Ints, least: float) -> tuple[Ints, Array]:
     """The items that were clicked, and how often. `places` [tables, items] are their cells.
 
-    An item with under half a click in a cell had none. Among the rest, each round shares every cell out in
-    proportion to the last estimates, which starves an item whose cells others explain.
+    An item with under half a click in a cell had none. Among the rest, each round shares every cell
+    out in proportion to the last estimates, which starves an item whose cells others explain.
     """
     filled = summed > max(least, 0.5)
     found = np.flatnonzero(filled[places[0]])
