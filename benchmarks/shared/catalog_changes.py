@@ -63,7 +63,7 @@ class Server:
 
     def precision(self, wanted):
         agent = self.learner.agent
-        model = Model.from_bytes(self.learner.model().to_download(agent.row_tensors))
+        model = Model.from_bytes(agent.download(self.learner.model()))
         ranker, hits = Ranker(agent, model, model.placed(self.items)), []
         for user, held in wanted.items():
             log = self.logs[user]

@@ -67,7 +67,7 @@ def main():
     figures = {
         "options": {"width": agent.options.width, "slots": agent.capacity},
         "update_bytes": max_update_bytes(terms),
-        "model_bytes": len(model.to_download(agent.row_tensors)),
+        "model_bytes": len(agent.download(model)),
         "episode_ms": milliseconds(episode),
     }
     ranker, query = Ranker(agent, model, items), Query(log, times[-1], nothing[0])

@@ -3,9 +3,9 @@
     python -m benchmarks.simulator.hostile DATA [--seeds 3] [--attacks NAME ...] [--validation]
         [--set KEY=VALUE]
 
-Prints one JSON object: for each attack, NDCG@10 over all items, the share of updates discarded, and
-`loss`, the share of the honest run's NDCG that is gone. Hostile devices send as many updates as
-they would if honest. Identities are not signed.
+Prints one JSON object: for each attack, NDCG@10 among 100 sampled items and among all, the share of
+updates discarded, and `loss`, the share of the honest run's two figures that is gone. Hostile
+devices send as many updates as they would if honest. Identities are not signed.
 
 Each user's last click is tested. In a log with publication times, a quarter of the readers train by
 the clock for a day, and their clicks in the next half hour are tested, at three times of day.
@@ -146,10 +146,11 @@ def main():
                 model = Dares(seed=seed, **settings | dict(options.set))
                 model.fit(train, driver=driver_with(name, options.share, seed))
                 figures, updates = next_item(model, train, test), model.history.updates
-                runs.append([figures["ndcg10_full"], updates["discarded"] / updates["sent"]])
-        ndcg, discarded = np.mean(runs, 0).round(4).tolist()
-        loss = round(1 - ndcg / result.get("none", {"ndcg10": ndcg})["ndcg10"], 3)
-        result[name] = {"ndcg10": ndcg, "discarded": discarded, "loss": loss}
+                ndcg = [figures["ndcg10_sampled"], figures["ndcg10_full"]]
+                runs.append([*ndcg, updates["discarded"] / updates["sent"]])
+        *ndcg, discarded = np.mean(runs, 0).round(4).tolist()
+        loss = 1 - np.divide(ndcg, result["none"]["ndcg10"] if result else ndcg)
+        result[name] = {"ndcg10": ndcg, "discarded": discarded, "loss": loss.round(3).tolist()}
     print(json.dumps(result))
 
 

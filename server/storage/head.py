@@ -99,7 +99,7 @@ class WorkingCopy(NamedTuple):
         if self.stored and self.stored.version == learner.version:
             digest = self.stored.model
         else:
-            write[MODEL] = learner.model().to_download(learner.agent.row_tensors)
+            write[MODEL] = learner.agent.download(learner.model())
             write[CHECKPOINT] = Checkpoint.of(learner).to_bytes()
             digest = hashlib.sha256(write[MODEL]).hexdigest()
         head = Head(

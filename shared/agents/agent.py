@@ -85,6 +85,10 @@ class Agent(ABC):
         """For `clip="auto"`. Near an honest gradient's length, a hostile one can be no longer."""
         return 1.0
 
+    def download(self, model: Model) -> bytes:
+        """The file that devices get."""
+        return model.to_download(self.row_tensors)
+
     @abstractmethod
     def initial(self, rng: np.random.Generator) -> dict[str, Floats]:
         """The untrained weights."""

@@ -100,10 +100,11 @@ class Model:
         ranking, training = to_half(self.ranking), to_half(self.training)
         return self._packed(1, self._named("", ranking) | self._named(TRAINING, training))
 
-    def to_download(self, row_tensors: Sequence[str]) -> bytes:
+    def to_download(self, row_tensors: Sequence[str], levels: int = OFFSET_MAX) -> bytes:
         """For devices: the exact training weights, and the ranking ones as a byte's offset each.
 
         No score or gradient reads a row that no item owns, so those are zeros, which compress.
+        So do offsets with fewer `levels` on each side of zero.
         """
         training, offsets, scales = self.training.copy(), self.ranking - self.training, []
         for name, weights in product(row_tensors, (training, offsets)):
@@ -111,7 +112,7 @@ class Model:
         if self.training is self.ranking:
             return self._packed(1, self._named("", training))
         for tensor in self.layout.split(offsets).values():
-            scales.append(np.abs(tensor).max(initial=0) / OFFSET_MAX)
+            scales.append(np.abs(tensor).max(initial=0) / levels)
             tensor /= scales[-1] or 1
         tensors = self._named(OFFSET, np.rint(offsets).astype(np.int8))
         tensors[SCALES] = np.array(scales, np.float32)

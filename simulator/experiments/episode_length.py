@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dares.shared.agents.agent import Agent
+from dares.shared.agents.registry import agent_for
 from dares.shared.data.dataset import Dataset
 from dares.shared.io.compression import compressed
 from dares.shared.privacy.scheme import update_bytes
@@ -41,7 +42,7 @@ def run_length(spec: Json, data: Dataset) -> Json:
 
 
 def download_bytes(model: Model, agent: type[Agent]) -> int:
-    return len(compressed(model.to_download(agent.row_tensors), text=False))
+    return len(compressed(agent_for(model.card, agent).download(model), text=False))
 
 
 def episode_length(study: Study, agent: str, lengths: Sequence[int]) -> Findings:

@@ -40,7 +40,7 @@ class ByteSampler:
         samples = []
         for first, later in self._pairs:
             (model, listed), (_, listed_later) = self._seen[first], self._seen[later]
-            file = compressed(model.to_download(self._learner.agent.row_tensors), text=False)
+            file = compressed(self._learner.agent.download(model), text=False)
             whole, change = self._change(None, listed), self._change(listed, listed_later)
             update = update_bytes(model.card.terms, model.label("0" * 32))
             samples.append((update, len(file), whole, change))

@@ -18,6 +18,7 @@ from dares.shared.arrays import Floats, Ints, Tensor
 from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
+from dares.shared.protocol.model import Model
 from dares.shared.protocol.terms import MAX_PARAMETERS
 
 INITIAL_SPREAD = 0.03
@@ -106,6 +107,12 @@ class SequenceAgent(Agent):
     @classmethod
     def usual_clip(cls, options: Any) -> float:
         return 6.0 if options.news else 48.0  # one click's gradient, or that of forty
+
+    def download(self, model: Model) -> bytes:
+        """A reader of news fetches a model at every click, and coarse offsets rank as well."""
+        if self.options.news:
+            return model.to_download(self.row_tensors, levels=7)
+        return super().download(model)
 
     @property
     def cells(self) -> int:

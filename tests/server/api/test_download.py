@@ -19,8 +19,9 @@ from dares.shared.io.connection import Connection
 from dares.shared.protocol.model import Model
 
 
-def test_the_download_gives_exact_gradients_and_close_ranking_weights(federation):
-    running = federation()
+@pytest.mark.parametrize(("news", "steps"), [(False, 254), (True, 14)])
+def test_the_download_gives_exact_gradients_and_close_ranking_weights(federation, news, steps):
+    running = federation(news=news)
     running.train(batches=3)
     learner = Checkpoint.from_bytes(running.queue.read("checkpoint").body).learner()
     exact, reply = learner.model(), running.request("GET", "/v1/model")
@@ -34,7 +35,7 @@ def test_the_download_gives_exact_gradients_and_close_ranking_weights(federation
     assert gaps["rows"].any()
     for name, gap in gaps.items():
         assert used(served.training)[name].tobytes() == used(exact.training)[name].tobytes()
-        assert np.abs(errors[name]).max() <= np.abs(gap).max() / 254 + 1e-6
+        assert np.abs(errors[name]).max() <= np.abs(gap).max() / steps + 1e-6
     assert not served.layout.split(served.training)["rows"][exact.slots == 0].any()
     assert reply.num_bytes_downloaded < 0.3 * len(exact.to_bytes())
 
