@@ -61,7 +61,7 @@ class Client:
         explore: float = USUAL.explore,
         skip_penalty: float = USUAL.skip_penalty,
         personalize: bool = False,
-        arm: str = USUAL.arm,
+        arm: str | None = None,
         idle_seconds: float = USUAL.idle_seconds,
         daily_updates: int | None = USUAL.daily_updates,
         daily_bytes: int | None = USUAL.daily_bytes,
@@ -80,8 +80,15 @@ class Client:
         self._syncing = threading.Lock()
         if profile is not None:
             self.store.set_fact("profile", as_json("a profile", profile))
+        if arm is not None:
+            self.store.set_fact("arm", given.arm)
         if contribute is not None:
             self.contribute = contribute
+
+    @property
+    def arm(self) -> str:
+        """The experiment arm that this device's counts go to. It is kept in the store."""
+        return str(self.store.fact("arm", "agent"))
 
     @property
     def contribute(self) -> bool:
@@ -118,15 +125,15 @@ class Client:
             time=now,
             context=self._checked_context(context),
             candidates=None if candidates is None else ids_of("candidates", candidates),
-            exclude=ids_of("exclude", exclude),
+            exclude=ids_of("exclude", exclude) + self._events.hidden(),
             include_seen=include_seen,
             clicks=self._clicks.log(view),
             skips=self._events.skips(now) if options.skip_penalty else [],
         )
         result = recommend(view, request, options, self._exploring)
         if shown and result:
-            how = now, False, None, request.context, Source.SHOWN
-            events = [Event(r.item, *how, r.probability, options.arm) for r in result]
+            how, arm = (now, False, None, request.context, Source.SHOWN), self.arm
+            events = [Event(r.item, *how, r.probability, arm) for r in result]
             self._events.show(events, now)
         return result
 
@@ -152,9 +159,18 @@ class Client:
             rating=None if rating is None else as_number("rating", rating),
             context=self._checked_context(context),
             source=Source.SHOWN if shown else Source.FOUND,
-            arm=self._options.arm,
+            arm=self.arm,
         )
         self._events.react(event)
+
+    def hide(self, item: object, hidden: bool = True) -> None:
+        """Never recommend this item again, and count a skip. `hidden=False` lets it return."""
+        if hidden not in (True, False):
+            raise DataError(f"hidden is True or False, not {hidden!r:.60}")
+        with self.store.writing():
+            self._events.set_hidden(id_of(item), hidden)
+            if hidden:
+                self.record(item, clicked=False)
 
     def end_visit(self) -> None:
         """Let the next sync send the rest of the visit. It also ends after `idle_seconds`."""
@@ -189,6 +205,8 @@ class Client:
         return {
             "profile": json.loads(self.store.fact("profile", "{}")),
             "contribute": self.contribute,
+            "arm": self.arm,
+            "hidden": self._events.hidden(),
             "events": [
                 e._asdict() | {"clicked": bool(e.clicked), "context": json.loads(e.context)}
                 for e in self._events.everything()

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from dares.shared.privacy.consent import Consent
-from dares.shared.protocol.terms import ArmName
+from dares.shared.protocol.terms import ARM_PATTERN
 
 
 class ClientOptions(Consent):
@@ -12,7 +12,7 @@ class ClientOptions(Consent):
     explore: float = Field(default=0.05, ge=0, le=1)
     skip_penalty: float = Field(default=1.0, ge=0, le=100)
     personalize: bool = False
-    arm: ArmName = "agent"
+    arm: str | None = Field(default=None, pattern=ARM_PATTERN)
     idle_seconds: float = Field(default=1800, gt=0)
     daily_updates: int | None = Field(default=30, ge=1)
     daily_bytes: int | None = Field(default=10_000_000, ge=1)

@@ -160,7 +160,7 @@ class Trainer:
         self._catalog.refresh()
         if leading.catalog != self._catalog.stamp:
             leading.catalog = self._catalog.stamp
-            leading.working.learner.follow(self._catalog.records())
+            leading.working.learner.follow(self._catalog.records(public=True))
         leading.rounds.review()
 
     def _resume(self) -> WorkingCopy:

@@ -82,12 +82,19 @@ class EventTable:
         return len(new)
 
     def skips(self, now: float) -> list[tuple[str, int]]:
-        """How often each item was lately shown and passed over, in visits that have ended."""
+        """How often each item was lately skipped. A showing is no skip until its visit ends."""
         return self._store.run(
-            "SELECT item, count(*) FROM events INDEXED BY skips WHERE source = 'shown' AND "
-            "NOT clicked AND time > ? AND visit IS NOT ? GROUP BY item",
+            "SELECT item, count(*) FROM events INDEXED BY skips WHERE NOT clicked AND time > ? "
+            "AND (source != 'shown' OR visit IS NOT ?) GROUP BY item",
             *(now - LATE_SECONDS, self.open_visit(now)),
         )
+
+    def hidden(self) -> list[str]:
+        return [item for (item,) in self._store.run("SELECT item FROM hidden ORDER BY rowid")]
+
+    def set_hidden(self, item: str, hidden: bool) -> None:
+        add, drop = "INSERT OR IGNORE INTO hidden VALUES (?)", "DELETE FROM hidden WHERE item = ?"
+        self._store.run(add if hidden else drop, item)
 
     def everything(self) -> Iterator[Event]:
         return map(Event._make, self._store.run(f"SELECT {COLUMNS} FROM events ORDER BY time, id"))

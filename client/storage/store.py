@@ -32,8 +32,17 @@ MIGRATIONS = (
     "UPDATE episodes SET cut = json_insert(cut, '$[3]', json('false'))",
     # 3: episodes of visits on this device go before imported ones. Earlier ones wait their turn.
     "ALTER TABLE episodes ADD COLUMN live INTEGER DEFAULT 0",
+    # 4: hidden items, every kind of skip, and the arm, which is that of the latest event.
+    """
+    CREATE TABLE hidden (item TEXT PRIMARY KEY);
+    DROP INDEX skips;
+    CREATE INDEX skips ON events (time) WHERE NOT clicked;
+    INSERT INTO facts
+        SELECT 'arm', json_quote(arm) FROM events WHERE arm IS NOT NULL ORDER BY id DESC LIMIT 1
+    """,
 )
-PERSONAL_TABLES = ("facts", "events", "episodes", "outbox")
+PERSONAL_TABLES = ("facts", "events", "episodes", "outbox", "hidden")
+LASTING_FACTS = ("contribute", "arm")  # a refusal must outlive the data, and so must a trial
 
 
 class Store(Database):
@@ -64,11 +73,12 @@ class Store(Database):
     def erase(self) -> None:
         """Remove all that is personal, from the file's free pages and its journal too."""
         with self.writing() as db:
-            consent = self.fact("contribute")
+            lasting = {name: self.fact(name) for name in LASTING_FACTS}
             for table in (*PERSONAL_TABLES, "sqlite_sequence"):
                 db.execute(f"DELETE FROM {table}")
             self.set_fact("erasure", secrets.token_hex(8))  # tells others to drop what they hold
-            if consent is not None:  # a refusal must outlive the data
-                self.set_fact("contribute", consent)
+            for name, value in lasting.items():
+                if value is not None:
+                    self.set_fact(name, value)
         self.run("VACUUM")
         self.run("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -13,11 +13,17 @@ from dares.server.api.published import FRESH_SECONDS, Published
 from dares.server.hosting.guards import Bodies
 from dares.server.hosting.keys import RoleCheck, Roles
 from dares.server.hosting.web import BINARY, refusals, takes
+from dares.server.storage.catalog import Manner
 from dares.shared.catalog.features import Record
 from dares.shared.errors import DataError
 from dares.shared.io.compression import PIECE, inflated
 from dares.shared.io.parsing import parse
-from dares.shared.protocol.catalog import MAX_CATALOG_BYTES, CatalogChange, CatalogEdit
+from dares.shared.protocol.catalog import (
+    MAX_CATALOG_BYTES,
+    CatalogChange,
+    CatalogEdit,
+    CatalogOutcome,
+)
 from dares.shared.protocol.model import Card
 
 VERSION_HEADER, CATALOG_HEADER = "X-Dares-Version", "X-Dares-Catalog"
@@ -26,6 +32,8 @@ OWN_HEADERS = VERSION_HEADER, CATALOG_HEADER, SHORTLIST_HEADER, SHARE_HEADER
 JSON = "application/json"
 VARY, GZIPPED = {"Vary": "Accept-Encoding"}, {"Content-Encoding": "gzip"}
 TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
+DryRun = Annotated[bool, Query(description="Only say what would change.")]
+KeepHalf = Annotated[bool, Query(description="Refuse to shrink the catalogue by more than half.")]
 Since = Annotated[int, Query(ge=0, description="The version that the device has.")]
 Origin = Annotated[str | None, Query(max_length=64, description="Of that version.")]
 
@@ -91,7 +99,9 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
     async def read_catalog(
         request: Request, role: Annotated[str, member], since: Since = 0, origin: Origin = None
     ) -> Response:
-        """The whole catalogue, or the changes since a version. Only the admin gets long texts."""
+        """The whole catalogue, or the changes since a version. Only the admin gets long texts,
+        and items before their `published` time.
+        """
         return _listing(request, await published.catalog_body(since, origin, uncut=role == "admin"))
 
     @router.get("/v1/shortlist", dependencies=[member], response_model=CatalogChange)
@@ -99,30 +109,33 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
         """The items that are worth ranking now, or their changes. It is the same for everyone."""
         return _listing(request, await published.shortlist_body(since, origin))
 
-    async def write(request: Request, *, whole: bool) -> dict[str, int]:
+    async def write(request: Request, how: Manner, *, whole: bool) -> CatalogOutcome:
         async with bodies.read(request, MAX_CATALOG_BYTES) as body:
             edit = await to_thread(parse, CatalogEdit, body, "the catalogue")
         fields = (await published.model()).card.encoder.fields
         items: list[Record] = [*edit.items]
         if not whole:
-            await to_thread(catalog.edit, items, edit.retired, fields)
+            outcome = await to_thread(catalog.edit, items, edit.retired, fields, how)
         elif edit.retired or not items:
             raise DataError("PUT takes the whole catalogue as `items`; retire items with PATCH")
         else:
-            await to_thread(catalog.replace, items, fields)
-        version = catalog.version
+            outcome = await to_thread(catalog.replace, items, fields, how)
         await published.choose_shortlist()
-        return {"version": version}
+        return outcome
 
     @router.put("/v1/catalog", **writing)
-    async def replace_catalog(request: Request) -> dict[str, int]:
+    async def replace_catalog(
+        request: Request, dry_run: DryRun = False, keep_half: KeepHalf = False
+    ) -> CatalogOutcome:
         """Make these items the whole catalogue. All others are retired."""
-        return await write(request, whole=True)
+        return await write(request, Manner(dry_run, keep_half), whole=True)
 
     @router.patch("/v1/catalog", **writing)
-    async def edit_catalog(request: Request) -> dict[str, int]:
+    async def edit_catalog(
+        request: Request, dry_run: DryRun = False, keep_half: KeepHalf = False
+    ) -> CatalogOutcome:
         """Add items, set fields of existing ones (null removes a field), and retire others."""
-        return await write(request, whole=False)
+        return await write(request, Manner(dry_run, keep_half), whole=False)
 
     return router
 

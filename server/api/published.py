@@ -129,9 +129,10 @@ class Published:
         return body if body and len(self.shortlist) else await self.catalog_body(since, origin)
 
     async def choose_shortlist(self) -> None:
-        """If it is due. While that fails, devices get the last one."""
+        """And release items, if either is due. While that fails, devices get the last one."""
         try:
             async with self._choosing:
+                await to_thread(self.catalog.release)
                 await to_thread(self.shortlist.follow, time.time())
             self._trouble = ""
         except Exception as error:  # the task that calls this must outlive any fault

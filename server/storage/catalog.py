@@ -4,13 +4,16 @@ import logging
 import math
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import accumulate
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
+from dares.server.storage.embargo import Embargo
 from dares.server.storage.queue import Commit, Queue
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import Schema
@@ -18,7 +21,13 @@ from dares.shared.errors import DamagedError, DataError, ProtocolError
 from dares.shared.io.compression import compressed, inflated
 from dares.shared.io.parsing import Parsed, parse
 from dares.shared.protocol import catalog
-from dares.shared.protocol.catalog import MAX_CATALOG_BYTES, MAX_ITEMS, CatalogChange, item_id
+from dares.shared.protocol.catalog import (
+    MAX_CATALOG_BYTES,
+    MAX_ITEMS,
+    CatalogChange,
+    CatalogOutcome,
+    item_id,
+)
 
 MAX_CHANGES = 1000  # in the log, before it starts again from a whole catalogue
 MAX_RECALLED = 10_000  # ids of earlier changes that are stored when it does
@@ -39,16 +48,30 @@ class Snapshot(CatalogChange):
     """A whole catalogue also names what led up to it, so that a restart still knows differences."""
 
     touched: dict[int, list[str]] = Field(default={})
+    as_of: float | None = None  # of `Embargo`
+
+
+class Manner(NamedTuple):
+    """Of an operator's write."""
+
+    dry_run: bool = False
+    keep_half: bool = False  # refuse to shrink the catalogue by more than half
+
+
+USUALLY = Manner()
 
 
 class CatalogLog:
-    def __init__(self, queue: Queue, name: str = "catalog") -> None:
-        self._queue, self._name = queue, name
+    def __init__(
+        self, queue: Queue, name: str = "catalog", clock: Callable[[], float] = time.time
+    ) -> None:
+        self._queue, self._name, self._clock = queue, name, clock
         self._lock = threading.RLock()
         self._span, self._revision = Span(), 0
         self._items: dict[str, Record] = {}
         self._sizes: dict[str, int] = {}
-        self._touched: dict[int, list[str]] = {}  # version -> the ids that it changed
+        self._touched: dict[int, list[str]] = {}  # version -> the ids that it changed for devices
+        self._embargo = Embargo()
 
     def __len__(self) -> int:
         return len(self._items)
@@ -63,9 +86,17 @@ class CatalogLog:
     def version(self) -> int:
         return self._span.last
 
-    def records(self) -> list[Record]:
+    def records(self, *, public: bool = False) -> list[Record]:
         with self._lock:
-            return list(self._items.values())
+            withheld = self._embargo.items if public else {}
+            return [record for item, record in self._items.items() if item not in withheld]
+
+    def release(self) -> None:
+        """Make a version if an item's time has come."""
+        with self._lock:
+            self.refresh()
+            while self._is_due() and not self._write({}, []):
+                self.refresh()
 
     def refresh(self, *, patient: bool = True) -> None:
         """Catch up with other processes. Unless `patient`, not while this one is writing."""
@@ -88,7 +119,8 @@ class CatalogLog:
                 version = max(before.last, self.version) + 1
                 span = Span(origin=secrets.token_hex(8), first=version, last=version)
                 dropped = range(before.first, before.last + 1)
-                if self._commit(span, _change(span, items, [], full=True), dropped, head.revision):
+                change = _change(span, items, [], full=True)
+                if self._commit(span, change, dropped, head.revision, self._now()):
                     return
 
     def base_for(self, version: int, origin: str | None) -> int:
@@ -116,30 +148,45 @@ class CatalogLog:
                 base -= 1
             return base
 
-    def since(self, version: int, origin: str | None = None) -> CatalogChange:
+    def since(
+        self, version: int, origin: str | None = None, *, public: bool = True
+    ) -> CatalogChange:
+        """Only a whole catalogue that is not `public` has the withheld items."""
         with self._lock:
             span = self._span
             if not self.base_for(version, origin):
-                return _change(span, self._items.values(), [], full=True)
+                return _change(span, self.records(public=public), [], full=True)
             later = range(version + 1, span.last + 1)
             ids = dict.fromkeys(item for v in later for item in self._touched[v])
-            present = [self._items[item] for item in ids if item in self._items]
-            return _change(span, present, [item for item in ids if item not in self._items])
+            present = {
+                i: self._items[i] for i in ids if i in self._items and i not in self._embargo.items
+            }
+            return _change(span, present.values(), [item for item in ids if item not in present])
 
     def compressed(self, since: int = 0, trim: Callable[[Record], Record] | None = None) -> bytes:
-        change = self.since(since)
+        """With `trim` it is for devices, and otherwise for the operator."""
+        change = self.since(since, public=trim is not None)
         items = list(map(trim, change.items)) if trim else change.items
         return compressed(_as_json(change, items=items), text=True)
 
-    def replace(self, records: Iterable[Record], fields: Schema) -> None:
+    def replace(
+        self, records: Iterable[Record], fields: Schema, how: Manner = USUALLY
+    ) -> CatalogOutcome:
         """Make these the whole catalogue. Only the difference is logged."""
         wanted = catalog.checked_items(records, fields)
         with self._lock:
-            self.refresh()
-            while not self._write(wanted, [item for item in self._items if item not in wanted]):
+            while True:
                 self.refresh()
+                if done := self._write(wanted, [i for i in self._items if i not in wanted], how):
+                    return done
 
-    def edit(self, records: list[Record], retired: Iterable[object], fields: Schema) -> None:
+    def edit(
+        self,
+        records: list[Record],
+        retired: Iterable[object],
+        fields: Schema,
+        how: Manner = USUALLY,
+    ) -> CatalogOutcome:
         """Add items, or set fields of existing ones; a null removes a field."""
         gone = [item_id(item) for item in retired]
         with self._lock:
@@ -149,8 +196,15 @@ class CatalogLog:
                 wanted = catalog.checked_items(merged, fields)
                 if both := wanted.keys() & gone:
                     raise DataError(f"the item {min(both)!r:.60} is both listed and retired")
-                if self._write(wanted, gone):
-                    return
+                if done := self._write(wanted, gone, how):
+                    return done
+
+    def _now(self) -> float:
+        """What has been released stays so, if a clock goes back."""
+        return max(self._clock(), self._embargo.as_of or 0)
+
+    def _is_due(self) -> bool:
+        return bool(self.version) and self._embargo.is_due(self._now())
 
     def _catch_up(self) -> bool:
         """False if the log moved on meanwhile."""
@@ -168,19 +222,30 @@ class CatalogLog:
             if again != head:
                 return False
             for change in [_stored(Snapshot, document.body) for document in found]:
-                self._apply(change, related)
+                self._apply(change, related, change.as_of)
                 if change.touched and not related:
                     self._touched = change.touched
         self._span, self._revision = span, head.revision
         return True
 
-    def _write(self, wanted: dict[str, Record], retired: list[str]) -> bool:
+    def _write(
+        self, wanted: dict[str, Record], retired: list[str], how: Manner = USUALLY
+    ) -> CatalogOutcome | None:
+        """None if another process wrote first."""
         changed = {item: r for item, r in wanted.items() if self._items.get(item) != r}
         retired = [item for item in dict.fromkeys(retired) if item in self._items]
-        before = self._span
-        if before.last and not changed and not retired:
-            return True
-        self._check_room(changed, retired)
+        before, now = self._span, self._now()
+        added = sum(item not in self._items for item in changed)
+        outcome = CatalogOutcome(
+            version=before.last,
+            added=added,
+            changed=len(changed) - added,
+            retired=len(retired),
+            withheld=len(self._embargo.after(self._items, changed, retired, now)[0].items),
+        )
+        self._check_room(changed, retired, how)
+        if how.dry_run or (before.last and not (changed or retired or self._is_due())):
+            return outcome
         span = before.model_copy(
             update={
                 "origin": before.origin or secrets.token_hex(8),
@@ -199,30 +264,44 @@ class CatalogLog:
             span.first, span.weight, dropped = span.last, 0, range(before.first, span.last)
             change = _change(span, whole, [], full=True)
             if before.last:  # in the order that `_apply` finds them in
-                ids = [r["item"] for r in whole if r["item"] in changed]
-                ids += filter(gone.__contains__, self._items)
+                ordered = {r["item"]: r for r in whole if r["item"] in changed}
+                _, ids = self._embargo.after(
+                    self._items, ordered, [*filter(gone.__contains__, self._items)], now
+                )
                 recalled = {"touched": _latest(self._touched | {span.last: ids})}
-        return self._commit(span, change, dropped, self._revision, **recalled)
+        done = self._commit(span, change, dropped, self._revision, now, **recalled)
+        return outcome.model_copy(update={"version": span.last}) if done else None
 
     def _commit(
-        self, span: Span, change: CatalogChange, dropped: range, revision: int, **more: object
+        self,
+        span: Span,
+        change: CatalogChange,
+        dropped: range,
+        revision: int,
+        as_of: float,
+        **more: object,
     ) -> bool:
         write = {
             self._name: span.model_dump_json().encode(),
-            self._document(span.last): _as_json(change, **more),
+            self._document(span.last): _as_json(change, as_of=as_of, **more),
         }
         delete = list(map(self._document, dropped))
         if not self._queue.commit(Commit(self._name, revision, write, delete)):
             return False
-        self._apply(change, related=span.origin == self._span.origin)
+        self._apply(change, span.origin == self._span.origin, as_of)
         self._span, self._revision = span, revision + 1
         return True
 
     def _document(self, version: int) -> str:
         return f"{self._name}/{version}"
 
-    def _check_room(self, changed: dict[str, Record], retired: list[str]) -> None:
+    def _check_room(self, changed: dict[str, Record], retired: list[str], how: Manner) -> None:
         count = len(self._items) - len(retired) + sum(item not in self._items for item in changed)
+        if how.keep_half and 2 * count < len(self._items):
+            raise DataError(
+                f"this would retire {len(retired):,} of {len(self._items):,} items, and leave "
+                f"{count:,}: pass --merge to add to the catalogue, or --shrink if you mean it"
+            )
         freed = sum(self._sizes.get(item, 0) for item in (*changed, *retired))
         size = sum(self._sizes.values()) - freed + sum(map(_size, changed.values()))
         if count > MAX_ITEMS or size > MAX_CATALOG_BYTES:
@@ -231,10 +310,11 @@ class CatalogLog:
                 "retire some first"
             )
 
-    def _apply(self, change: CatalogChange, related: bool) -> None:
+    def _apply(self, change: CatalogChange, related: bool, as_of: float | None) -> None:
         listed: dict[str, Record] = {str(record["item"]): record for record in change.items}
         gone = [i for i in self._items if i not in listed] if change.full else change.retired
         changed = {item: r for item, r in listed.items() if self._items.get(item) != r}
+        self._embargo, touched = self._embargo.after(self._items, changed, gone, as_of)
         for item in gone:
             del self._items[item], self._sizes[item]
         self._items = listed if change.full else self._items
@@ -244,7 +324,7 @@ class CatalogLog:
             self._touched.clear()
             return
         # Remember changes for as long as sending them is cheaper than sending everything.
-        self._touched[change.version] = [*changed, *gone]
+        self._touched[change.version] = touched
         while len(self._touched) > MAX_CHANGES or (
             sum(map(len, self._touched.values())) > 2 * len(self._items) + MAX_CHANGES
         ):

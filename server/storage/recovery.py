@@ -6,10 +6,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dares.server.learning.learner import Learner
+from dares.server.learning.slots import FREE
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
+from dares.server.storage.embargo import is_withheld
 from dares.server.storage.head import (
     CHECKPOINT,
     HEAD,
@@ -21,6 +25,7 @@ from dares.server.storage.head import (
 )
 from dares.server.storage.queue import Queue
 from dares.shared.catalog.features import Record
+from dares.shared.catalog.items import item_keys
 from dares.shared.errors import DamagedError, ProtocolError
 from dares.shared.protocol.update import Receipt
 
@@ -107,6 +112,16 @@ def publish(
     return working.learner
 
 
+def _first_learner(start: FirstStart, records: list[Record]) -> Learner:
+    """The model is public, so an item that is withheld counts only towards its size."""
+    now = time.time()
+    withheld = [record["item"] for record in records if is_withheld(record, now)]
+    blanks = {item: {"item": f"\0{n}", "published": 0.0} for n, item in enumerate(withheld)}
+    learner = start.learner([blanks.get(record["item"], record) for record in records])
+    learner.slots = np.where(np.isin(learner.slots, item_keys(withheld)), FREE, learner.slots)
+    return learner
+
+
 def establish(
     queue: Queue,
     archive: Archive,
@@ -124,7 +139,9 @@ def establish(
             broken = True
         kept = catalog.records() if catalog.version else archive.catalog() if working else None
         records = start.catalog() if kept is None else kept
-        working = working or WorkingCopy(start.learner(records), status_after(None, queue), 0)
+        working = working or WorkingCopy(
+            _first_learner(start, records), status_after(None, queue), 0
+        )
         if not working.differs() and (damaged := archive.set_aside_damaged()):
             notice = f"set aside the damaged checkpoint {damaged}; the queue's is good"
             working.status.note(notice)

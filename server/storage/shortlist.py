@@ -1,6 +1,7 @@
 """The server's shortlist: a second log, which every process keeps in step with the catalogue."""
 
 import logging
+import sys
 import threading
 from contextlib import suppress
 
@@ -20,7 +21,9 @@ class ShortlistLog(CatalogLog):
     """It is empty while the catalogue is small enough to be sent whole."""
 
     def __init__(self, queue: Queue, catalog: CatalogLog) -> None:
-        super().__init__(queue, "shortlist")
+        super().__init__(
+            queue, "shortlist", lambda: sys.float_info.max
+        )  # it gets only public items
         self._catalog, self._choosing = catalog, threading.Lock()
         self._index, self._indexed = CatalogIndex.of([]), (0, "")  # a version, and its origin
         self._chosen_for: tuple[str, float] | None = None

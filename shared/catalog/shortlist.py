@@ -23,7 +23,6 @@ NEWS_BYTES = 108_000  # where most items have a publication time
 LASTING_BYTES = 300_000  # where they have none, so that no item is known to be out of date
 READ_SHARE, NEWEST_SHARE = 0.75, 0.9  # of those bytes: how far each kind of item may fill them
 LEAST_SHARE = 0.1  # for each kind, however much the kinds before it took
-AHEAD_SECONDS = 600  # an item is listed this early, so that devices can show it on time
 GROUP_BYTES = 8192  # of JSON: items are weighed, and admitted, in groups of this size
 
 
@@ -93,7 +92,7 @@ def shortlist(
     was none. So an item at the edge does not come and go.
     """
     best = catalog.best_first
-    available = (catalog.published <= now + AHEAD_SECONDS) & (now < catalog.expires)
+    available = (catalog.published <= now) & (now < catalog.expires)
     best = np.r_[best[available[best]], best[~available[best]]]
     reading = catalog.positions(read)
     staying = best[find(item_keys(before), catalog.keys)[best] >= 0] if before else best

@@ -52,6 +52,16 @@ class CatalogEdit(BaseModel):
     retired: Annotated[list[str | int], Field(max_length=MAX_ITEMS)] = []
 
 
+class CatalogOutcome(BaseModel):
+    """What an edit did, or would do, in items."""
+
+    version: int
+    added: int
+    changed: int
+    retired: int
+    withheld: int = Field(description="In the whole catalogue, until their `published` time.")
+
+
 class CatalogChange(BaseModel):
     """What a device receives: the whole catalogue, or all that differs from its own version."""
 

@@ -23,7 +23,8 @@ LONGEST = 1883  # of a masked update: the most that its proof can soundly bound
 COUNTER_SHARE = 0.1  # of that length's square, and so of a privacy budget
 MAX_COUNTER_NORM = int(LONGEST * math.sqrt(COUNTER_SHARE))  # of a masked update
 
-ArmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$")]
+ARM_PATTERN = r"^[A-Za-z0-9_-]{1,32}$"
+ArmName = Annotated[str, Field(pattern=ARM_PATTERN)]
 
 
 class Budget(Checked):

@@ -159,7 +159,13 @@ def test_export_moves_a_history_and_erase_leaves_no_trace(solo):
         assert [before[name] for name in kept] == [after[name] for name in kept]
 
     client.erase()
-    assert client.export() == {"profile": {}, "contribute": True, "events": []}
+    assert client.export() == {
+        "profile": {},
+        "contribute": True,
+        "arm": "agent",
+        "hidden": [],
+        "events": [],
+    }
     for path in (solo.folder / "person").iterdir():
         assert path.stat().st_mode & 0o077 == 0
         assert not any(word in path.read_bytes() for word in (b"secret", b"Quexb", b"smartfr"))

@@ -85,7 +85,7 @@ def test_a_clients_store(facts, tmp_path):
     with dares.Client(
         away, tmp_path / "history.db", clock=lambda: facts["time"], **options
     ) as client:
-        assert client.export() == facts["export"]
+        assert client.export() == facts["export"] | {"arm": "agent", "hidden": []}
         assert [shown.item for shown in client.recommend(5)] == facts["recommended"]
 
 

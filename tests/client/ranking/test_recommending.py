@@ -89,9 +89,10 @@ def test_never_seen_retired_excluded_or_repeated(trained):
 
 
 def test_items_appear_and_expire_offline(trained):
-    timed = [{"item": "item-0", "expires": NOW + 10}, {"item": "item-1", "published": NOW + 10}]
+    """By the device's clock, which is behind the server's here."""
+    now = time.time() - 100
+    timed = [{"item": "item-0", "expires": now + 10}, {"item": "item-1", "published": now + 10}]
     trained.request("PATCH", "/v1/catalog", json={"items": timed})
-    now = NOW
     client = trained.client(clock=lambda: now)
     client.sync()
     trained.host.stop()
@@ -245,3 +246,41 @@ def test_the_best_are_those_of_a_full_sort():
         eligible, n = int(np.isfinite(scores).sum()), int(rng.integers(20))
         expected = np.argsort(-scores, kind="stable")[: min(n, eligible)]
         assert choose(scores, eligible, n, 0.0, rng).places.tolist() == expected.tolist()
+
+
+def test_a_recorded_skip_costs_what_any_other_does(trained):
+    (client := trained.client(explore=0, clock=lambda: NOW)).sync()
+
+    def score(item):
+        return client.recommend(1, candidates=[item], shown=False)[0].score
+
+    before = score("item-1"), score("item-2")
+    client.record("item-1", clicked=False)
+    assert score("item-1") == pytest.approx(before[0] - 1)
+    client.recommend(1, candidates=["item-2"])
+    client.end_visit()
+    assert (score("item-1"), score("item-2")) == pytest.approx(np.subtract(before, 1))
+
+
+def test_a_hidden_item_never_returns_until_it_is_let(trained):
+    store = trained.folder / "kept.db"
+    (client := trained.client(store, explore=1)).sync()
+    client.hide(client.recommend(1, candidates=["item-1"])[0])
+    reopened = trained.client(store, explore=1)
+    assert "item-1" not in ids(reopened.recommend(1000, include_seen=True))
+    assert reopened.recommend(candidates=["item-1"]) == []
+    assert reopened.export()["hidden"] == ["item-1"]
+    reopened.hide("item-1", hidden=False)
+    assert ids(client.recommend(candidates=["item-1"])) == ["item-1"]
+    client.hide("item-2")
+    client.erase()
+    assert client.export()["hidden"] == []
+
+
+def test_a_device_stays_in_its_arm(trained):
+    store = trained.folder / "kept.db"
+    assert trained.client(store).arm == "agent"
+    trained.client(store, arm="control").erase()
+    (reopened := trained.client(store)).record("item-1")
+    assert [event["arm"] for event in reopened.export()["events"]] == ["control"]
+    assert trained.client(store, arm="agent").arm == "agent"

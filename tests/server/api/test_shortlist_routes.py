@@ -115,7 +115,7 @@ def test_steps_do_not_change_it_and_no_request_names_an_item(site, meter, newsro
 def test_time_alone_changes_it(site, newsroom, monkeypatch):
     monkeypatch.setattr(shortlist_module, "PERIOD_SECONDS", 0.5)
     running = site()
-    push(running, [late := newsroom.article(time.time() + choosing.AHEAD_SECONDS + 3)])
+    push(running, [late := newsroom.article(time.time() + 3)])
     eventually(lambda: late["item"] in listed(running))
 
 
@@ -188,11 +188,11 @@ def test_every_process_gives_the_same_difference_also_after_a_restart(
     running = site(redis_url=backend)
     running.host.stop()
     queue = running.queue
-    catalogs = [CatalogLog(queue) for _ in range(2)]
+    catalogs = [CatalogLog(queue, clock=lambda: NOW + 40) for _ in range(2)]
     logs, stamps = [ShortlistLog(queue, catalog) for catalog in catalogs], []
     for turn in range(40):
         catalogs[turn % 2].edit([newsroom.article(NOW + turn) for _ in range(10)], [], Schema())
-        logs[turn % 2].follow(NOW)
+        logs[turn % 2].follow(NOW + 40)
         stamps.append(logs[turn % 2].version)
         everyone = [*logs, ShortlistLog(queue, CatalogLog(queue))]
         for log in everyone:
@@ -202,7 +202,7 @@ def test_every_process_gives_the_same_difference_also_after_a_restart(
         assert len({(log.stamp, log.compressed(), log.compressed(since)) for log in everyone}) == 1
     assert not queue.read("shortlist/1").revision, "the log has started again meanwhile"
     for log in logs:
-        log.follow(NOW)
+        log.follow(NOW + 40)
     assert logs[0].version == stamps[-1]
 
 

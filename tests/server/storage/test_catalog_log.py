@@ -104,7 +104,7 @@ def test_changes_over_http_with_and_without_gzip(federation):
     running = federation(plain=True, **TINY)
     origin, since = running.request("GET", "/v1/model").headers["X-Dares-Catalog"].split(".")
     edit = {"items": [{"item": "item-1", "title": "Größe", "topic": None}], "retired": ["item-2"]}
-    assert running.request("PATCH", "/v1/catalog", json=edit).json() == {"version": 2}
+    assert running.request("PATCH", "/v1/catalog", json=edit).json()["version"] == 2
     refused = {"items": [{"item": "new"}, {"item": "item-3", "expires": "soon"}]}
     assert running.request("PATCH", "/v1/catalog", json=refused).status_code == 422
     for encoding in ("gzip", "identity"):

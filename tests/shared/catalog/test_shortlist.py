@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from rig.articles import GAP, Newsroom
 
 from dares.shared.catalog.items import item_keys
-from dares.shared.catalog.shortlist import AHEAD_SECONDS, CatalogIndex, shortlist
+from dares.shared.catalog.shortlist import CatalogIndex, shortlist
 from dares.shared.io.compression import compressed
 
 NOW = 1_800_000_000.0
@@ -42,8 +42,8 @@ def test_it_has_rows_what_is_read_priorities_and_the_newest(articles):
     catalog = [*articles]
     catalog[7] = catalog[7] | {"priority": 1}
     catalog[-2] = catalog[-2] | {"expires": NOW}
-    catalog[-3] = catalog[-3] | {"published": NOW + AHEAD_SECONDS + 1}
-    catalog[-4] = catalog[-4] | {"published": NOW + AHEAD_SECONDS}
+    catalog[-3] = catalog[-3] | {"published": NOW + 1}
+    catalog[-4] = catalog[-4] | {"published": NOW}
     rows, read = catalog[100:356], [*catalog[300:700], {"item": "retired"}, catalog[-2]]
     listed = chosen(catalog, rows, read)
     assert set(ids(listed)) >= set(ids([*catalog[100:700], catalog[7], *catalog[-500:-3]]))
