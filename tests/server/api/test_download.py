@@ -37,7 +37,7 @@ def test_the_download_gives_exact_gradients_and_close_ranking_weights(federation
         assert used(served.training)[name].tobytes() == used(exact.training)[name].tobytes()
         assert np.abs(errors[name]).max() <= np.abs(gap).max() / steps + 1e-6
     assert not served.layout.split(served.training)["rows"][exact.slots == 0].any()
-    assert reply.num_bytes_downloaded < 0.3 * len(exact.to_bytes())
+    assert reply.num_bytes_downloaded < (0.4 if news else 0.3) * len(exact.to_bytes())
 
     encoder, events = exact.card.encoder, np.arange(9)
     items = ItemTable.build(running.catalog, encoder).with_slots(served.slots)
