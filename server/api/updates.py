@@ -22,7 +22,7 @@ from dares.server.trainer import Trainer
 from dares.shared.privacy.scheme import max_update_bytes
 from dares.shared.protocol.update import ID_PATTERN, MAX_WAIT, Receipt, Update, discarded
 
-WRITERS = 16
+WRITERS = 32
 Wait = Annotated[
     float, Query(ge=0, le=MAX_WAIT, description="Seconds to wait for the update to be settled.")
 ]

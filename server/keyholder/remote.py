@@ -1,6 +1,7 @@
 """The keyholder as a server reaches it."""
 
 import threading
+import time
 from collections import deque
 from concurrent.futures import Future
 from typing import Protocol
@@ -20,6 +21,9 @@ from dares.shared.protocol.keyholder import (
     Offer,
 )
 
+GROUP = 16  # checks of the largest model that fit into a request
+LINGER_SECONDS = 0.005  # for more checks to gather, while they come side by side
+
 
 class AnyKeyholder(Protocol):
     def verify(self, check: Check) -> Finding: ...
@@ -31,7 +35,7 @@ class AnyKeyholder(Protocol):
 
 class RemoteKeyholder:
     def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+        self.connection, self._busy = connection, False
         self._ready, self._asking = deque[tuple[Check, Future[Finding]]](), threading.Lock()
 
     def verify(self, check: Check) -> Finding:
@@ -39,8 +43,12 @@ class RemoteKeyholder:
         own = Future[Finding]()
         self._ready.append((check, own))
         with self._asking:
-            if not own.done():
-                self._ask([self._ready.popleft() for _ in range(len(self._ready))])
+            while not own.done():
+                if self._busy and len(self._ready) < GROUP // 2:
+                    time.sleep(LINGER_SECONDS)
+                group = [self._ready.popleft() for _ in range(min(GROUP, len(self._ready)))]
+                self._ask(group)
+                self._busy = len(group) + len(self._ready) > 1
         return own.result()
 
     def _ask(self, group: list[tuple[Check, Future[Finding]]]) -> None:

@@ -4,6 +4,7 @@ import hmac
 import math
 import secrets
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar
@@ -33,6 +34,7 @@ from dares.shared.protocol.terms import COUNTER_SHARE, LONGEST, PROOF_VERSION, T
 from dares.shared.protocol.update import Label, Payload, Update
 
 HEADER_ROOM = 4096  # bytes allowed beside the numbers and the proof
+_PREPARING = threading.Lock()  # side by side, threads spend their time passing the GIL around
 BAD_PROOF = Finding(fault="bad_proof")
 MAX_UNCLIPPED_NORM = 1e9  # far above any honest gradient, and its square still fits a float32
 COUNTS_LENGTH = 0.5  # the most that an update's cells may have, beside `clip` for its gradient
@@ -268,7 +270,8 @@ class Masked(Scheme):
         # A key of its own, so that what a cheat learns by one proof is of no use for another.
         key = hmac.digest(key, name.encode() + public, "sha256")
         try:
-            share, seeds = self.pine.prepare(LEADER, key, bytes.fromhex(name), public, own)
+            with _PREPARING:
+                share, seeds = self.pine.prepare(LEADER, key, bytes.fromhex(name), public, own)
         except ProofError:
             return BAD_PROOF
         known = {"envelope": update.envelope, "public": public, "key": key, "share": share}

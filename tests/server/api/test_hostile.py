@@ -16,6 +16,7 @@ from rig.devices import TINY, Forger
 from rig.processes import KEYS
 
 from dares.server.api import status
+from dares.server.api.updates import WRITERS
 from dares.server.keyholder.selection import MOST_WAITING
 from dares.server.storage.head import Head
 from dares.shared.protocol.terms import Terms
@@ -103,14 +104,14 @@ def test_uploads_from_one_address_wait_in_their_own_line(federation, at, monkeyp
     monkeypatch.setattr(running.keyholder, "_verify", slowly)
     monkeypatch.setattr(status.Arrivals, "count", lambda *_: arrived.append(1))
     forger, flooder, reader, arrived = forger_for(running), at(200), at(2), []
-    flood, honest = [forger.update() for _ in range(90)], forger.update()
+    flood, honest = [forger.update() for _ in range(3 * WRITERS)], forger.update()
     with ThreadPoolExecutor(len(flood)) as pool:
         for update in flood:
             pool.submit(upload, running, flooder, update)
         eventually(lambda: len(arrived) == len(flood))
         before = len(served)
         assert upload(running, reader, honest).status_code == 202
-    assert served.index(honest.label.id) - before < 40
+    assert served.index(honest.label.id) - before < 1.5 * WRITERS
 
 
 def test_updates_that_came_while_the_keyholder_was_away_are_verified_later(federation, at):
