@@ -16,7 +16,7 @@ from dares.shared.agents.ranker import Ranker
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
 from dares.shared.episodes import Episode, Log, cut_episodes
-from dares.shared.privacy.scheme import max_update_bytes
+from dares.shared.privacy.scheme import update_bytes
 from dares.shared.settings import Settings
 
 NOW, YEAR, CLICKS = 1.7e9, 365 * 86_400, 200
@@ -52,7 +52,7 @@ def main():
     torch.set_num_threads(1)
     catalog = synthetic_catalog(size, rng)
     fields = Schema(item={"title": "text", "section": "category"})
-    learner = Learner.start(Settings.of(), fields, catalog)
+    learner = Learner.start(Settings.of(news=False), fields, catalog)
     agent, model, terms = learner.agent, learner.model(), learner.terms
     items = ItemTable.build(catalog, learner.card.encoder).with_slots(model.slots)
     nothing = np.zeros((CLICKS, 0), np.float32)
@@ -66,7 +66,7 @@ def main():
 
     figures = {
         "options": {"width": agent.options.width, "slots": agent.capacity},
-        "update_bytes": max_update_bytes(terms),
+        "update_bytes": update_bytes(terms, model.label("0" * 32)),
         "model_bytes": len(agent.download(model)),
         "episode_ms": milliseconds(episode),
     }
