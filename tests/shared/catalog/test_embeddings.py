@@ -146,7 +146,7 @@ def test_a_push_embeds_titles_that_share_no_word(federation, tmp_path):
             load_catalog(file, embed=str(folder))
     running = federation(plain=True)
     access = ["--server", running.url, "--admin-key", ADMIN]
-    pushed = run_dares("catalog", "push", file, "--embed", SMALLEST, *access)
+    pushed = run_dares("catalog", "push", file, "--embed", SMALLEST, "--shrink", *access)
     assert pushed.returncode == 0, pushed.stderr
     listed = {r["item"]: r for r in running.request("GET", "/v1/catalog").json()["items"]}
     rows = decoded([listed[item].get("embedding") for item in HEADLINES])
