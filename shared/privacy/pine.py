@@ -10,7 +10,7 @@ import hmac
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,18 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from dares.shared.arrays import Array
 from dares.shared.errors import ProtocolError
+from dares.shared.privacy.field import (
+    MODULUS,
+    dot,
+    lagrange_basis,
+    powers,
+    product,
+    reduced,
+    row_products,
+    signed,
+    summed_powers,
+)
 
-MODULUS, GENERATOR, GENERATOR_ORDER = 4293918721, 3925978153, 2**20
 SEED = 32  # bytes
 NONCE_BYTES, RAND_BYTES, PUBLIC_BYTES = 16, 7 * SEED, 4 * SEED
 DOMAIN = bytes.fromhex("07 01 ffff1005")  # the tag's length, the draft's version, the algorithm
@@ -41,12 +51,6 @@ class ProofError(ProtocolError):
     """The shares are not those of a vector within the bound."""
 
 
-def reduced(numbers: Array) -> Array:
-    """Field elements are held as uint64, in which the product of two has room."""
-    result: Array = numbers - numbers // MODULUS * MODULUS  # NumPy's % is three times as slow
-    return result.astype(np.uint64, copy=False)
-
-
 def encoded(elements: Array) -> bytes:
     return elements.astype("<u4").tobytes()
 
@@ -55,43 +59,6 @@ def decoded(data: bytes, count: int) -> Array:
     if len(data) != 4 * count or (elements := np.frombuffer(data, "<u4")).max() >= MODULUS:
         raise ProofError(f"a share is not {count} field elements")
     return elements.astype(np.uint64)
-
-
-def signed(elements: Array) -> Array:
-    """The field's upper half stands for negative numbers."""
-    numbers = elements.astype(np.int64, copy=False)
-    result: Array = numbers - (numbers + MODULUS // 2) // MODULUS * MODULUS
-    return result
-
-
-def product(left: Array, right: Array) -> Array:
-    """Of matrices. `left` is cut into digits so short that float64 keeps each sum exact."""
-    width, factor = 21 - (left.shape[-1] - 1).bit_length(), right.astype("d")
-    top, *shifts = range(31 // width * width, -1, -width)
-    total = reduced(((left >> top).astype("d") @ factor).astype(np.int64))
-    for shift in shifts:
-        digits = (left >> shift & (1 << width) - 1).astype("d")
-        total = reduced((total << width) + (digits @ factor).astype(np.int64).view(np.uint64))
-    return total
-
-
-def row_products(left: Array, right: Array) -> Array:
-    """Of each row of one with each of the other. An honest vector's need no digits."""
-    if left is right and np.vdot(small := signed(left).astype("d"), small) < 2**52:
-        return reduced((small @ small.mT).astype(np.int64))
-    return product(left, right.mT)
-
-
-def powers(bases: Array, count: int) -> Array:
-    """[bases, count], from the power 0 on."""
-    result, highest = np.ones((len(bases), count + 1), np.uint64), 1
-    result[:, 1] = bases
-    while highest < count - 1:
-        more = result[:, highest + 1 : 2 * highest + 1]
-        np.multiply(result[:, 1 : 1 + more.shape[1]], result[:, highest, None], out=more)
-        more %= MODULUS
-        highest *= 2
-    return result[:, :count]
 
 
 class Xof:
@@ -153,11 +120,11 @@ class Gadget(NamedTuple):
         seeds, points = seeds.reshape(self.proofs, -1), self.points
         (left, right), (first, second) = self._factors(inputs), self._factors(seeds)
         sums = np.empty((self.proofs, 1 + self.calls, 1 + self.calls), np.uint64)  # of two rows
-        sums[:, 0, 0], sums[:, 1:, 1:] = _dot(first, second), row_products(left, right)
+        sums[:, 0, 0], sums[:, 1:, 1:] = dot(first, second), row_products(left, right)
         sums[:, :1, 1:] = product(first[:, None], right.mT)
         across = sums[:, :1, 1:] if left is right else product(second[:, None], left.mT)
         sums[:, 1:, :1] = across.mT
-        basis = _lagrange_basis(points)[:, : 1 + self.calls]
+        basis = lagrange_basis(points)[:, : 1 + self.calls]
         terms = product(basis, product(basis, sums).mT)  # of x**(row + column)
         # Reading padded rows one short shifts each by its number, so a column is one power.
         sheared = np.concatenate([terms, np.zeros_like(terms)], 2).reshape(self.proofs, -1)
@@ -167,22 +134,22 @@ class Gadget(NamedTuple):
     def output(self, proofs: Array, start: int, stop: int) -> Array:
         """What each proof claims that the calls from `start` to `stop` give together."""
         polynomials = proofs.reshape(self.proofs, -1)[:, self.arity :]
-        return _dot(polynomials, _summed_powers(self.points, 1 + start, 1 + stop))
+        return dot(polynomials, summed_powers(self.points, 1 + start, 1 + stop))
 
     def query(self, inputs: Array, proofs: Array, result: Array, at: Array) -> Array:
         """The circuit's `result`, and the polynomials of the wires and the gadget `at` a point."""
         proofs, raised = proofs.reshape(self.proofs, -1), powers(at, 2 * self.points - 1)
         if (raised[:, self.points] == 1).any():  # the wires there are the inputs themselves
             raise ProofError("the query point is a root of unity")
-        basis = _lagrange_basis(self.points)[:, : 1 + self.calls]
+        basis = lagrange_basis(self.points)[:, : 1 + self.calls]
         weights = product(raised[:, : self.points], basis)
         seeded = weights[:, :1] * proofs[:, : self.arity]
         wires = reduced(seeded + product(weights[:, None, 1:], inputs)[:, 0])
-        return np.column_stack([result, wires, _dot(proofs[:, self.arity :], raised)]).ravel()
+        return np.column_stack([result, wires, dot(proofs[:, self.arity :], raised)]).ravel()
 
     def decide(self, verifiers: Array) -> bool:
         rows = verifiers.reshape(self.proofs, -1)
-        return not rows[:, 0].any() and (_dot(*self._factors(rows[:, 1:-1])) == rows[:, -1]).all()
+        return not rows[:, 0].any() and (dot(*self._factors(rows[:, 1:-1])) == rows[:, -1]).all()
 
     def _factors(self, wires: Array) -> tuple[Array, Array]:
         return (wires, wires) if self.factors == 1 else (wires[..., 0::2], wires[..., 1::2])
@@ -232,7 +199,7 @@ class Pine:
             return shares[LEADER], b"".join(found)
 
         vector = reduced(numbers.astype(np.int64))
-        square = int(_dot(vector, vector))
+        square = int(dot(vector, vector))
         norm_bits = _bits(np.array([square, self.bound**2 - square]), self._norm_bits)
         _, wr_parts = parts(np.append(vector, norm_bits), WR_PART, wr_blinds)
         results = projections(signed(vector), _joint_seed(WR_SEED, wr_parts), self.checks)
@@ -284,7 +251,7 @@ class Pine:
         checks[:, 1] = (square + rest - self.bound**2 * HALF) % MODULUS
         checks[:, 2] = main.output(of_main, split, main.calls)
         checks[:, 3] = (passed - self.successes * HALF) % MODULUS
-        combined = _dot(checks, powers(joint[:, 2], 4))
+        combined = dot(checks, powers(joint[:, 2], 4))
 
         at = Xof(key, QUERY_RAND, self._counts + nonce).next_vec(norm.proofs + main.proofs)
         inputs = self._inputs(bits, results, joint, HALF)
@@ -375,16 +342,12 @@ def _joint_seeds(parts: Sequence[bytes]) -> bytes:
     return _joint_seed(WR_SEED, parts[0] + parts[1]) + _joint_seed(VF_SEED, parts[2] + parts[3])
 
 
-def _dot(left: Array, right: Array) -> Array:
-    return reduced(reduced(left * right).sum(-1))
-
-
 def _bits(numbers: Array, count: int) -> Array:
     return numbers.astype(np.uint64)[:, None] >> np.arange(count, dtype=np.uint64) & 1
 
 
 def _from_bits(bits: Array) -> Array:
-    return _dot(bits, 1 << np.arange(bits.shape[1], dtype=np.uint64))
+    return dot(bits, 1 << np.arange(bits.shape[1], dtype=np.uint64))
 
 
 def _rows(numbers: Array, width: int) -> Array:
@@ -392,21 +355,3 @@ def _rows(numbers: Array, width: int) -> Array:
     *others, length = numbers.shape
     padding = np.zeros((*others, -length % width), numbers.dtype)
     return np.concatenate([numbers, padding], -1).reshape(*others, -1, width)
-
-
-@cache
-def _root_powers(points: int) -> Array:
-    """[2 points - 1, points]: the powers of each root of unity."""
-    root = np.array([pow(GENERATOR, GENERATOR_ORDER // points, MODULUS)], np.uint64)
-    return powers(powers(root, points)[0], 2 * points - 1).T
-
-
-@cache
-def _summed_powers(points: int, start: int, stop: int) -> Array:
-    return reduced(_root_powers(points)[:, start:stop].sum(1))
-
-
-@cache
-def _lagrange_basis(points: int) -> Array:
-    """Column k has the coefficients of the polynomial that is 1 at root k, and 0 at the others."""
-    return reduced(_root_powers(points)[-np.arange(points) % points] * pow(points, -1, MODULUS))

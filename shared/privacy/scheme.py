@@ -18,16 +18,9 @@ from dares.shared.privacy import sketch
 from dares.shared.privacy.accountant import noise_for
 from dares.shared.privacy.consent import MAX_DELTA, Attempt, Consent
 from dares.shared.privacy.envelope import ENVELOPE_BYTES, parse_public_key, seal
+from dares.shared.privacy.field import reduced, signed
 from dares.shared.privacy.masks import as_payload, expand_mask, expand_noise, pine_for
-from dares.shared.privacy.pine import (
-    LEADER,
-    PUBLIC_BYTES,
-    RAND_BYTES,
-    SEED,
-    ProofError,
-    reduced,
-    signed,
-)
+from dares.shared.privacy.pine import LEADER, PUBLIC_BYTES, RAND_BYTES, SEED, ProofError
 from dares.shared.privacy.rounding import BLOCK, bounded_counters, clip_factor, norm, rounded
 from dares.shared.protocol.keyholder import Answer, Check, Finding, KeyholderPolicy, Verdict
 from dares.shared.protocol.terms import COUNTER_SHARE, LONGEST, PROOF_VERSION, Terms

@@ -14,8 +14,9 @@ from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
 from dares.shared.episodes import VISIT_GAP, EpisodeRules, events_of, split_visits
+from dares.shared.privacy.field import MODULUS
 from dares.shared.privacy.masks import expand_mask
-from dares.shared.privacy.pine import MODULUS, SEED
+from dares.shared.privacy.pine import SEED
 from dares.shared.privacy.sketch import TABLES, cells_of
 from dares.shared.protocol.update import Payload
 from dares.simulator.audit.clues import Clues, Reader, Viewpoint, item_rows

@@ -8,14 +8,12 @@ import numpy as np
 import pytest
 
 from dares.shared.privacy import pine as module
+from dares.shared.privacy.field import GENERATOR, GENERATOR_ORDER, MODULUS, powers, product, reduced
 from dares.shared.privacy.masks import pine_for
 from dares.shared.privacy.pine import (
     ALPHA,
-    GENERATOR,
-    GENERATOR_ORDER,
     HELPER,
     LEADER,
-    MODULUS,
     RAND_BYTES,
     SEED,
     VF_PART,
@@ -31,10 +29,7 @@ from dares.shared.privacy.pine import (
     decoded,
     encoded,
     helper_share,
-    powers,
-    product,
     projections,
-    reduced,
 )
 from dares.shared.protocol.terms import LONGEST, MAX_PARAMETERS
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from dares.shared.privacy.field import MODULUS
 from dares.shared.privacy.masks import expand_mask
-from dares.shared.privacy.pine import MODULUS
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.terms import LONGEST, MAX_BATCH_SIZE, MAX_PARAMETERS, Budget
 from dares.shared.protocol.update import Payload

@@ -9,8 +9,9 @@ from rig.desk import VERIFY_KEY
 from rig.devices import Forger
 
 from dares.shared.privacy.envelope import ENVELOPE_BYTES, KEY_ID_BYTES
+from dares.shared.privacy.field import MODULUS
 from dares.shared.privacy.masks import as_payload
-from dares.shared.privacy.pine import MODULUS, PUBLIC_BYTES, SEED
+from dares.shared.privacy.pine import PUBLIC_BYTES, SEED
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.keyholder import Finding, Offer
 from dares.shared.protocol.terms import LONGEST
