@@ -5,10 +5,12 @@ import pytest
 
 from dares.server.learning.learner import Learner
 from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
+from dares.shared.agents.sequence.sizing import OTHER_BYTES
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.schema import Schema
 from dares.shared.errors import SettingsError
 from dares.shared.privacy import scheme
+from dares.shared.privacy.masks import pine_for
 from dares.shared.protocol.update import Label
 from dares.shared.settings import Settings
 
@@ -72,7 +74,9 @@ def test_update_bytes_overrides_either_budget(seed):
     rng = np.random.default_rng(seed)
     budget = int(10 ** rng.uniform(4.6, 7))
     agent = sized(NEWS, 1_000_000, news=bool(seed % 2), update_bytes=budget)
-    assert 0.99 * budget - 500 < update_bytes(agent) <= budget
+    kept_free = pine_for(budget // 4).proof_bytes + OTHER_BYTES
+    assert 0.99 * budget < 4 * (agent.layout.size + agent.cells) + kept_free <= budget
+    assert update_bytes(agent) <= budget
 
 
 def test_a_shape_that_is_set_takes_what_it_needs():
