@@ -11,7 +11,7 @@ from typing import Any, Self
 import httpx
 import numpy as np
 
-from dares.client.history import Event, Source, as_json, imported_event
+from dares.client.history import Event, Source, as_flag, as_json, imported_event
 from dares.client.inputs import Clicks
 from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
@@ -150,12 +150,11 @@ class Client:
 
         `shown=True` says that the application itself recommended it, as in a control arm.
         """
-        if clicked not in (True, False):
-            raise DataError(f"clicked is True or False, not {clicked!r:.60}")
+        clicked = as_flag("clicked", clicked)
         event = Event(
             item=id_of(item),
             time=self._clock(),
-            clicked=bool(clicked),
+            clicked=clicked,
             rating=None if rating is None else as_number("rating", rating),
             context=self._checked_context(context),
             source=Source.SHOWN if shown else Source.FOUND,
@@ -165,8 +164,7 @@ class Client:
 
     def hide(self, item: object, hidden: bool = True) -> None:
         """Never recommend this item again, and count a skip. `hidden=False` lets it return."""
-        if hidden not in (True, False):
-            raise DataError(f"hidden is True or False, not {hidden!r:.60}")
+        hidden = as_flag("hidden", hidden)
         with self.store.writing():
             self._events.set_hidden(id_of(item), hidden)
             if hidden:

@@ -72,6 +72,12 @@ def counts_of(source: str, clicked: bool) -> tuple[int, int, int, int]:
     return (1, reward, 1, clicked) if source == Source.SHOWN else (1, -reward, 0, 0)
 
 
+def as_flag(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise DataError(f"{name} is True or False, not {value!r:.60}")
+    return bool(value)
+
+
 def as_json(what: str, fields: Mapping[str, Any] | None) -> str:
     """A profile or a context as stored: its values are text, numbers, or lists of text."""
     if fields is None or fields == {}:
@@ -91,12 +97,11 @@ def imported_event(entry: object) -> Event:
     if not isinstance(entry, Mapping):
         return Event(item_id(entry), 0.0, clicked=True, source=Source.IMPORTED)
     given = {name: value for name, value in entry.items() if not is_missing(value)}
-    if (clicked := given.get("clicked", True)) not in (True, False):
-        raise DataError(f"clicked is True or False, not {clicked!r:.60}")
+    clicked = as_flag("clicked", given.get("clicked", True))
     return Event(
         item=item_id(given.get("item")),
         time=as_time("time", given.get("time", given.get("timestamp", 0))),
-        clicked=bool(clicked),
+        clicked=clicked,
         rating=as_number("rating", given["rating"]) if "rating" in given else None,
         context=as_json("a context", given.get("context")),
         source=Source.IMPORTED,

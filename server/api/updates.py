@@ -11,9 +11,8 @@ from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Res
 from dares.server.api.published import FRESH_SECONDS, Published
 from dares.server.api.status import Arrivals
 from dares.server.api.waiters import Waiters
-from dares.server.hosting.guards import Bodies
+from dares.server.hosting.guards import Bodies, sender_of
 from dares.server.hosting.keys import RoleCheck, Roles
-from dares.server.hosting.shares import owner_of
 from dares.server.hosting.web import BINARY, refusals, takes
 from dares.server.storage.head import Head
 from dares.server.storage.queue import QUEUED, Queue
@@ -62,7 +61,7 @@ def update_routes(
         """Apart from the route, so that a request that waits no longer holds its body."""
         head = await published.head(FRESH_SECONDS)
         arrivals.count(head)
-        owner = owner_of(request.client.host if request.client else "")
+        owner = sender_of(request)
         line = lines.setdefault(owner, asyncio.Semaphore(WRITERS))
         async with bodies.read(request, max_update_bytes(head.terms)) as body, line, turns:
             update = Update.from_bytes(body)

@@ -46,6 +46,10 @@ class RateLimit:
         await app(scope, receive, send)
 
 
+def sender_of(request: Request) -> int:
+    return owner_of(request.client.host if request.client else "")
+
+
 class Bodies:
     """Reads request bodies, within a limit for each and a limit for all of them together."""
 
@@ -58,7 +62,7 @@ class Bodies:
         declared = request.headers.get("content-length", "")
         if declared.isdecimal() and int(declared) > limit:
             raise HTTPException(413, too_large)
-        owner = owner_of(request.client.host if request.client else "")
+        owner = sender_of(request)
         timeout, evicted = asyncio.timeout(BODY_SECONDS), False
 
         def evict() -> None:

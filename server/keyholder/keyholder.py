@@ -82,7 +82,7 @@ class Keyholder:
             return Finding(fault="other_terms")
         if claim.expires <= self._clock():
             return Finding(fault="expired")
-        pine, nonce = pine_for(terms.size + terms.n_counters), bytes.fromhex(check.update)
+        pine, nonce = pine_for(terms.dimension), bytes.fromhex(check.update)
         try:
             share, seeds = pine.prepare(HELPER, check.key, nonce, check.public, own)
             if pine.decide(check.share, share) != seeds:

@@ -236,16 +236,11 @@ class CatalogLog:
         retired = [item for item in dict.fromkeys(retired) if item in self._items]
         before, now = self._span, self._now()
         added = sum(item not in self._items for item in changed)
-        outcome = CatalogOutcome(
-            version=before.last,
-            added=added,
-            changed=len(changed) - added,
-            retired=len(retired),
-            withheld=len(self._embargo.after(self._items, changed, retired, now)[0].items),
-        )
+        counts = {"added": added, "changed": len(changed) - added, "retired": len(retired)}
         self._check_room(changed, retired, how)
         if how.dry_run or (before.last and not (changed or retired or self._is_due())):
-            return outcome
+            embargo, _ = self._embargo.after(self._items, changed, retired, now)
+            return CatalogOutcome(version=before.last, withheld=len(embargo.items), **counts)
         span = before.model_copy(
             update={
                 "origin": before.origin or secrets.token_hex(8),
@@ -269,8 +264,9 @@ class CatalogLog:
                     self._items, ordered, [*filter(gone.__contains__, self._items)], now
                 )
                 recalled = {"touched": _latest(self._touched | {span.last: ids})}
-        done = self._commit(span, change, dropped, self._revision, now, **recalled)
-        return outcome.model_copy(update={"version": span.last}) if done else None
+        if not self._commit(span, change, dropped, self._revision, now, **recalled):
+            return None
+        return CatalogOutcome(version=span.last, withheld=len(self._embargo.items), **counts)
 
     def _commit(
         self,

@@ -21,9 +21,8 @@ class ShortlistLog(CatalogLog):
     """It is empty while the catalogue is small enough to be sent whole."""
 
     def __init__(self, queue: Queue, catalog: CatalogLog) -> None:
-        super().__init__(
-            queue, "shortlist", lambda: sys.float_info.max
-        )  # it gets only public items
+        # It gets only public items, so its clock withholds none.
+        super().__init__(queue, "shortlist", lambda: sys.float_info.max)
         self._catalog, self._choosing = catalog, threading.Lock()
         self._index, self._indexed = CatalogIndex.of([]), (0, "")  # a version, and its origin
         self._chosen_for: tuple[str, float] | None = None

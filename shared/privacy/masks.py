@@ -29,12 +29,12 @@ def as_payload(vector: Array, terms: Terms) -> Payload:
 
 def expand_mask(seed: bytes, terms: Terms) -> Payload:
     """The keyholder's share of an update. With the server's, it sums to the update's numbers."""
-    return as_payload(helper_share(seed, terms.size + terms.n_counters).view(np.int64), terms)
+    return as_payload(helper_share(seed, terms.dimension).view(np.int64), terms)
 
 
 def expand_noise(seed: bytes, terms: Terms) -> Payload:
     """Rounded Gaussian noise. Added to an integer sum, it equals rounding the noisy sum."""
-    count = terms.size + terms.n_counters
+    count = terms.dimension
     stream = Xof(seed, MEAS_SHARE, b"noise").next(16 * -(-count // 2))
     bits = np.frombuffer(stream, "<u8") >> np.uint64(11)
     normal = np.concatenate(gaussians(*((bits + 1) / 2.0**53).reshape(2, -1)))

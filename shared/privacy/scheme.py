@@ -48,7 +48,7 @@ def update_bytes(terms: Terms, label: Label) -> int:
 
 
 def max_update_bytes(terms: Terms) -> int:
-    return 4 * (terms.size + terms.n_counters) + scheme_for(terms).proof_bytes + HEADER_ROOM
+    return 4 * terms.dimension + scheme_for(terms).proof_bytes + HEADER_ROOM
 
 
 class Scheme(ABC):
@@ -221,7 +221,7 @@ class Masked(Scheme):
 
     def __init__(self, terms: Terms) -> None:
         super().__init__(terms)
-        self.pine = pine_for(terms.size + terms.n_counters)
+        self.pine = pine_for(terms.dimension)
         self.proof_bytes = self.pine.proof_bytes
         # The bound must hold after rounding. That adds at most size / 4 to the expected square,
         # and exceeds it by `spread` with a chance of e**-72, by Hoeffding's inequality.

@@ -68,6 +68,11 @@ class Terms(Checked):
         return len(self.arms) * len(COUNTERS)
 
     @property
+    def dimension(self) -> int:
+        """All of an update's numbers."""
+        return self.size + self.n_counters
+
+    @property
     def counter_unit(self) -> int:
         """What one count is sent as."""
         return MAX_COUNTER_NORM // self.counter_norm if self.masked else 1
