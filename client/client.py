@@ -17,6 +17,7 @@ from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
 from dares.client.ranking.recommending import Recommendations, Request, id_of, ids_of, recommend
 from dares.client.sending.sender import Sender, SyncReport
+from dares.client.storage.arms import place_in
 from dares.client.storage.episodes import EpisodeTable
 from dares.client.storage.events import EventTable
 from dares.client.storage.store import Store
@@ -87,8 +88,8 @@ class Client:
 
     @property
     def arm(self) -> str:
-        """The experiment arm that this device's counts go to. It is kept in the store."""
-        return str(self.store.fact("arm", "agent"))
+        """The one that was chosen, or else drawn for the server's trial. The store keeps it."""
+        return place_in(self.store).arm
 
     @property
     def contribute(self) -> bool:
@@ -132,7 +133,8 @@ class Client:
         )
         result = recommend(view, request, options, self._exploring)
         if shown and result:
-            how, arm = (now, False, None, request.context, Source.SHOWN), self.arm
+            arm = place_in(self.store, view.model.card.terms if view.model else None).arm
+            how = now, False, None, request.context, Source.SHOWN
             events = [Event(r.item, *how, r.probability, arm) for r in result]
             self._events.show(events, now)
         return result

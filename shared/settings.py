@@ -15,7 +15,7 @@ from dares.shared.errors import SettingsError
 from dares.shared.io.parsing import Checked, Parsed, parse
 from dares.shared.privacy.accountant import noise_for
 from dares.shared.protocol import terms
-from dares.shared.protocol.terms import REPLAY_ARM, ArmName, Budget, Terms
+from dares.shared.protocol.terms import REPLAY_ARM, ArmName, Budget, Shares, Terms
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
@@ -45,7 +45,8 @@ class Batching(Checked):
     updates_per_second: float | None = Field(None, gt=0, le=1e9)  # None for one batch
     address_share: float = Field(0.125, gt=0, le=1)  # of a batch, and of the queue
     lifetime: int = Field(86_400, ge=1, le=terms.MAX_LIFETIME)
-    arms: tuple[ArmName, ...] = Field(("agent", "control"), min_length=1, max_length=15)
+    # With shares, devices draw their arm. With names alone, the application chooses it.
+    arms: Shares | tuple[ArmName, ...] = Field(("agent", "control"), min_length=1, max_length=15)
 
 
 class OptimizerSettings(Checked):
@@ -94,12 +95,14 @@ class Settings:
         batching, budget = self.batching, self.budget
         clip, steps = batching.clip, self.episodes.episode_length
         # As long as honest counters get: a masked update can spend thrice this on false ones.
-        tight = math.ceil(math.sqrt(5) * steps)
+        shares = batching.arms if isinstance(batching.arms, dict) else {}
+        tight = math.ceil(math.sqrt(6 if shares else 5) * steps)
         given = batching.model_dump(include={"batch_size", "lifetime"}) | {
             "masked": not batching.plain,
             "size": size + cells,
             "cells": cells,
             "arms": tuple(dict.fromkeys([REPLAY_ARM, *batching.arms])),
+            "shares": shares,
             "proof_version": 0 if batching.plain else terms.PROOF_VERSION,
             "counter_norm": 8 * steps if batching.plain else min(tight, terms.MAX_COUNTER_NORM),
             "clip": self.agent.usual_clip(self.options) if clip == "auto" else clip,

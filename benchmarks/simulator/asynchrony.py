@@ -40,7 +40,7 @@ def measure(train, test, settings, *, horizon=False):
             wasted=(updates["recomputed"] + updates["discarded"]) / planned,
             slowest_applied=applied[slowest].sum() / slowest[federation.turns].sum(),
         )
-        yield Progress(planned, updates, learner.totals(), learner.model)
+        yield Progress(planned, updates, learner.sums.arms, learner.model)
 
     model = Dares(**settings | ({"anneal": 0} if horizon else {})).fit(train, driver=driver)
     return next_item(model, train, test, max_users=MAX_USERS) | figures

@@ -19,14 +19,14 @@ from dares.shared.catalog.items import item_keys
 from dares.shared.episodes import Cut, Episode, cut_episodes, events_of
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.model import Card
-from dares.shared.protocol.terms import COUNTERS, Terms
+from dares.shared.protocol.terms import COUNTERS
 
 
 class Due(NamedTuple):
     stored: StoredEpisode
     episode: Episode | None  # None if the device holds none of its items
     clicks: Keys  # of those items too: that is how an old article gets back onto the shortlist
-    live_counts: Ints | None  # [1, arms, 4] of what the person really saw; None for an import
+    live_counts: Ints | None  # [1, counters] of what the person really saw; None for an import
 
 
 def plan(
@@ -68,10 +68,11 @@ def plan(
 
 
 def load(
-    events: EventTable, stored: StoredEpisode, view: View, terms: Terms, now: float, seed: int
+    events: EventTable, stored: StoredEpisode, view: View, group: int, now: float, seed: int
 ) -> Due | None:
     """The episode in terms of today's catalogue; None if this pass of it cannot be sent."""
     steps, following, known, needs_noise = json.loads(stored.cut)
+    terms = view.loaded()[0].card.terms
     # The keyholder remembers an episode's tag only until its first attempt expires. A server that
     # lied about that attempt could unmask a later one too, so none is made.
     if (needs_noise and not scheme_for(terms).noised) or (stored.expires and stored.expires <= now):
@@ -98,7 +99,7 @@ def load(
     counts = terms.in_arm(np.zeros((1, len(COUNTERS)), np.int64))
     for row in [] if stored.passes else done:  # what they did counts once
         counted = counts_of(everything.source[row], everything.clicked[row])
-        counts += terms.in_arm(np.array([counted]), everything.arm[row] or "")
+        counts += terms.in_arm(np.array([counted]), everything.arm[row] or "", group)
     clicks = item_keys([everything.item[row] for row in done if everything.clicked[row]])
     return Due(stored, episode, clicks, counts) if episode or done else None
 

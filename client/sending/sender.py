@@ -12,6 +12,7 @@ from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
 from dares.client.public.view import View
 from dares.client.sending import episodes, outbox, rules
+from dares.client.storage.arms import place_in
 from dares.client.storage.episodes import EpisodeTable, StoredEpisode
 from dares.client.storage.events import EventTable
 from dares.shared.errors import BusyError
@@ -61,7 +62,7 @@ class Sender:
 
     def sync(self, wait: float, limit: int | None) -> SyncReport:
         deadline, sent, refusals = time.monotonic() + wait, 0, 0
-        view = self.mirror.refresh(self.server)
+        view = self._refreshed()
         if not self.table.store.fact("contribute", True):
             return SyncReport(view.loaded()[0].version, 0, 0, outstanding=False)
         outbox.check_terms(*view.loaded(), self.options)
@@ -77,7 +78,7 @@ class Sender:
                 continue
             if limit is None or sent < limit:
                 if stale:
-                    view, stale = self.mirror.refresh(self.server), False
+                    view, stale = self._refreshed(), False
                 if refusals < MAX_REFUSALS and (posted := self._fill_outbox(view)):
                     patient = not posted.live
                     continue
@@ -95,6 +96,11 @@ class Sender:
         except BusyError:
             return False
         return True
+
+    def _refreshed(self) -> View:
+        view = self.mirror.refresh(self.server)
+        place_in(self.table.store, view.loaded()[0].card.terms)
+        return view
 
     @property
     def _limit(self) -> rules.DailyLimit:
@@ -114,8 +120,8 @@ class Sender:
                 stored = table.first() if any(self._left(card)) else None
                 if stored is None or not self._may_send(card, stored.live):
                     return None
-            now = self.clock()
-            if due := episodes.load(self.events, stored, view, card.terms, now, self.new_seed()):
+            now, group = self.clock(), place_in(table.store).group
+            if due := episodes.load(self.events, stored, view, group, now, self.new_seed()):
                 update, expires = outbox.compute(table, due, view, self.options, now)
                 with table.store.writing():
                     if self._may_send(card, stored.live):

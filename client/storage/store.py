@@ -32,17 +32,18 @@ MIGRATIONS = (
     "UPDATE episodes SET cut = json_insert(cut, '$[3]', json('false'))",
     # 3: episodes of visits on this device go before imported ones. Earlier ones wait their turn.
     "ALTER TABLE episodes ADD COLUMN live INTEGER DEFAULT 0",
-    # 4: hidden items, every kind of skip, and the arm, which is that of the latest event.
+    # 4: hidden items, every kind of skip, and a chosen arm, which is that of the latest event.
     """
     CREATE TABLE hidden (item TEXT PRIMARY KEY);
     DROP INDEX skips;
     CREATE INDEX skips ON events (time) WHERE NOT clicked;
     INSERT INTO facts
-        SELECT 'arm', json_quote(arm) FROM events WHERE arm IS NOT NULL ORDER BY id DESC LIMIT 1
+        SELECT 'arm', json_quote(arm) FROM events
+        WHERE arm != 'agent' AND id = (SELECT max(id) FROM events WHERE arm IS NOT NULL)
     """,
 )
 PERSONAL_TABLES = ("facts", "events", "episodes", "outbox", "hidden")
-LASTING_FACTS = ("contribute", "arm")  # a refusal must outlive the data, and so must a trial
+LASTING_FACTS = ("contribute", "arm", "trial")  # a refusal and an arm must outlive the data
 
 
 class Store(Database):

@@ -4,10 +4,12 @@ import time
 from asyncio import to_thread
 
 from dares.server.api.published import Published
+from dares.server.learning.arms import ArmSums
 from dares.server.storage.head import Head
 from dares.server.storage.queue import Queue
 from dares.server.trainer import Trainer
-from dares.shared.protocol.status import Privacy, Status
+from dares.shared.protocol.status import Privacy, Status, TrialStatus
+from dares.shared.trials import lifts
 
 DISCARD_ALERT = 0.2
 QUEUE_ALERT = 0.8  # of either limit
@@ -60,6 +62,8 @@ async def status_of(
     many, idle = max(STALLED_UPDATES, 2 * terms.batch_size), time.time() - status.stepped_at
     if (arrived >= many and idle > STALLED_SECONDS) or (arrived and idle > terms.lifetime):
         alerts["stalled"] = f"{arrived} update(s) have arrived, and none has been applied"
+    rates = ArmSums.under(terms, head, head.step).rates(terms) if admin else None
+    shares = {arm: terms.shares[arm] / sum(terms.shares.values()) for arm in terms.trial_arms}
     return Status(
         version=head.version,
         step=head.step,
@@ -85,4 +89,6 @@ async def status_of(
         alerts=alerts,
         notices=status.notices if admin else [],
         arms=head.arms if admin else None,
+        rates=rates,
+        trial=TrialStatus(shares=shares, lifts=lifts(rates)) if rates and shares else None,
     )

@@ -1,12 +1,13 @@
 """The learner: a state machine from sums of updates to model versions. It does no I/O."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from dares.server.learning.arms import ArmSums
 from dares.server.learning.counting import ClickCounter
 from dares.server.learning.optimizer import Optimizer
 from dares.server.learning.slots import first_owners, hand_over
@@ -18,7 +19,7 @@ from dares.shared.catalog.schema import Schema
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.privacy.sketch import TABLES
 from dares.shared.protocol.model import Card, Model, to_half
-from dares.shared.protocol.terms import COUNTERS, Terms
+from dares.shared.protocol.terms import Terms
 from dares.shared.protocol.update import Label, Payload, Receipt
 from dares.shared.settings import Settings
 
@@ -52,7 +53,7 @@ class Learner:
         self.slots: Keys = np.zeros(agent.capacity, np.uint64)
         self.slot_since: Ints = np.zeros(agent.capacity, np.int64)  # version of the last handover
         self.counter = ClickCounter(self.terms.cells, agent.capacity + COUNTED_WITHOUT_ROW)
-        self.counters: Ints = np.zeros((len(self.terms.arms), len(COUNTERS)), np.int64)
+        self.sums = ArmSums.under(self.terms)
         self.staleness = 0.0  # of recent batches, in steps
 
     @classmethod
@@ -87,7 +88,7 @@ class Learner:
         clicks = float(cells.sum()) / TABLES / len(members) if len(cells) else math.inf
         clipped, seconds = self.terms.clip is not None, self.counter.elapsed(now)
         self.optimizer.step(gradient, staleness, clipped=clipped, clicks=clicks, seconds=seconds)
-        self.counters += self.scheme.counters(total).reshape(self.counters.shape)
+        self.sums = self.sums.plus(self.scheme.counters(total), self.terms)
         self.step += 1
         self.version += 1
         if self.terms.cells:
@@ -124,7 +125,7 @@ class Learner:
             kept = new.optimizer.state.get(name)
             if kept is not None and kept.shape == array.shape:  # a tensor may be gone, or reshaped
                 kept[...] = array
-        new.slots, new.slot_since, new.counters = self.slots, self.slot_since, self.counters
+        new.slots, new.slot_since, new.sums = self.slots, self.slot_since, self.sums
         new.version, new.step, new.staleness = self.version + 1, self.step, self.staleness
         new.counter.state = self.counter.state
         return new
@@ -144,17 +145,6 @@ class Learner:
         counts = self.counter.published() if self.terms.cells else NO_COUNTS
         numbers = self.agent.layout, ranks, training, self.slots, counts
         return Model(self.card, self.version, self.step, *numbers)
-
-    def set_totals(self, totals: Mapping[str, Mapping[str, int]]) -> None:
-        for row, arm in zip(self.counters, self.terms.arms, strict=True):
-            row[:] = [totals.get(arm, {}).get(name, 0) for name in COUNTERS]
-
-    def totals(self) -> dict[str, dict[str, int]]:
-        """The counters of each arm, over all applied updates."""
-        return {
-            arm: dict(zip(COUNTERS, row, strict=True))
-            for arm, row in zip(self.terms.arms, self.counters.tolist(), strict=True)
-        }
 
     def _hand_over(self) -> None:
         counter = self.counter

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel
 
+from dares.server.learning.arms import ArmSums
 from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Agent
 from dares.shared.agents.registry import agent_for, named_agent
@@ -19,14 +19,13 @@ from dares.shared.settings import Settings
 OPTIMIZER, COUNTER = "optimizer/", "counter/"
 
 
-class Facts(BaseModel):
+class Facts(ArmSums):
     format: Literal[1, 2] = 2  # 2 has click counts
     settings: dict[str, Any]
     card: StoredCard
     version: int
     step: int
     staleness: float
-    arms: dict[str, dict[str, int]]
 
 
 class Checkpoint(NamedTuple):
@@ -41,7 +40,7 @@ class Checkpoint(NamedTuple):
             version=learner.version,
             step=learner.step,
             staleness=learner.staleness,
-            arms=learner.totals(),
+            **dict(learner.sums),
         )
         arrays = {OPTIMIZER + name: array for name, array in learner.optimizer.state.items()}
         arrays |= {COUNTER + name: array for name, array in learner.counter.state.items()}
@@ -85,7 +84,7 @@ class Checkpoint(NamedTuple):
         learner.slot_since = np.array(self.arrays["slot_since"])
         learner.version, learner.step = facts.version, facts.step
         learner.staleness = facts.staleness
-        learner.set_totals(facts.arms)
+        learner.sums = ArmSums.under(learner.terms, facts, facts.step)
         return learner
 
 

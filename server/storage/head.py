@@ -7,8 +7,9 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from dares.server.learning.arms import ArmSums
 from dares.server.learning.batching import Admission, BatchingStatus
 from dares.server.learning.learner import Learner
 from dares.server.storage.checkpoint import Checkpoint
@@ -42,7 +43,7 @@ class LearnerStatus(BatchingStatus):
         self.notices = [*self.notices, stamped][-KEPT_NOTICES:]
 
 
-class Head(BaseModel):
+class Head(ArmSums):
     """The small document that every API process follows. Its revision fences the learner."""
 
     model_config = ConfigDict(serialize_by_alias=True)
@@ -53,7 +54,6 @@ class Head(BaseModel):
     terms: Terms
     max_staleness: int
     staleness: float
-    arms: dict[str, dict[str, int]]
     status: LearnerStatus = Field(alias="situation")  # its name in stored queues
 
     @classmethod
@@ -109,8 +109,8 @@ class WorkingCopy(NamedTuple):
             terms=learner.terms,
             max_staleness=learner.settings.batching.max_staleness,
             staleness=learner.staleness,
-            arms=learner.totals(),
             situation=self.status.model_copy(),
+            **dict(learner.sums),
         )
         write[HEAD] = head.model_dump_json().encode()
         return Publication(head, Commit(HEAD, self.revision, write, settle=settle))

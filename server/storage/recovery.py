@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dares.server.learning.arms import ArmSums
 from dares.server.learning.learner import Learner
 from dares.server.learning.slots import FREE
 from dares.server.storage.archive import Archive
@@ -92,7 +93,7 @@ def succeed(learner: Learner, status: LearnerStatus, head: Head | None, seen: in
     status.floor = learner.version
     if head:
         learner.step = max(learner.step, head.step)
-        learner.set_totals(head.arms)
+        learner.sums = ArmSums.under(learner.terms, head, head.step)
 
 
 def publish(

@@ -10,7 +10,8 @@ Kind = Literal["number", "category", "tags", "text"]
 TAG_SEPARATOR = "|"
 
 # Item columns with a fixed meaning, which are never features. Times are Unix seconds.
-RESERVED_ITEM_COLUMNS = ("item", "published", "expires", "priority", "link", "embedding")
+MARKS = ("pinned", "blocked")  # an editor's: true or false
+RESERVED_ITEM_COLUMNS = ("item", "published", "expires", "priority", "link", "embedding", *MARKS)
 
 
 class Schema(Checked):

@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field
 
 from dares.shared.io.connection import Connection
 from dares.shared.protocol.terms import Budget
+from dares.shared.trials import ClickRate, Lift
 
 
 class Privacy(BaseModel):
@@ -11,6 +12,26 @@ class Privacy(BaseModel):
     batch_size: int
     budget: Budget | None = None
     epsilon_spent: float | None = Field(None, description="By the device that has spent most.")
+
+
+class TrialStatus(BaseModel):
+    shares: dict[str, float] = Field(description="Of devices, in each arm. They add up to 1.")
+    lifts: list[Lift] = Field(description="Of the first arm over each of the others.")
+
+
+class FeedStatus(BaseModel):
+    """Times are Unix seconds."""
+
+    source: str = Field(description="Without any password or query.")
+    checked_at: float | None = Field(default=None, description="The latest attempt.")
+    read_at: float | None = Field(
+        default=None, description="The latest that worked, changed or not."
+    )
+    changed_at: float | None = Field(
+        default=None, description="The latest that changed the catalogue."
+    )
+    items: int = Field(default=0, description="In the feed when it was last read.")
+    error: str | None = Field(default=None, description="Why the latest attempt failed, if it did.")
 
 
 class Status(BaseModel):
@@ -36,6 +57,13 @@ class Status(BaseModel):
     notices: list[str] = Field([], description="Recent recoveries. Only for the admin key.")
     arms: dict[str, dict[str, int]] | None = Field(
         None, description="Summed counters of each experiment arm. Only for the admin key."
+    )
+    rates: dict[str, ClickRate] | None = Field(
+        None, description="Of each arm, since any trial began. Only for the admin key."
+    )
+    trial: TrialStatus | None = Field(None, description="If arms have shares. Only for the admin.")
+    feeds: list[FeedStatus] = Field(
+        default=[], description="Those that are polled. Only for the admin."
     )
 
 

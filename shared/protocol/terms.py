@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from dares.shared.arrays import Ints
 from dares.shared.io.parsing import Checked
+from dares.shared.trials import GROUPS, MAX_TRIAL_ARMS
 
 DEFAULT_BATCH_SIZE = 32
 MAX_BATCH_SIZE = 4096
@@ -25,6 +26,9 @@ MAX_COUNTER_NORM = int(LONGEST * math.sqrt(COUNTER_SHARE))  # of a masked update
 
 ARM_PATTERN = r"^[A-Za-z0-9_-]{1,32}$"
 ArmName = Annotated[str, Field(pattern=ARM_PATTERN)]
+Shares = Annotated[
+    dict[ArmName, Annotated[float, Field(gt=0, le=1e6)]], Field(max_length=MAX_TRIAL_ARMS)
+]
 
 
 class Budget(Checked):
@@ -44,6 +48,8 @@ class Terms(Checked):
     proof_version: int = Field(0, ge=0, lt=2**63, exclude_if=lambda version: not version)
     clip: float | None = Field(ge=1e-6, le=1e6)
     arms: tuple[ArmName, ...] = Field(min_length=1, max_length=16)
+    # In a trial, devices draw one of these arms, in proportion to these numbers.
+    shares: Shares = Field({}, exclude_if=lambda shares: not shares)
     counter_norm: int = Field(ge=1, le=8000)  # bound on the length of one update's counters
     lifetime: int = Field(ge=1, le=MAX_LIFETIME)  # seconds that an update may wait for a batch
     budget: Budget | None = None
@@ -57,6 +63,8 @@ class Terms(Checked):
             )
         if (self.budget is None) != (self.noise == 0) or (self.budget and not self.masked):
             raise ValueError("differential privacy needs masked updates, an epsilon and noise")
+        if self.shares.keys() - set(self.arms[1:]):
+            raise ValueError(f"{REPLAY_ARM!r}, or an arm that is not listed, cannot have a share")
         if self.cells >= self.size:
             raise ValueError("an update must have more numbers than cells")
         if self.proof_version == PROOF_VERSION and not self.counter_unit:
@@ -65,7 +73,12 @@ class Terms(Checked):
 
     @property
     def n_counters(self) -> int:
-        return len(self.arms) * len(COUNTERS)
+        return len(self.arms) * len(COUNTERS) + len(self.shares) * GROUPS * 2
+
+    @property
+    def trial_arms(self) -> list[str]:
+        """In the order of `arms`: a JSON object need not keep its own."""
+        return [arm for arm in self.arms if arm in self.shares]
 
     @property
     def dimension(self) -> int:
@@ -82,12 +95,20 @@ class Terms(Checked):
         """Of the noise on each number of a sum."""
         return self.noise * LONGEST
 
-    def in_arm(self, counts: Ints, arm: str = REPLAY_ARM) -> Ints:
-        """Place `counts` [devices, 4] in one arm's row of [devices, arms, 4]."""
-        table = np.zeros((len(counts), len(self.arms), len(COUNTERS)), np.int64)
+    @property
+    def counter_noise(self) -> float:
+        """The variance of the noise on each count of a sum."""
+        return (self.deviation / self.counter_unit) ** 2 if self.noise else 0.0
+
+    def in_arm(self, counts: Ints, arm: str = REPLAY_ARM, group: int = 0) -> Ints:
+        """Place `counts` [devices, 4] among all counters [devices, n_counters]."""
+        rows = np.zeros((len(counts), len(self.arms), len(COUNTERS)), np.int64)
+        groups = np.zeros((len(counts), len(self.shares), GROUPS, 2), np.int64)
         if arm in self.arms:
-            table[:, self.arms.index(arm)] = counts
-        return table
+            rows[:, self.arms.index(arm)] = counts
+        if arm in self.shares:
+            groups[:, self.trial_arms.index(arm), group] = counts[:, -2:]
+        return np.hstack([part.reshape(len(counts), -1) for part in (rows, groups)])
 
     @cached_property
     def short_digest(self) -> str:
@@ -105,4 +126,5 @@ class Terms(Checked):
             *((budget.epsilon, budget.delta) if budget else (0.0, 0.0)),
         )
         proof = struct.pack("<Q", self.proof_version) if self.proof_version else b""
-        return hashlib.sha256(numbers + proof).digest()
+        trial = (struct.pack("<32sd", arm.encode(), self.shares[arm]) for arm in self.trial_arms)
+        return hashlib.sha256(b"".join([numbers, proof, *trial])).digest()

@@ -104,7 +104,7 @@ class SummedUploads(Uploads):
             episodes.setdefault(self._fetched.pop(pending), []).append(pending.episode)
         cohorts = [(model.training, own) for model, own in episodes.items()]
         gradient, counts = self.learner.agent.gradient_sum(cohorts, self.items)
-        return Payload(gradient, self.learner.terms.in_arm(counts).sum(0, np.int32).ravel())
+        return Payload(gradient, self.learner.terms.in_arm(counts).sum(0, np.int32))
 
 
 @dataclass

@@ -87,7 +87,7 @@ class VirtualFederation:
         """Run as a driver: report after each step, and at the end."""
         learner, planned = self._job.learner, len(self.turns)
         for _ in chain(self.run(), [None]):
-            yield Progress(planned, self.updates, learner.totals(), learner.model, self._stepped)
+            yield Progress(planned, self.updates, learner.sums.arms, learner.model, self._stepped)
 
     def _start(self, device: int) -> None:
         """The device fetches the model now, and its update arrives after a heavy-tailed delay."""

@@ -67,10 +67,10 @@ def central_driver(job: Job) -> Generator[Progress, None, None]:
 
     def progress() -> Progress:
         updates = {"sent": replay.served, "applied": replay.served, "discarded": 0}
-        return Progress(replay.planned, updates, learner.totals(), learner.model)
+        return Progress(replay.planned, updates, learner.sums.arms, learner.model)
 
     for counts in agent.learn(replay, learner.optimizer):
-        learner.counters += learner.terms.in_arm(counts[None])[0]
+        learner.sums = learner.sums.plus(learner.terms.in_arm(counts[None])[0], learner.terms)
         learner.step = learner.version = learner.step + 1
         yield progress()
         if job.stop:

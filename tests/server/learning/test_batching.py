@@ -112,4 +112,4 @@ def test_every_admitted_update_is_settled_once_oldest_first(seed):
                 settled += [ticket.label.id for ticket in members]
             assert len(batcher.waiting) < size
     assert [*settled, *batcher.waiting] == list(payloads)
-    assert forged_steps(learner.totals()) == len(settled) > 0
+    assert forged_steps(learner.sums.arms) == len(settled) > 0

@@ -91,7 +91,7 @@ def test_real_clients_train_the_learner_repeatably_and_log_true_probabilities():
             run = list(closed_loop.exchanges(readers, federation))
         runs.append(federation.learner.model().ranking)
     assert np.array_equal(*runs)
-    counted = federation.learner.totals()["agent"]
+    counted = federation.learner.sums.arms["agent"]
     assert 0.5 * SLATE * len(run) < counted["shown"] <= SLATE * len(run)
     # A client also credits a later click on something that it once showed.
     clicks = sum(each.reaction.clicked.sum() + len(each.reaction.found) for each in run)
