@@ -16,7 +16,7 @@ from pydantic_core import to_json
 from dares.server.storage.embargo import Embargo
 from dares.server.storage.queue import Commit, Queue
 from dares.shared.catalog.features import Record
-from dares.shared.catalog.schema import Schema
+from dares.shared.catalog.schema import MARKS, Schema
 from dares.shared.errors import DamagedError, DataError, ProtocolError
 from dares.shared.io.compression import compressed, inflated
 from dares.shared.io.parsing import Parsed, parse
@@ -62,6 +62,8 @@ USUALLY = Manner()
 
 
 class CatalogLog:
+    lasting: tuple[str, ...] = MARKS  # so that a nightly export does not undo an editor's work
+
     def __init__(
         self, queue: Queue, name: str = "catalog", clock: Callable[[], float] = time.time
     ) -> None:
@@ -173,10 +175,15 @@ class CatalogLog:
         self, records: Iterable[Record], fields: Schema, how: Manner = USUALLY
     ) -> CatalogOutcome:
         """Make these the whole catalogue. Only the difference is logged."""
-        wanted = catalog.checked_items(records, fields)
+        listed = catalog.checked_items(records, fields)
         with self._lock:
             while True:
                 self.refresh()
+                wanted = dict(listed)
+                for name in self.lasting:
+                    for item, record in self._items.items():
+                        if record.get(name) is True and item in wanted:
+                            wanted[item] = {name: True, **wanted[item]}
                 if done := self._write(wanted, [i for i in self._items if i not in wanted], how):
                     return done
 

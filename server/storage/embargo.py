@@ -1,4 +1,4 @@
-"""Which items are withheld from devices, because their `published` time has not come.
+"""Which items are withheld from devices, because they are blocked or their time has not come.
 
 Each version of the catalogue says up to what time items are public. So a release is a new version,
 and all processes answer alike, whatever their clocks.
@@ -15,7 +15,7 @@ Items = Mapping[str, Record]
 
 def is_withheld(record: Record, now: float) -> bool:
     published: float | None = record.get("published")
-    return published is not None and published > now
+    return record.get("blocked") is True or (published is not None and published > now)
 
 
 class Embargo(NamedTuple):

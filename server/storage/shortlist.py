@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 class ShortlistLog(CatalogLog):
     """It is empty while the catalogue is small enough to be sent whole."""
 
+    lasting = ()
+
     def __init__(self, queue: Queue, catalog: CatalogLog) -> None:
         # It gets only public items, so its clock withholds none.
         super().__init__(queue, "shortlist", lambda: sys.float_info.max)

@@ -32,16 +32,17 @@ class CatalogIndex:
 
     records: Array  # of objects
     keys: Keys
-    priority: Times
+    priority: Times  # infinite for a pinned item
     published: Times
     expires: Times
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> Self:
+        priorities = reserved_column(records, "priority", 0.0)
         return cls(
             np.fromiter(records, object, len(records)),
             item_keys([record["item"] for record in records]),
-            reserved_column(records, "priority", 0.0),
+            np.where([r.get("pinned") is True for r in records], np.inf, priorities),
             reserved_column(records, "published", -np.inf),
             reserved_column(records, "expires", np.inf),
         )

@@ -18,7 +18,7 @@ from pydantic import (
 
 from dares.shared.catalog.embeddings import as_embedding
 from dares.shared.catalog.features import Record
-from dares.shared.catalog.schema import Schema
+from dares.shared.catalog.schema import MARKS, Schema
 from dares.shared.catalog.text import as_number, as_text, is_missing
 from dares.shared.errors import DataError
 
@@ -26,6 +26,7 @@ MAX_ITEMS = 1_000_000
 MAX_CATALOG_BYTES = 256 * 2**20
 MAX_ID_LENGTH = 1000
 MAX_FIELDS = 1000
+UNMARKED = frozenset(["", "0", "false", "f", "no", "n", "off", "none", "null", "-"])
 
 # Taking the first type that fits reads a catalogue in half the time of finding the best one.
 Value = StrictStr | StrictInt | StrictFloat | StrictBool | list[str]
@@ -59,7 +60,7 @@ class CatalogOutcome(BaseModel):
     added: int
     changed: int
     retired: int
-    withheld: int = Field(description="In the whole catalogue, until their `published` time.")
+    withheld: int = Field(description="In the whole catalogue: blocked, or not yet published.")
 
 
 class CatalogChange(BaseModel):
@@ -101,13 +102,19 @@ def as_time(name: str, value: object) -> float:
     return seconds
 
 
+def as_mark(_: str, value: object) -> bool:
+    """Editors tick a cell with a "yes", an "x" or their reason."""
+    return as_text(value).strip().lower() not in UNMARKED
+
+
 def checked_items(records: Iterable[Record], fields: Schema) -> dict[str, Record]:
     """Items by id, in one canonical form. Fields outside the schema are kept for display."""
     numbers = [name for name, kind in fields.item.items() if kind == "number"]
     readers: dict[str, Callable[[str, Any], Any]] = dict.fromkeys([*numbers, "priority"], as_number)
     readers |= {"published": as_time, "expires": as_time}
-    if "embedding" not in fields.item:  # a model of release 0.1.0 may have such a feature
-        readers["embedding"] = as_embedding
+    # A model of release 0.1.0 may have features of these names.
+    later: dict[str, Any] = {"embedding": as_embedding, **dict.fromkeys(MARKS, as_mark)}
+    readers |= {name: read for name, read in later.items() if name not in fields.item}
     items: dict[str, Record] = {}
     for record in records:
         item = item_id(record.get("item"))
