@@ -15,7 +15,18 @@ from dares.client.history import Event, Source, as_flag, as_json, imported_event
 from dares.client.inputs import Clicks
 from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
-from dares.client.ranking.recommending import Recommendations, Request, id_of, ids_of, recommend
+from dares.client.ranking.recommending import recommend
+from dares.client.ranking.request import (
+    ORDERS,
+    Request,
+    id_of,
+    ids_of,
+    kind_of,
+    matching,
+    record_of,
+)
+from dares.client.ranking.results import Recommendations
+from dares.client.ranking.variety import VARIED_PLACES, Page
 from dares.client.sending.sender import Sender, SyncReport
 from dares.client.storage.arms import place_in
 from dares.client.storage.episodes import EpisodeTable
@@ -78,7 +89,7 @@ class Client:
         self._clicks, episodes = Clicks(self._events), EpisodeTable(self.store)
         self._sender = Sender(self._events, episodes, self._mirror, self._connection, given, clock)
         (self._exploring,) = np.random.default_rng(given.seed).spawn(1)
-        self._syncing = threading.Lock()
+        self._syncing, self._page = threading.Lock(), Page()
         if profile is not None:
             self.store.set_fact("profile", as_json("a profile", profile))
         if arm is not None:
@@ -109,35 +120,62 @@ class Client:
         self,
         n: int = 10,
         *,
+        related_to: object = None,
+        where: Mapping[str, Any] | None = None,
+        by: str | None = None,
         candidates: Iterable[object] | None = None,
         exclude: Iterable[object] = (),
         context: Mapping[str, Any] | None = None,
         include_seen: bool = False,
+        varied: bool = True,
         shown: bool = True,
     ) -> Recommendations:
         """The n best items that are available now, or all of them if there are fewer.
 
         They are remembered as shown, and as skipped until `record` says otherwise; pass
-        `shown=False` for a list that the person will not see.
+        `shown=False` for a list that the person will not see. docs/lists.md has each kind of list.
         """
+        if by not in (None, *ORDERS) or (by and related_to is not None):
+            raise SettingsError(f"by is one of {ORDERS}, and does not go with related_to")
         now, options, view = self._clock(), self._options, self._mirror.view
+        arm = place_in(self.store, view.model.card.terms if view.model else None).arm
+        kind = kind_of(by, related_to is not None, where)
         request = Request(
             n=at_least("n", n, 0),
             time=now,
+            clicks=self._clicks.log(view),
             context=self._checked_context(context),
             candidates=None if candidates is None else ids_of("candidates", candidates),
             exclude=ids_of("exclude", exclude) + self._events.hidden(),
             include_seen=include_seen,
-            clicks=self._clicks.log(view),
             skips=self._events.skips(now) if options.skip_penalty else [],
+            where=where,
+            related_to=None if related_to is None else record_of(related_to, view),
+            by=by or (arm if arm in ORDERS else None),
+            pins=not by,
+            varied=varied,
+            on_page=self._page.beside(kind, now),
         )
         result = recommend(view, request, options, self._exploring)
         if shown and result:
-            arm = place_in(self.store, view.model.card.terms if view.model else None).arm
-            how = now, False, None, request.context, Source.SHOWN
-            events = [Event(r.item, *how, r.probability, arm) for r in result]
-            self._events.show(events, now)
+            # A list that is the same in every arm would only blur their difference.
+            how, counted = (now, False, None, request.context, Source.SHOWN), None if by else arm
+            self._events.show([Event(r.item, *how, r.probability, counted) for r in result], now)
+            first = (r.item for r in result[:VARIED_PLACES])
+            self._page.add(kind, now, {item: view.records.gist_of(item) for item in first})
         return result
+
+    def item(self, item: object) -> dict[str, Any] | None:
+        """An item's fields, if the device holds it. It may have expired or been retired."""
+        records, name = self._mirror.view.records, id_of(item)
+        return records.fields_of(name) if name in records else None
+
+    def catalog(self, where: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
+        """The fields of the available items that the device holds, newest first."""
+        view = self._mirror.view
+        found = np.flatnonzero(matching(view, self._clock(), where))
+        found = found[view.items.published[found].argsort(kind="stable")[::-1]]
+        return [view.records.fields_of(view.items.ids[at]) for at in found.tolist()]
 
     def record(
         self,
@@ -163,6 +201,8 @@ class Client:
             arm=self.arm,
         )
         self._events.react(event)
+        if clicked:
+            self._page.leave()
 
     def hide(self, item: object, hidden: bool = True) -> None:
         """Never recommend this item again, and count a skip. `hidden=False` lets it return."""
@@ -175,6 +215,7 @@ class Client:
     def end_visit(self) -> None:
         """Let the next sync send the rest of the visit. It also ends after `idle_seconds`."""
         self._events.end_visit()
+        self._page.leave()
 
     def sync(self, wait: float = 0.0, *, limit: int | None = None) -> SyncReport:
         """Fetch the model and the catalogue's changes, and send what has been clicked since.
@@ -219,6 +260,7 @@ class Client:
             self._mirror.forget_clicked()
             self.store.erase()
             self._clicks.forget()
+            self._page.leave()
 
     def close(self) -> None:
         self.store.close()

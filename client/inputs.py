@@ -40,7 +40,7 @@ class Clicks:
             new = self._events.clicks(view.items.positions, self._last_id, last_id)
             if new.id or self._log is None:
                 log = log_of(view, new, profile)
-                log = log if self._log is None else _joined(self._log, log)
+                log = log if self._log is None else joined(self._log, log)
                 self._log = log.take(log.times.argsort(kind="stable"))
             self._made_for, self._last_id = made_for, max(last_id, self._last_id)
             return self._log
@@ -60,7 +60,7 @@ def contexts_of(view: View, contexts: Sequence[str]) -> Floats:
     return _vectors(view.encoder.contexts, view.encoder.context_width, contexts)
 
 
-def _joined(first: Log, second: Log) -> Log:
+def joined(first: Log, second: Log) -> Log:
     parts = ("items", "clicked", "times", "context")
     return replace(
         first, **{n: np.concatenate([getattr(first, n), getattr(second, n)]) for n in parts}

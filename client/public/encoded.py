@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dares.client.public.view import View, parsed
+from dares.client.public.records import parsed
+from dares.client.public.view import View
 from dares.shared.arrays import Array, Flags
 from dares.shared.catalog.embeddings import from_signs, to_signs
 from dares.shared.catalog.features import WORD_COLUMNS, Encoder

@@ -1,20 +1,20 @@
 """A model and a catalogue that fit each other, and what a download makes of them."""
 
 import hashlib
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
+from dares.client.public.records import HeldRecords, parsed
 from dares.shared.agents.agent import Agent
 from dares.shared.agents.ranker import Ranker
 from dares.shared.agents.registry import agent_for
-from dares.shared.arrays import Floats
-from dares.shared.catalog.features import Encoder, Record
-from dares.shared.catalog.items import ItemTable, reserved_column
+from dares.shared.catalog.features import Encoder
+from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
 from dares.shared.errors import DataError, ProtocolError
 from dares.shared.protocol.catalog import CatalogChange, checked_items
@@ -34,7 +34,7 @@ class View:
     """It never changes, so any thread may rank with one while a refresh makes the next."""
 
     items: ItemTable
-    records: dict[str, bytes]  # JSON, in the order of `items`, with recently retired ones
+    records: HeldRecords  # with recently retired ones
     encoder: Encoder = NO_FIELDS
     model: Model | None = None
     agent: Agent | None = None
@@ -42,7 +42,7 @@ class View:
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(ItemTable.build([], NO_FIELDS), {})
+        return cls(ItemTable.build([], NO_FIELDS), HeldRecords({}))
 
     @cached_property
     def ranker(self) -> Ranker | None:
@@ -50,13 +50,6 @@ class View:
         if self.model is None or self.agent is None or not self.model.step:
             return None
         return Ranker(self.agent, self.model, self.items)
-
-    @cached_property
-    def standing(self) -> Floats:
-        """Scores for want of a model: each item's rank by priority, then by publication time."""
-        records = parsed(text if b"priority" in text else b"{}" for text in self.records.values())
-        priority = reserved_column(records, "priority", 0)
-        return np.lexsort((self.items.published, priority)).argsort().astype(np.float32)
 
     def loaded(self) -> tuple[Model, Agent]:
         """Once a refresh has succeeded."""
@@ -78,7 +71,7 @@ class View:
 
     def with_catalog(self, items: ItemTable, records: dict[str, bytes]) -> Self:
         placed = self.model.placed(items) if self.model else items.with_slots(items.keys[:0])
-        return replace(self, items=placed, records=records)
+        return replace(self, items=placed, records=HeldRecords(records))
 
     def with_change(
         self, change: CatalogChange, clicked: Container[str] = ()
@@ -124,7 +117,3 @@ class View:
 def surplus(retired: list[str], live: int) -> list[str]:
     """Of the retired items, oldest first, those that a device has no room for."""
     return retired[: max(0, len(retired) - max(MIN_RETIRED_KEPT, live))]
-
-
-def parsed(records: Iterable[bytes]) -> list[Record]:
-    return cast(list[Record], from_json(b"[%b]" % b",".join(records)))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dares.shared.arrays import Array, Ints
+from dares.shared.arrays import Array, Flags, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.sorting import top
 
@@ -19,6 +19,34 @@ class Choice(NamedTuple):
     explored: Array
 
 
+def explore(
+    best: Ints,
+    eligible: Flags,
+    rate: float,
+    rng: np.random.Generator,
+    promise: Callable[[Ints], Array] | None = None,
+) -> Choice:
+    """Give each place of `best`, with probability `rate`, to another of the `eligible` items.
+
+    They are drawn in proportion to their `promise`, or evenly. If they are fewer than the places,
+    only as many of the last places take part.
+    """
+    n, places = len(best), best.copy()
+    open_places = np.arange(n) >= n - (np.count_nonzero(eligible) - n)
+    explored = open_places & (rng.random(n) < rate)
+    probabilities = np.where(open_places, 1 - rate, 1.0)
+    if count := int(explored.sum()):
+        rest = eligible.copy()
+        rest[best] = False
+        others, most = np.flatnonzero(rest), int(open_places.sum())
+        shares = _capped(promise(others) if promise else np.ones(len(others)), 1 / most)
+        # Evenly spaced points take each item with `count` times its share, and none twice.
+        points = (rng.random() + rng.permutation(count)) / count
+        drawn = shares.cumsum()[:-1].searchsorted(points, side="right")
+        places[explored], probabilities[explored] = others[drawn], rate * most * shares[drawn]
+    return Choice(places, probabilities, explored)
+
+
 def choose(
     scores: Array,
     eligible: int,
@@ -27,27 +55,8 @@ def choose(
     rng: np.random.Generator,
     promise: Callable[[Ints], Array] | None = None,
 ) -> Choice:
-    """The places of the best n of the `eligible` scores that are above minus infinity.
-
-    Each place is given, with probability `rate`, to one of the other eligible items, drawn in
-    proportion to its `promise`, or evenly. If those are fewer than n, only as many of the last
-    places take part.
-    """
-    n = min(n, eligible)
-    best = top(scores, n)
-    open_places = np.arange(n) >= n - (eligible - n)
-    explored = open_places & (rng.random(n) < rate)
-    probabilities = np.where(open_places, 1 - rate, 1.0)
-    if count := int(explored.sum()):
-        rest = scores > -np.inf
-        rest[best] = False
-        others, most = np.flatnonzero(rest), int(open_places.sum())
-        shares = _capped(promise(others) if promise else np.ones(len(others)), 1 / most)
-        # Evenly spaced points take each item with `count` times its share, and none twice.
-        points = (rng.random() + rng.permutation(count)) / count
-        drawn = shares.cumsum()[:-1].searchsorted(points, side="right")
-        best[explored], probabilities[explored] = others[drawn], rate * most * shares[drawn]
-    return Choice(best, probabilities, explored)
+    """The best n of the `eligible` scores that are above minus infinity, with exploration."""
+    return explore(top(scores, min(n, eligible)), scores > -np.inf, rate, rng, promise)
 
 
 def promise_of(items: ItemTable, positions: Ints, now: float) -> Array:

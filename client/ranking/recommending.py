@@ -1,129 +1,109 @@
-"""Ranking on the device: which items are eligible, their scores, and the fallbacks."""
+"""Making one list on the device: pinned items, then the best that are varied, with exploration."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
 import numpy as np
-from pydantic_core import from_json
 
-from dares.client.inputs import contexts_of
 from dares.client.options import ClientOptions
+from dares.client.public.records import Gist
 from dares.client.public.view import View
-from dares.client.ranking.choosing import choose, promise_of
-from dares.shared.agents.agent import Query
+from dares.client.ranking.choosing import Choice, explore, promise_of
+from dares.client.ranking.reasons import Reasons
+from dares.client.ranking.request import Request, eligible, positions_of
+from dares.client.ranking.results import (
+    NO_CATALOG,
+    Fallback,
+    ReasonKind,
+    Recommendation,
+    Recommendations,
+)
+from dares.client.ranking.scoring import scored
+from dares.client.ranking.variety import repeats, varied
 from dares.shared.arrays import Array, Ints
-from dares.shared.episodes import Log
-from dares.shared.errors import DataError
-from dares.shared.protocol.catalog import item_id
-
-
-class Fallback(NamedTuple):
-    reason: str
-    ranking: str  # what was used instead
-
-
-NO_CATALOG = Fallback("no catalogue yet", "nothing")
-NO_MODEL = Fallback("no model yet", "the operator's priority, then the newest items")
-NO_HISTORY = Fallback("no history yet", "what the model expects of a new person")
-
-
-@dataclass(frozen=True)
-class Recommendation:
-    item: str
-    score: float  # the logit of *recommend*, less the penalty for skips; 0 if there is no model yet
-    probability: float  # that this call would show this item
-    explored: bool  # drawn at random, not for its score
-    fields: Mapping[str, Any]  # all of the item's catalogue fields. They are text, not markup
-    fallback: Fallback | None
-
-    @property
-    def title(self) -> str:
-        return str(self.fields.get("title", self.item))
-
-    @property
-    def link(self) -> str | None:
-        """The item's address, unless following it would run a script."""
-        link = str(self.fields.get("link", ""))
-        return link if link.lower().startswith(("https://", "http://", "/")) else None
-
-
-class Recommendations(list[Recommendation]):
-    """A list, best first. `fallback` says when, and to what, ranking fell back."""
-
-    def __init__(self, shown: Iterable[Recommendation], fallback: Fallback | None) -> None:
-        super().__init__(shown)
-        self.fallback = fallback
-
-
-class Request(NamedTuple):
-    n: int
-    time: float
-    context: str  # JSON
-    candidates: list[str] | None
-    exclude: list[str]
-    include_seen: bool
-    clicks: Log
-    skips: Sequence[tuple[str, int]]  # item, and how often
-
-
-def id_of(item: object) -> str:
-    return item.item if isinstance(item, Recommendation) else item_id(item)
-
-
-def ids_of(name: str, items: Iterable[object]) -> list[str]:
-    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
-        raise DataError(f"{name} takes a list of item ids, not {items!r:.60}")
-    return list(map(id_of, items))
+from dares.shared.sorting import top
 
 
 def recommend(
     view: View, request: Request, options: ClientOptions, rng: np.random.Generator
 ) -> Recommendations:
-    items, positions, clicks = view.items, view.items.positions, request.clicks
+    items, records = view.items, view.records
+    fit = eligible(view, request)
     if not len(items):
         return Recommendations([], NO_CATALOG)
+    for name in request.where or ():
+        if not len(records.field(name)[0]):
+            return Recommendations([], Fallback(f"no item has the field {name!r}", "nothing"))
 
-    def known(ids: Iterable[str]) -> Ints:
-        return np.array([positions[item] for item in ids if item in positions], np.int64)
-
-    barred = ~items.available(request.time) if items.timed else np.zeros(len(items), bool)
-    barred[known(request.exclude)] = True
-    if not request.include_seen:
-        barred[clicks.items] = True
-    pool = None if request.candidates is None else known(dict.fromkeys(request.candidates))
-    if pool is not None:
-        pool = pool[~barred[pool]]
-
-    fallback = NO_MODEL if view.ranker is None else None if len(clicks) else NO_HISTORY
+    pool = None
+    if request.candidates is not None:  # an agent may score a few much faster than all
+        pool = positions_of(view, dict.fromkeys(request.candidates))
+        pool = pool[fit[pool]]
     if pool is not None and not len(pool):
-        return Recommendations([], fallback)
-    if view.ranker is None:
-        scores = view.standing.copy() if pool is None else view.standing[pool]
-    else:
-        query = Query(clicks, request.time, contexts_of(view, [request.context])[0], pool)
-        scores = view.ranker.scores(query, personalize=options.personalize)
-        if not math.isfinite(scores.sum()):  # finite weights can still overflow
-            scores = np.nan_to_num(scores)
-        # The agent sees only clicks, and would offer what was skipped again and again.
-        skips = {positions[item]: count for item, count in request.skips if item in positions}
-        if skips and pool is None:
-            scores[list(skips)] -= options.skip_penalty * np.array(list(skips.values()))
-        elif skips and pool is not None:
-            scores -= options.skip_penalty * np.array([skips.get(p, 0) for p in pool.tolist()])
-    eligible = len(scores)
+        return Recommendations([], None)
+    values, fallback, learned = scored(view, request, options, pool)
     if pool is None:
-        scores[barred] = -np.inf
-        eligible -= int(np.count_nonzero(barred))
+        scores = np.where(fit, values, -np.inf)
+    else:
+        scores = np.full(len(items), -np.inf)
+        scores[pool] = values
 
-    def promise(places: Ints) -> Array:
-        return promise_of(items, places if pool is None else pool[places], request.time)
-
-    choice = choose(scores, eligible, request.n, options.explore, rng, promise)
-    places, probabilities, explored = choice
-    ids = [items.ids[position] for position in (places if pool is None else pool[places]).tolist()]
-    values = scores[places].tolist() if view.ranker else [0.0] * len(ids)
-    rows = zip(ids, values, probabilities.tolist(), explored.tolist(), strict=True)
-    shown = (Recommendation(*row, from_json(view.records[row[0]]), fallback) for row in rows)
+    pins, choice = _arranged(view, request, scores, 0 if request.by else options.explore, rng)
+    positions = [*pins.tolist(), *choice.places.tolist()]
+    chances = [1.0] * len(pins) + choice.probabilities.tolist()
+    kinds: list[ReasonKind | None] = ["pinned"] * len(pins)
+    kinds += ["exploring" if drawn else None for drawn in choice.explored.tolist()]
+    listed = {items.ids[position]: kind for position, kind in zip(positions, kinds, strict=True)}
+    reasons, told = Reasons(view, request, listed), scores[positions].tolist()
+    shown = (
+        Recommendation(
+            item, score * learned, chance, kind == "exploring", records.fields_of(item), fallback
+        ).explained_by(reasons)
+        for (item, kind), score, chance in zip(listed.items(), told, chances, strict=True)
+    )
     return Recommendations(shown, fallback)
+
+
+def _arranged(
+    view: View, request: Request, scores: Array, rate: float, rng: np.random.Generator
+) -> tuple[Ints, Choice]:
+    """The pinned items, and the rest of the list. Scores are minus infinity for what is barred."""
+    items, records = view.items, view.records
+    on_page = (request.on_page or {}) if request.varied else {}
+    elsewhere = positions_of(view, on_page)
+    elsewhere = elsewhere[scores[elsewhere] > -np.inf]
+
+    pins = records.pinned if request.pins else elsewhere[:0]
+    if len(pins):
+        pins = np.setdiff1d(pins[scores[pins] > -np.inf], elsewhere)
+        pins, scores = pins[top(scores[pins], request.n)], scores.copy()
+        scores[pins] = -np.inf
+
+    def gist_of(position: int) -> Gist:
+        return records.gist_of(items.ids[position])
+
+    def promise(positions: Ints) -> Array:
+        return promise_of(items, positions, request.time)
+
+    others, n = scores > -np.inf, request.n - len(pins)
+    count = int(np.count_nonzero(others))
+    if not request.varied:
+        return pins, explore(top(scores, min(n, count)), others, rate, rng, promise)
+    earlier = [*on_page.values(), *map(gist_of, pins.tolist())]
+    earlier += [Gist.of(request.related_to)] if request.related_to else []
+    best, repeated = varied(scores, count, n, gist_of, earlier, elsewhere)
+    others[repeated] = False
+    return pins, _without_repeats(
+        explore(best, others, rate, rng, promise), best, gist_of, earlier, rate
+    )
+
+
+def _without_repeats(
+    choice: Choice, best: Ints, gist_of: Callable[[int], Gist], earlier: list[Gist], rate: float
+) -> Choice:
+    """A near-duplicate that was drawn gives its place back. To rule all out would be slow."""
+    places, probabilities, explored = choice
+    for at in np.flatnonzero(explored).tolist():
+        rivals = {*best.tolist(), *places.tolist()} - {places[at]}
+        if repeats(gist_of(places[at]), [*earlier, *map(gist_of, rivals)]):
+            places[at], probabilities[at], explored[at] = best[at], 1 - rate, False
+    return choice

@@ -34,7 +34,7 @@ def reserved_column(records: Sequence[Record], name: str, default: float) -> Tim
     return np.where(np.isnan(values), default, values)
 
 
-def find(keys: Keys, wanted: Keys, order: Ints | None = None) -> Ints:
+def find(keys: Keys | Ints, wanted: Keys | Ints, order: Ints | None = None) -> Ints:
     """Where each of `wanted` stands in `keys`, or -1. `order` sorts `keys`, if that is known."""
     if not len(keys):
         return np.full(len(wanted), -1)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dares.client.client import Client
-    from dares.client.ranking.recommending import Fallback, Recommendation, Recommendations
+    from dares.client.ranking.results import Fallback, Reason, Recommendation, Recommendations
     from dares.client.sending.sender import SyncReport
     from dares.shared.agents.agent import Agent, Options, Query
     from dares.shared.data.dataset import Dataset
@@ -26,7 +26,7 @@ from dares.shared.errors import (
 )
 
 __version__ = "0.1.0"
-__all__ = ["Client", "Fallback", "Recommendation", "Recommendations", "SyncReport"]
+__all__ = ["Client", "Fallback", "Reason", "Recommendation", "Recommendations", "SyncReport"]
 __all__ += ["Agent", "Comparison", "Dares", "Dataset", "Options", "Query", "Result", "Scored"]
 __all__ += ["DaresError", "DataError", "NotFittedError", "PrivacyError", "ProtocolError"]
 __all__ += ["ServiceError", "SettingsError", "UnknownIdError", "UpgradeError", "load_dataset"]
@@ -35,7 +35,7 @@ __all__ += ["ServiceError", "SettingsError", "UnknownIdError", "UpgradeError", "
 _HOMES = {
     "client.client": ("Client",),
     "client.sending.sender": ("SyncReport",),
-    "client.ranking.recommending": ("Fallback", "Recommendation", "Recommendations"),
+    "client.ranking.results": ("Fallback", "Reason", "Recommendation", "Recommendations"),
     "shared.agents.agent": ("Agent", "Options", "Query"),
     "shared.data.dataset": ("Dataset",),
     "shared.data.loading": ("load_dataset",),

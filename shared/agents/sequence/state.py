@@ -19,6 +19,7 @@ from dares.shared.agents.libraries import Library
 from dares.shared.agents.sequence.window import BANDS, AttentionInputs, Window, band
 from dares.shared.arrays import Array, Floats, Ints, Keys, Times
 from dares.shared.catalog.items import ItemTable
+from dares.shared.catalog.likeness import typical_embedding
 
 DECAYS = (2.0, 0.35, 0.07, 0.005, 0.2)  # per click, before learning; the last head is for words
 POOLS = len(DECAYS) - 1
@@ -112,7 +113,7 @@ def encode(
     likes = library.constant(np.empty((devices, states, 0), np.float32))
     if items.embeddings.size:
         embeddings = library.constant(
-            items.embeddings[window.items[:, window.echoed]] - items.derived(_typical)
+            items.embeddings[window.items[:, window.echoed]] - items.derived(typical_embedding)
         )
         likes = weights["similar"][:, None] * echoes @ embeddings
     trend = library.concatenate([hidden * mix, one], 2) @ weights["trend"]
@@ -129,12 +130,6 @@ def _attend(
     attention = library.softmax(logits + constant(np.float32(HIDDEN) * ~seen.visible[:, None]))
     gates = 1 + SLOW * look_up(weights["gates"].mT, seen.gate_bands).sum(3)
     return attention, gates * constant(seen.visible.max(2)[:, None])
-
-
-def _typical(items: ItemTable) -> Floats:
-    """What all embeddings share says nothing about a taste."""
-    mean: Floats = items.embeddings.sum(0) / np.float32(max(1, items.embeddings.any(1).sum()))
-    return mean
 
 
 def _signatures(keys: Keys, width: int) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dares.shared.arrays import Floats, Ints
 from dares.shared.catalog.items import ItemTable
+from dares.shared.catalog.likeness import TfIdf
 from dares.shared.catalog.sparse import SparseRows
 
 MAX_HOLDERS = 256  # a word that more items have is left to the learned vectors
@@ -17,14 +18,11 @@ class WordIndex:
     """An inverted index of the catalogue's tf-idf vectors."""
 
     def __init__(self, table: ItemTable) -> None:
-        words, n = table.words, len(table)
-        items = np.repeat(np.arange(n), np.diff(words.offsets))
-        _, word, holders = np.unique(words.columns, return_inverse=True, return_counts=True)
-        weights = np.log((1 + n) / holders)[word]
-        weights /= np.sqrt(np.bincount(items, weights**2))[items]
-        rare = (holders[word] > 1) & (holders[word] <= MAX_HOLDERS)
-        items, word, weights = items[rare], word[rare], weights[rare]
-        self._words = SparseRows.from_cells(items, word, weights, (n, len(holders)))
+        cells = TfIdf(table)
+        holders, shape = cells.holders[cells.words], (len(table), len(cells.holders))
+        rare = (holders > 1) & (holders <= MAX_HOLDERS)
+        kept = cells.items[rare], cells.words[rare], cells.weights[rare]
+        self._words = SparseRows.from_cells(*kept, shape)
         self._holders = self._words.transposed()
 
     def matches(self, asked: Ints) -> tuple[Ints, Ints, Floats]:

@@ -8,7 +8,7 @@ from harness import free_port, small_catalog
 import dares
 from dares.client.public.view import NO_FIELDS
 from dares.client.ranking.choosing import choose, promise_of
-from dares.client.ranking.recommending import NO_CATALOG, NO_HISTORY, NO_MODEL
+from dares.client.ranking.results import NO_CATALOG, NO_HISTORY, NO_MODEL
 from dares.shared.catalog.counts import HALF_LIVES, ClickCounts
 from dares.shared.catalog.items import ItemTable
 from dares.shared.errors import DataError, ServiceError, SettingsError

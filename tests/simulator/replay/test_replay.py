@@ -9,7 +9,8 @@ import pytest
 
 from dares.client.options import ClientOptions
 from dares.client.public.view import View
-from dares.client.ranking.recommending import Request, recommend
+from dares.client.ranking.recommending import recommend
+from dares.client.ranking.request import Request
 from dares.shared.catalog import shortlist
 from dares.shared.catalog.items import item_keys
 from dares.shared.data.dataset import Dataset
@@ -87,7 +88,7 @@ def test_a_click_has_the_place_that_a_real_client_gives_it():
         context = np.zeros((len(read), view.encoder.context_width), np.float32)
         known = np.array([view.items.positions[str(each)] for each in read], np.int64)
         history = Log(known, known >= 0, np.full(len(read), now, float), context, context[:0, 0])
-        request = Request(TOP, now, '{"screen": "s0"}', None, [], False, history, [])
+        request = Request(TOP, now, history, '{"screen": "s0"}', varied=False)
         shown = recommend(view, request, ClientOptions(explore=0), np.random.default_rng(0))
         return [*(each.item for each in shown), str(item)].index(str(item))
 

@@ -1,0 +1,103 @@
+"""The scores that order a list: the agent's, related items', the most read and the newest."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dares.client.inputs import contexts_of, joined
+from dares.client.options import ClientOptions
+from dares.client.public.view import View
+from dares.client.ranking import results
+from dares.client.ranking.request import Request, positions_of
+from dares.client.ranking.results import Fallback
+from dares.shared.agents.agent import Query
+from dares.shared.arrays import Array, Floats, Ints
+from dares.shared.catalog.items import ItemTable
+from dares.shared.catalog.likeness import Likeness
+from dares.shared.episodes import Log
+
+# A related item's score loses this much of what it scores with anyone, and gains this for a cosine
+# of 1. docs/lists.md has what they buy and cost.
+POPULAR, ALIKE = 0.5, 12.0
+AgentScores = Callable[[Log, Ints | None], Floats]  # with these clicks, of these items or of all
+
+
+class Scores(NamedTuple):
+    values: Array  # of the pool
+    fallback: Fallback | None
+    learned: bool = False  # whether they are the model's
+
+
+def agent_scores(view: View, request: Request, *, personalize: bool = False) -> AgentScores:
+    ranker, context = view.ranker, contexts_of(view, [request.context])[0]
+    assert ranker is not None
+
+    def scores(clicks: Log, pool: Ints | None) -> Floats:
+        values = ranker.scores(Query(clicks, request.time, context, pool), personalize=personalize)
+        # Finite weights can still overflow.
+        return values if np.isfinite(values.sum()) else np.nan_to_num(values)
+
+    return scores
+
+
+def scored(view: View, request: Request, options: ClientOptions, pool: Ints | None) -> Scores:
+    """`pool` is None for all items."""
+    items, among = view.items, slice(None) if pool is None else pool
+    if request.by:
+        newest, counted = items.derived(_newness)[among], items.counted[among]
+        if request.by == "newest" or (items.counted < 0).all():
+            return Scores(newest.copy(), None if request.by == "newest" else results.NO_COUNTS)
+        return Scores(np.where(counted < 0, newest, 2 + len(items.counts.keys) - counted), None)
+
+    related, fallback = request.related_to, None
+    if related and related.keys() == {"item"} and related["item"] not in view.records:
+        related, fallback = None, results.UNKNOWN_ITEM
+    alike = likeness(view, request)[among] if related else 0.0
+    if view.ranker is None:
+        standing = np.lexsort((items.published, view.records.priorities)).argsort()[among]
+        values = alike + 1e-3 * standing / len(items)
+        return Scores(values, results.ONLY_CONTENT if related else results.NO_MODEL)
+
+    clicks = request.clicks
+    score = agent_scores(view, request, personalize=options.personalize)
+    if related:
+        values = score(_having_read(view, request, related["item"]), pool) + ALIKE * alike
+        values -= POPULAR * score(clicks.take(slice(0)), pool)
+    else:
+        values, fallback = score(clicks, pool), fallback or (None if clicks else results.NO_HISTORY)
+    if len(view.records.field("priority")[0]):
+        values += boosts(view.records.priorities[among])
+    # The agent sees only clicks, and would offer what was skipped again and again.
+    positions = items.positions
+    if skips := {positions[item]: count for item, count in request.skips if item in positions}:
+        penalties = np.zeros(len(items), np.float32)
+        penalties[list(skips)] = list(skips.values())
+        values -= options.skip_penalty * penalties[among]
+    return Scores(values, fallback, learned=True)
+
+
+def boosts(priorities: Array) -> Array:
+    """A priority of 1 doubles an item's odds, 9 makes them tenfold, and -1 halves them."""
+    logits: Array = np.sign(priorities) * np.log1p(np.abs(priorities))
+    return logits
+
+
+def likeness(view: View, request: Request) -> Floats:
+    assert request.related_to is not None
+    return view.items.derived(Likeness).to(ItemTable.build([request.related_to], view.encoder))
+
+
+def _having_read(view: View, request: Request, item: str) -> Log:
+    """The person's clicks, with one on this item just now in place of any before."""
+    clicks = request.clicks
+    if not len(read := positions_of(view, [item])):
+        return clicks
+    context = contexts_of(view, [request.context])
+    click = Log(read, np.ones(1, bool), np.array([request.time]), context, clicks.profile)
+    return joined(clicks.take(clicks.items != read), click)
+
+
+def _newness(items: ItemTable) -> Array:
+    """From 0 to 1. Of equals, the one that came last is the newer."""
+    return items.published.argsort(kind="stable").argsort() / len(items)
