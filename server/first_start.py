@@ -1,4 +1,4 @@
-"""How a new server begins: from a catalogue file, from a finished run, or from both."""
+"""How a new server begins: from a catalogue file or a feed, from a finished run, or from both."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -11,6 +11,7 @@ from dares.shared.agents.registry import agent_for
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import Schema
 from dares.shared.errors import SettingsError
+from dares.shared.feeds.merging import FIELDS
 from dares.shared.io.parsing import parse
 from dares.shared.protocol.model import Model
 from dares.shared.settings import Settings
@@ -24,13 +25,16 @@ class Pretrained(NamedTuple):
 
 
 def first_start(
-    catalog: str | None,
+    catalog: str | Callable[[], list[Record]] | None,
     run: Callable[[], Pretrained] | None,
     changes: Mapping[str, Any],
     declared: Mapping[str, Any],
     reading: Mapping[str, Any],
 ) -> FirstStart:
-    """Nothing is read, or imported for reading, unless the server has no state yet."""
+    """Nothing is read, or imported for reading, unless the server has no state yet.
+
+    `catalog` is a path, or gives a feed's articles.
+    """
     if run and declared:
         raise SettingsError("--field cannot change the fields that a run was trained with")
     trained = cache(lambda: run() if run else None)
@@ -43,9 +47,12 @@ def first_start(
             if past is None:
                 raise SettingsError("the first start needs --catalog or --from-run")
             return past.catalog, known
-        from dares.shared.data.loading import read_catalog
+        if isinstance(catalog, str):
+            from dares.shared.data.loading import read_catalog
 
-        records, fields = read_catalog(catalog, known, reading)
+            records, fields = read_catalog(catalog, known, reading)
+        else:  # the same fields for any feed: what this one lacks today, it may have tomorrow
+            records, fields = catalog(), FIELDS
         if past and (name := past.counted):
             counts = {record["item"]: record[name] for record in past.catalog}
             records = [{name: counts.get(record["item"], 0), **record} for record in records]

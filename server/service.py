@@ -13,6 +13,7 @@ from dares.server.hosting import web
 from dares.server.hosting.guards import DEFAULT_RATE
 from dares.server.hosting.keys import Keys
 from dares.server.keyholder.remote import RemoteKeyholder
+from dares.server.polling import Subscription, polling
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.queue import Limits, Queue
@@ -78,8 +79,9 @@ def serve(
     start: FirstStart,
     changes: Mapping[str, Any],
     announce: Callable[[str], None],
+    subscription: Subscription | None = None,
 ) -> None:
-    """Run the API and a learner until stopped. `changes` are settings for a stored federation."""
+    """Run the API, a learner and any poller. `changes` are settings for a stored federation."""
     with web.listen(address) as listener:
         roles = {
             "admin": Keys(access.admin_key, storage.state / "admin.key"),
@@ -99,4 +101,5 @@ def serve(
             name = f"{socket.gethostname()} {listener.getsockname()[:2]}"
             trainer = Trainer(queue, archive, catalog, remote, changes.get("agent"), name)
             app = server_app(queue, catalog, trainer, roles, access.origins, access.rate)
-            web.run(app, listener, address, announce)
+            with polling(queue, catalog, subscription):
+                web.run(app, listener, address, announce)

@@ -1,25 +1,42 @@
-"""How polling goes, in the queue's documents, so that every process answers alike."""
+"""How polling goes, in the queue's documents, so that every process answers and polls alike."""
 
 from collections.abc import Sequence
+from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
 from dares.server.storage.queue import Queue
 from dares.shared.protocol.status import FeedStatus
 
-POLLING = "polling"
+POLLING, SEEN = "polling", "polling/seen"
 ALERT_SECONDS = 15 * 60
 
 
-class Polling(BaseModel):
+class PollRecord(BaseModel):
+    @classmethod
+    def of(cls, body: bytes) -> Self:
+        """One that is missing or damaged is as good as new: the next poll writes it again."""
+        try:
+            return cls.model_validate_json(body)
+        except ValidationError:
+            return cls()
+
+
+class Polling(PollRecord):
     status: FeedStatus | None = None
+    mark: str = ""  # of the feed
+    manner: str = ""  # what else `conditions` hold for: the options, and the catalogue's origin
+    conditions: dict[str, dict[str, str]] = {}
+    busy_until: float = 0.0  # a process is polling, unless it has died
+
+
+class SeenArticles(PollRecord):
+    origin: str = ""  # of the catalogue that got them
+    digests: dict[str, str] = {}  # of each article by its id, the latest listed last
 
 
 def feed_states(queue: Queue) -> list[FeedStatus]:
-    try:
-        status = Polling.model_validate_json(queue.read(POLLING).body).status
-    except ValidationError:
-        return []
+    status = Polling.of(queue.read(POLLING).body).status
     return [status] if status else []
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option, echo
 
 from dares.cli import options as o
+from dares.cli.catalog import KEEP_DAYS, KeepDays
 from dares.shared.errors import SettingsError
 
 Namespace = Annotated[str, Option(help="Keeps federations in one Redis apart.")]
@@ -16,8 +17,16 @@ def serve(
     state: o.State,
     catalog: Annotated[
         str | None,
-        Option(metavar="PATH", help="An items file or a data set. Read on first start only."),
+        Option(
+            metavar="PATH|URL",
+            help="A feed or a sitemap, which is polled. "
+            "Or an items file or a data set, which is read on first start only.",
+        ),
     ] = None,
+    poll: Annotated[
+        float, Option(min=0.1, metavar="SECONDS", help="Between readings of a feed.")
+    ] = 60,
+    keep_days: KeepDays = KEEP_DAYS,
     from_run: Annotated[
         Path | None, Option(metavar="DIR", help="On first start, begin with this run's model.")
     ] = None,
@@ -76,7 +85,9 @@ def serve(
     from dares.server.first_start import Pretrained, first_start
     from dares.server.hosting.logging import log_as_service
     from dares.server.hosting.web import Address
+    from dares.server.polling import Subscription
     from dares.server.storage.queue import Limits
+    from dares.shared.feeds.feed import Feed, is_feed
     from dares.shared.io.connection import Connection
     from dares.shared.io.files import read_secret
     from dares.shared.settings import with_preset
@@ -95,7 +106,13 @@ def serve(
         return pretrained(from_run or Path(), changes.get("agent"))
 
     declared, reading = o.pairs("--field", field), o.reading(read, embed)
-    start = first_start(catalog, run if from_run else None, changes, declared, reading)
+    subscription = None
+    if catalog:
+        subscription = Subscription(
+            Feed(catalog, keep_days, reading.get("embed"), allow_http), poll
+        )
+    items = subscription.first_items if subscription and is_feed(catalog or "") else catalog
+    start = first_start(items, run if from_run else None, changes, declared, reading)
 
     def announce(url: str) -> None:
         generated = [
@@ -113,4 +130,5 @@ def serve(
         start,
         changes,
         announce,
+        subscription,
     )

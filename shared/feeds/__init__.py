@@ -1,0 +1,1 @@
+"""Articles from RSS, Atom, JSON Feed and sitemaps."""
