@@ -1,4 +1,4 @@
-# A whole federation on one machine, with simulated devices and synthetic data.
+# A whole federation on one machine, with synthetic news and simulated readers in a trial.
 # One party runs both the server and the keyholder here, so this shows the protocol but protects
 # nobody. docs/deploy.md has the two files for real use.
 name: dares
@@ -8,6 +8,18 @@ x-dares: &dares
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+
+x-fleet: &fleet
+  <<: *dares
+  environment:
+    DARES_SERVER: http://server:8000
+    DARES_DATA: news-today
+    DARES_ALLOW_HTTP: "true"
+    DARES_JOIN_KEY: file:/keys/join.key
+    DARES_KEYHOLDER_KEY: file:/keys/keyholder.pub
+  volumes: ["keys:/keys:ro"]
+  depends_on:
+    server: {condition: service_healthy}
 
 services:
   redis:
@@ -44,6 +56,7 @@ services:
       DARES_HOST: 0.0.0.0
       DARES_PORT: "8000"
       DARES_CATALOG: news-today
+      DARES_SET: 'arms={"agent":0.5,"most_read":0.5}'
       DARES_RATE_LIMIT: "0"  # all the simulated devices share one address
       DARES_REDIS: redis://redis:6379
       DARES_KEYHOLDER: http://keyholder:8001
@@ -62,18 +75,16 @@ services:
       interval: 2s
       retries: 60
 
+  readers:
+    <<: *fleet
+    command: [devices, --visit-rate, "10", --admin-key, "file:/keys/admin.key"]
+    restart: unless-stopped
+
+  # `docker compose run --rm devices` trains the model on a month of synthetic clicks, and exits.
   devices:
-    <<: *dares
+    <<: *fleet
     command: [devices]
-    environment:
-      DARES_SERVER: http://server:8000
-      DARES_DATA: news-today
-      DARES_ALLOW_HTTP: "true"
-      DARES_JOIN_KEY: file:/keys/join.key
-      DARES_KEYHOLDER_KEY: file:/keys/keyholder.pub
-    volumes: ["keys:/keys:ro"]
-    depends_on:
-      server: {condition: service_healthy}
+    profiles: [replay]
 
 volumes:
   redis:

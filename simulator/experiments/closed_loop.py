@@ -12,7 +12,8 @@ from dares.shared.data.dataset import Dataset
 from dares.shared.data.news import DAY
 from dares.simulator.experiments.off_policy import Logged, estimates
 from dares.simulator.experiments.policies import Policy, Slate, Visit
-from dares.simulator.experiments.readers import SLATE, Reaction, Readers
+from dares.simulator.experiments.readers import Readers
+from dares.simulator.federation.audience import SLATE, Reaction
 
 PICKUP_DAYS = 3  # an article that no recommendation has led to by then counts as this long
 AGE_DAYS = (1, 3, 7)  # bands, for the model of rewards

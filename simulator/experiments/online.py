@@ -13,9 +13,10 @@ from dares.simulator.experiments import findings as f
 from dares.simulator.experiments.cells import Cell, Json
 from dares.simulator.experiments.findings import Chart, Column, Findings, Part, Sheet
 from dares.simulator.experiments.policies import CENTRAL, CentralOptions, Federation
-from dares.simulator.experiments.readers import SLATE, Readers
+from dares.simulator.experiments.readers import Readers
 from dares.simulator.experiments.study import Study
 from dares.simulator.experiments.tune import OTHER_AGENTS, SPACES, LogRange, Space, search, unfixed
+from dares.simulator.federation.audience import SLATE
 
 ARTICLES_A_DAY = 15
 VALIDATION_SEEDS = 2**32  # added to a seed, for readers that no reported run meets

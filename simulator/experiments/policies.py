@@ -25,7 +25,8 @@ from dares.shared.episodes import Log
 from dares.shared.io.database import MEMORY
 from dares.shared.settings import Settings
 from dares.simulator.experiments.loopback import URL, Loopback
-from dares.simulator.experiments.readers import SLATE, Reaction, Readers
+from dares.simulator.experiments.readers import Readers
+from dares.simulator.federation.audience import SLATE, Reaction
 from dares.simulator.federation.device import SimulatedClient
 from dares.simulator.population import catalog_of
 from dares.simulator.rl.linucb import Ridge

@@ -11,7 +11,8 @@ from typing import Any
 
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import DaresError, ServiceError, SettingsError
-from dares.simulator.federation.worker import Orders, Report, Worker
+from dares.simulator.federation.shard import worker_for
+from dares.simulator.federation.worker import Orders, Report
 
 CONNECT_SECONDS = 10
 WORK, STOP, QUIT = "work", "stop", "quit"
@@ -49,7 +50,7 @@ class ClusterShard:
         self._name, variable = f"dares-{secrets.token_hex(8)}", _distributed().Variable
         self._report = variable(f"{self._name}-report", client)
         self._wish = variable(f"{self._name}-wish", client)
-        self._report.set({"state": "working", "planned": 0, "sent": 0})
+        self._report.set({"state": "working"})
         self._wish.set(WORK)
         self._task = client.submit(_run, self._name, orders.model_dump_json(), data, pure=False)
 
@@ -103,5 +104,5 @@ def _run(name: str, orders: str, data: Dataset) -> None:
         worker.stopping = wish == STOP
 
     with tempfile.TemporaryDirectory(prefix="dares-") as stores, suppress(_QuitError):
-        worker = Worker(Orders.model_validate_json(orders), data, Path(stores), report)
+        worker = worker_for(Orders.model_validate_json(orders), data, Path(stores), report)
         worker.run()

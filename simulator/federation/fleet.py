@@ -13,22 +13,28 @@ from dares.shared.data.dataset import Dataset
 from dares.shared.errors import ServiceError
 from dares.shared.io.connection import Connection
 from dares.shared.protocol.status import Status, fetch_status
-from dares.simulator.federation import worker
+from dares.simulator.federation import shard
 from dares.simulator.federation.cluster import STOP, ClusterShard, cluster_shards
-from dares.simulator.federation.processes import Child
+from dares.simulator.federation.processes import SCRATCH, Child
 from dares.simulator.federation.worker import Orders
 
 POLL_SECONDS = 0.25
 
 
 class FleetProgress(NamedTuple):
-    planned: int
-    sent: int
     status: Status | None  # None while the server is away
+    sent: int  # updates
+    planned: int  # updates of replayed rows
+    readers: int  # who have come so far
+    visits: int
+    unserved: int  # workers whose latest newcomer had nothing to read
 
 
 class Fleet(Orders):
-    """One device for each user of a data set, which imports that user's rows as its history."""
+    """One device for each user of a data set, which imports that user's rows as its history.
+
+    With a `visit_rate`, readers with those users' tastes come and go instead, and never finish.
+    """
 
     scheduler: str | None = None  # of a Dask cluster, to run the workers on
 
@@ -48,8 +54,8 @@ class Fleet(Orders):
                 finished = [child.has_finished() for child in children]
                 reports = [child.latest for child in children]
                 status = _status(watching)
-                planned, sent = (sum(r[name] for r in reports) for name in ("planned", "sent"))
-                yield FleetProgress(planned, sent, status)
+                counts = (sum(r.get(n, 0) for r in reports) for n in FleetProgress._fields[1:])
+                yield FleetProgress(status, *counts)
                 # A worker says "blocked" a moment before another may free it: look twice.
                 idle = status and status.need and all(r["state"] != "working" for r in reports)
                 moment = (status.accepted, status.queued, reports) if idle and status else None
@@ -71,8 +77,8 @@ class Fleet(Orders):
 
 def _local(stack: ExitStack, orders: Sequence[Orders], data: Dataset) -> list[Child]:
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dares-"))
-    inside = {"TMPDIR": folder}  # a worker that is stopped cannot tidy up
-    start = partial(Child, "a device process", worker.__name__, [folder], inside)
+    inside = {"TMPDIR": folder, SCRATCH: folder}  # a worker that is stopped cannot tidy up
+    start = partial(Child, "a device process", shard.__name__, [folder], inside)
     children = [stack.enter_context(start()) for _ in orders]
     data.save(Path(folder, "data"))
     for child, each in zip(children, orders, strict=True):

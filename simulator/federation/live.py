@@ -24,7 +24,7 @@ from dares.shared.io.files import split_keys
 from dares.shared.protocol.model import Model
 from dares.shared.settings import Settings
 from dares.simulator.federation.fleet import Fleet
-from dares.simulator.federation.processes import Child
+from dares.simulator.federation.processes import SCRATCH, Child
 from dares.simulator.federation.turns import check_enough_devices, cuts_for
 from dares.simulator.settings import Simulation
 from dares.simulator.training import Job, Progress
@@ -39,7 +39,7 @@ class LocalFederation:
     settings: Settings
     services: list[Child]
 
-    def fleet(self, simulation: Simulation) -> Fleet:
+    def fleet(self, simulation: Simulation, visit_rate: float | None = None) -> Fleet:
         """Devices that agree to exactly the terms of this federation."""
         settings = self.settings
         client = {
@@ -57,6 +57,7 @@ class LocalFederation:
             concurrency=simulation.in_flight(settings.batching.batch_size),
             seed=simulation.seed,
             by_time=simulation.order == "time",
+            visit_rate=visit_rate,
             agent=_import_path(settings),
         )
 
@@ -78,7 +79,7 @@ def local_federation(
     """Serve this learner on loopback. All of its state is temporary, in Redis too."""
     settings, terms = learner.settings, learner.terms
     join_key, admin_key = join_key or secrets.token_hex(24), admin_key or secrets.token_hex(24)
-    token = {"DARES_KEYHOLDER_TOKEN": secrets.token_hex(24)}
+    token = secrets.token_hex(24)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dares-")))
         storage = Storage(folder / "server", redis, f"dares-{secrets.token_hex(8)}", volatile=True)
@@ -89,7 +90,8 @@ def local_federation(
         establish(queue, storage.checkpoints, CatalogLog(queue), seed, {})
 
         def start(what: str, *arguments: object, **env: str) -> Child:
-            return stack.enter_context(Child(what, "dares", [*arguments, "--json"], token | env))
+            env |= {"DARES_KEYHOLDER_TOKEN": token, SCRATCH: str(folder)}
+            return stack.enter_context(Child(what, "dares", [*arguments, "--json"], env))
 
         services, mode, keyholder_key = [], ["--plain"], None
         if learner.scheme.masked:
@@ -130,7 +132,7 @@ def live_driver(job: Job, redis: str | None = None) -> Generator[Progress, None,
             served = admin.request("GET", "/v1/model", limit=MAX_MODEL_BYTES).body
             return Model.from_bytes(Model.from_bytes(served).to_bytes())
 
-        for planned, _, status in fleet:
+        for status, _, planned, *_ in fleet:
             federation.check_running()
             if status:
                 counts = status.applied, status.discarded

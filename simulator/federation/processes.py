@@ -1,8 +1,10 @@
 """Child processes that report in JSON lines and never outlive their parent."""
 
+import atexit
 import json
 import os
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,6 +18,13 @@ from dares.shared.errors import ServiceError
 START_SECONDS = 300
 STOP_SECONDS = 15
 TETHERED = "DARES_TETHERED"
+SCRATCH = "DARES_PARENT_SCRATCH"  # names a temporary folder that the parent shares with the child
+
+
+def remove_scratch() -> None:
+    """In a child whose parent is gone, and so cannot."""
+    if folder := os.environ.get(SCRATCH):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def exit_with_parent() -> None:
@@ -24,6 +33,7 @@ def exit_with_parent() -> None:
     def watch() -> None:
         while os.read(sys.stdin.fileno(), 1):
             pass
+        atexit.register(remove_scratch)
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=watch, daemon=True).start()

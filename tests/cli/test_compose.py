@@ -69,16 +69,31 @@ class Compose:
         return httpx.get(f"http://127.0.0.1:{self.ports['8000']}/v1/status", headers=key).json()
 
 
-def test_the_demonstration_trains(shell, program):
+def test_the_demonstration_trains_on_readers_in_two_arms(shell, program):
     program("redis-server")
     compose, services = Compose(shell), services_of("docker-compose.yml")
     assert "ports" not in services["redis"]
-    *_, devices = [compose.start(service) for service in services.values()]
+    *_, readers = [compose.start(each) for each in services.values() if "profiles" not in each]
+
+    def trained():
+        assert readers.poll() is None, readers.communicate()
+        return (status := compose.status("keys/admin.key"))["version"] >= 2 and status
+
+    status = eventually(trained, seconds=200)
+    assert status["privacy"]["masked"]
+    assert all(0 < status["rates"][arm]["ctr"] < 1 for arm in ("agent", "most_read"))
+    assert not any(status["arms"]["replay"].values())
+    assert any(line.startswith("  most_read: CTR") for line in readers.stderr)
+    below = shell.interrupt(readers)
+    assert "Traceback" not in readers.communicate()[1]
+    assert readers.returncode == 130
+    assert not [process for process in below if process.is_running()]
+
+    devices = compose.start(services["devices"])
     errors = devices.communicate()[1]
     assert devices.returncode == 0, errors
-    status = compose.status("keys/join.key")
-    assert status["privacy"]["masked"]
-    assert status["version"] >= 5
+    before, status = status, compose.status("keys/join.key")
+    assert status["version"] >= before["version"] + 5
     assert status["discarded"] == 0
     assert status["queued"] < status["privacy"]["batch_size"]
 

@@ -2,16 +2,24 @@
 
 import json
 import time
+from collections.abc import Callable
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option, echo
 
 from dares.cli import options as o
+from dares.shared.errors import SettingsError
 
 if TYPE_CHECKING:
     from dares.shared.data.dataset import Dataset
     from dares.shared.io.connection import Connection
-    from dares.simulator.federation.fleet import Fleet
+    from dares.shared.protocol.status import Status
+    from dares.simulator.federation.fleet import Fleet, FleetProgress
+
+TRIAL = {"agent": 0.5, "most_read": 0.5}
+VISITS_A_SECOND = 10.0
+REPORT_SECONDS = 5.0, 60.0  # between the terminal's reports: at first, and at most
 
 
 def devices(
@@ -22,6 +30,16 @@ def devices(
         str | None, Option(metavar="KEY", help=f"The keyholder's public key. {o.SECRET}")
     ] = None,
     join_key: o.JoinKey = None,
+    visit_rate: Annotated[
+        float | None,
+        Option(
+            metavar="N",
+            help="Replay nothing: simulated readers visit N times a second, until Ctrl-C.",
+        ),
+    ] = None,
+    admin_key: Annotated[
+        str | None, Option(metavar="KEY", help=f"To report how the readers' arms do. {o.SECRET}")
+    ] = None,
     min_batch_size: Annotated[int, Option(min=2, help="The smallest batch to agree to.")] = 32,
     max_passes: Annotated[int, Option(min=1, help="How often an episode may be sent.")] = 1,
     weak_episodes: Annotated[
@@ -41,13 +59,18 @@ def devices(
     """Run one real client for each user of a data set, until all have sent their episodes."""
     from dares.shared.data.loading import load_dataset
     from dares.shared.io.connection import Connection
-    from dares.shared.io.files import read_secret
+    from dares.shared.io.files import read_secret, split_keys
     from dares.shared.protocol.status import fetch_status
     from dares.simulator.federation.fleet import Fleet
 
+    _check_rate(visit_rate)
     key = read_secret(join_key, "--join-key")
     connection = Connection(server, key, allow_http=allow_http)
     fetch_status(connection)  # a wrong address or key is reported before any data is read
+    if visit_rate and admin_key:
+        connection.close()
+        admin = split_keys(read_secret(admin_key, "--admin-key"))[0]
+        fetch_status(connection := Connection(server, admin, allow_http=allow_http))
     client = {
         "keyholder": keyholder_key and read_secret(keyholder_key, "--keyholder-key"),
         "plain": plain,
@@ -57,9 +80,14 @@ def devices(
         "allow_http": allow_http,
     }
     pace: dict[str, Any] = {"workers": workers, "concurrency": concurrency, "seed": seed or 0}
+    pace["visit_rate"] = visit_rate
     fleet = Fleet(server=server, key=key, client=client, agent=agent, scheduler=scheduler, **pace)
-    result = _run(fleet, load_dataset(data, **o.pairs("--read", read)), connection)
-    echo(json.dumps(result) if as_json else _outcome(result))
+    dataset = load_dataset(data, **o.pairs("--read", read))
+    if visit_rate:
+        _watch(fleet, dataset, connection, as_json=as_json)
+    else:
+        result = _replay(fleet, dataset, connection)
+        echo(json.dumps(result) if as_json else _outcome(result))
 
 
 def up(
@@ -67,6 +95,9 @@ def up(
     agent: o.AgentName = None,
     preset: o.Preset = None,
     settings: o.Set = None,
+    visit_rate: Annotated[
+        float, Option(metavar="N", help="The simulated readers' visits a second, in all.")
+    ] = VISITS_A_SECOND,
     redis: o.Redis = None,
     port: o.Port = 8000,
     join_key: o.JoinKey = None,
@@ -75,19 +106,23 @@ def up(
     read: o.Read = None,
     as_json: o.Json = False,
 ) -> None:
-    """Run a keyholder, a server and a fleet on this machine until Ctrl-C. Nothing is kept."""
+    """Run a keyholder, a server and simulated readers in a trial until Ctrl-C. Nothing is kept."""
     from dares.server.learning.learner import Learner
     from dares.shared.data.loading import load_dataset
     from dares.shared.io.connection import Connection
+    from dares.simulator.federation.dating import lag_of, postponed
     from dares.simulator.federation.live import local_federation
     from dares.simulator.population import catalog_of
     from dares.simulator.settings import SimulatorSettings
 
-    config = SimulatorSettings.of(
-        **o.settings_from(settings, agent=agent, preset=preset, seed=seed)
-    )
+    _check_rate(visit_rate)
+    given = o.settings_from(settings, agent=agent, preset=preset, seed=seed)
+    config = SimulatorSettings.of(**{"arms": TRIAL} | given)
     dataset = load_dataset(data, **o.pairs("--read", read))
     catalog, fields = catalog_of(dataset, click_counts=config.simulation.click_counts)
+    if lag := lag_of(dataset, catalog, time.time()):
+        catalog = postponed(catalog, lag)
+        echo(f"Most items have expired, so all dates move on {lag / 86_400:,.1f} days.", err=True)
     learner = Learner.start(config, fields, catalog)
     keys = {"join_key": join_key, "admin_key": admin_key}
     with local_federation(learner, catalog, redis=redis, port=port, **keys) as federation:
@@ -102,20 +137,73 @@ def up(
         ]
         echo(json.dumps(access) if as_json else "\n".join(exports))
         echo(f"Dashboard: {federation.url}/#key={federation.admin_key}", err=True)
-        fleet = federation.fleet(config.simulation)
-        result = _run(fleet, dataset, Connection(federation.url, federation.join_key))
-        echo(f"{_outcome(result)}\nStill serving {federation.url}; Ctrl-C stops it.", err=True)
-        while True:
-            federation.check_running()
-            time.sleep(0.5)
+        fleet = federation.fleet(config.simulation, visit_rate)
+        admin = Connection(federation.url, federation.admin_key)
+        _watch(fleet, dataset, admin, federation.check_running)
 
 
-def _run(fleet: "Fleet", dataset: "Dataset", server: "Connection") -> dict[str, Any]:
+def _check_rate(visit_rate: float | None) -> None:
+    if visit_rate is not None and not 0 < visit_rate < float("inf"):
+        raise SettingsError(f"--visit-rate takes a number above 0, not {visit_rate:g}")
+
+
+def _watch(
+    fleet: "Fleet",
+    dataset: "Dataset",
+    server: "Connection",
+    check: Callable[[], None] = lambda: None,
+    *,
+    as_json: bool = False,
+) -> None:
+    """Say how the readers' arms do, less and less often, until interrupted."""
+    kind = "synthetic data" if dataset.synthetic else "real rows"
+    opening = f"Synthetic readers, with tastes from {dataset.name} ({kind}), are on their way."
+    echo(f"{opening} Their figures say nothing about real people. Ctrl-C stops them.", err=True)
+    least, most = REPORT_SECONDS
+    began, due, latest = time.monotonic(), least, None
+    try:
+        with closing(fleet.run(dataset, server)) as running:
+            for progress in running:
+                check()
+                latest = progress if progress.status else latest
+                if (seconds := time.monotonic() - began) >= due and progress.visits:
+                    echo("\n  ".join(_standing(progress, seconds)), err=True)
+                    due = seconds + min(max(least, seconds / 3), most)
+    finally:
+        if as_json and latest and latest.status:
+            counts = {name: getattr(latest, name) for name in ("readers", "visits", "sent")}
+            echo(json.dumps(counts | {"synthetic": True, "server": latest.status.model_dump()}))
+
+
+def _standing(progress: "FleetProgress", seconds: float) -> list[str]:
+    status, visits = progress.status, f"{progress.visits:,} visits"
+    model = f"model version {status.version}" if status else "the server is away"
+    lines = [f"After {seconds:,.0f} s: {visits} by {progress.readers:,} synthetic readers; {model}"]
+    if progress.unserved:
+        lines.append("Readers are shown nothing: no item of the server's catalogue is live.")
+    return lines + (_arms(status) if status else [])
+
+
+def _arms(status: "Status") -> list[str]:
+    if not status.applied:
+        return [f"No figures until the first batch of {status.privacy.batch_size} devices."]
+    lines = []
+    for arm, rate in (status.rates or {}).items():
+        if rate.ctr is not None and rate.margin is not None:
+            counts = f"{rate.clicked:,} clicks on {rate.shown:,} shown"
+            lines.append(f"{arm}: CTR {rate.ctr:.1%} ± {rate.margin:.1%}, {counts}")
+        else:
+            why = "privacy noise swamps the clicks" if status.privacy.budget else "nothing shown"
+            lines.append(f"{arm}: no CTR yet, {why}")
+    return lines + [lift.verdict for lift in (status.trial.lifts if status.trial else ())]
+
+
+def _replay(fleet: "Fleet", dataset: "Dataset", server: "Connection") -> dict[str, Any]:
     from dares.cli.display import progress_bar
 
     result: dict[str, Any] = {"devices": len(dataset.users), "synthetic": dataset.synthetic}
     with progress_bar("updates sent") as update:
-        for planned, sent, status in fleet.run(dataset, server):
+        for status, sent, planned, *_ in fleet.run(dataset, server):
             update(sent, planned)
             result |= {"sent": sent} | ({"server": status.model_dump()} if status else {})
     return result

@@ -10,7 +10,8 @@ from dares.simulator.experiments import closed_loop
 from dares.simulator.experiments.off_policy import Logged, estimates
 from dares.simulator.experiments.online import news_site
 from dares.simulator.experiments.policies import CENTRAL, CentralOptions, Federation
-from dares.simulator.experiments.readers import SLATE, Readers
+from dares.simulator.experiments.readers import Readers
+from dares.simulator.federation.audience import SLATE
 
 DAYS = 10
 
