@@ -5,7 +5,6 @@ import threading
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
 
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
@@ -14,7 +13,7 @@ from dares.server.api.metrics import Metrics
 from dares.server.api.model import OWN_HEADERS, catalog_routes, model_routes
 from dares.server.api.operator import operator_routes
 from dares.server.api.published import Published
-from dares.server.api.status import Arrivals, status_of
+from dares.server.api.status import Arrivals, Monitor
 from dares.server.api.updates import update_routes
 from dares.server.api.waiters import Waiters
 from dares.server.hosting.guards import DEFAULT_RATE, RateLimit
@@ -39,6 +38,7 @@ def server_app(
     """`roles` holds the `admin` and `join` keys. `origins` are web pages that may call the API."""
     published, metrics = Published(queue, catalog, trainer.request_repair), Metrics()
     waiters, arrivals = Waiters(queue, published), Arrivals()
+    monitor = Monitor(queue, published, trainer, arrivals)
 
     def notice(publication: Publication) -> None:
         published.notice(publication)
@@ -47,11 +47,13 @@ def server_app(
     @asynccontextmanager
     async def learning(_: FastAPI) -> AsyncIterator[None]:
         await published.choose_shortlist()  # or the first devices would get the whole catalogue
+        await monitor.sample()  # the timeline begins before the first update
         loop = asyncio.get_running_loop()
         trainer.on_commit = lambda publication: loop.call_soon_threadsafe(notice, publication)
         thread = threading.Thread(target=trainer.run, name="learner", daemon=True)
         thread.start()
-        tasks = list(map(asyncio.create_task, [waiters.follow(), published.keep_choosing()]))
+        chores = waiters.follow(), published.keep_choosing(), monitor.keep_sampling()
+        tasks = list(map(asyncio.create_task, chores))
         yield
         for task in tasks:
             task.cancel()
@@ -63,8 +65,7 @@ def server_app(
     app.include_router(update_routes(queue, published, waiters, trainer, arrivals, roles))
     app.include_router(model_routes(published, roles))
     app.include_router(catalog_routes(published, roles))
-    status = partial(status_of, queue, published, trainer, arrivals)
-    app.include_router(operator_routes(status, metrics, roles))
+    app.include_router(operator_routes(monitor, metrics, roles))
     if rate:
         app.add_middleware(RateLimit, rate=rate)
     app.add_middleware(metrics.middleware)

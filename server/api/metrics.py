@@ -86,6 +86,15 @@ class _Federation(Collector):
             for counter, total in counters.items():
                 arms.add_sample(arms.name, {"arm": arm, "counter": counter}, total)
         yield arms
+        lifts = Metric("dares_lift", "Of one arm's CTR over another's, with its bounds.", "gauge")
+        for lift in status.trial.lifts if status.trial else ():
+            for bound, size in {"estimate": lift.lift, "low": lift.low, "high": lift.high}.items():
+                if size is not None:
+                    labels = {"arm": lift.arm, "over": lift.over, "bound": bound}
+                    lifts.add_sample(lifts.name, labels, size)
+        yield lifts
+        if read := [feed.read_at for feed in status.feeds if feed.read_at]:
+            yield _metric("feed_age_seconds", "Since it was last read.", time.time() - min(read))
 
 
 def _metric(name: str, text: str, value: float, kind: str = "gauge") -> Metric:

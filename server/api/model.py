@@ -32,10 +32,18 @@ OWN_HEADERS = VERSION_HEADER, CATALOG_HEADER, SHORTLIST_HEADER, SHARE_HEADER
 JSON = "application/json"
 VARY, GZIPPED = {"Vary": "Accept-Encoding"}, {"Content-Encoding": "gzip"}
 TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
-DryRun = Annotated[bool, Query(description="Only say what would change.")]
+DryRun = Annotated[bool, Query(description="Only say what would change.", examples=[True])]
 KeepHalf = Annotated[bool, Query(description="Refuse to shrink the catalogue by more than half.")]
 Since = Annotated[int, Query(ge=0, description="The version that the device has.")]
 Origin = Annotated[str | None, Query(max_length=64, description="Of that version.")]
+ARTICLE = {
+    "item": "a17",
+    "title": "Rain at last",
+    "topic": "weather",
+    "link": "https://example.org/a17",
+    "published": "2026-03-01T08:00:00Z",
+}
+EDIT = {"items": [ARTICLE, {"item": "a4", "pinned": True}], "retired": ["a3"]}
 
 
 class PiecewiseResponse(Response):
@@ -89,18 +97,20 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
     router = APIRouter(tags=["catalogue"], responses=refusals(401, 422, 503))
     member = Depends(RoleCheck(roles, "join", "admin"))
     catalog, bodies = published.catalog, Bodies()
-    writing: dict[str, Any] = {
-        "dependencies": [Depends(RoleCheck(roles, "admin"))],
-        "responses": refusals(400, 403, 408, 413),
-        "openapi_extra": takes(JSON, CatalogEdit.model_json_schema()),
-    }
+
+    def writing(example: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "dependencies": [Depends(RoleCheck(roles, "admin"))],
+            "responses": refusals(400, 403, 408, 413),
+            "openapi_extra": takes(JSON, CatalogEdit.model_json_schema(), example=example),
+        }
 
     @router.get("/v1/catalog", response_model=CatalogChange)
     async def read_catalog(
         request: Request, role: Annotated[str, member], since: Since = 0, origin: Origin = None
     ) -> Response:
         """The whole catalogue, or the changes since a version. Only the admin gets long texts,
-        and items before their `published` time.
+        blocked items, and items before their `published` time.
         """
         return _listing(request, await published.catalog_body(since, origin, uncut=role == "admin"))
 
@@ -123,14 +133,14 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
         await published.choose_shortlist()
         return outcome
 
-    @router.put("/v1/catalog", **writing)
+    @router.put("/v1/catalog", **writing({"items": [ARTICLE]}))
     async def replace_catalog(
         request: Request, dry_run: DryRun = False, keep_half: KeepHalf = False
     ) -> CatalogOutcome:
         """Make these items the whole catalogue. All others are retired."""
         return await write(request, Manner(dry_run, keep_half), whole=True)
 
-    @router.patch("/v1/catalog", **writing)
+    @router.patch("/v1/catalog", **writing(EDIT))
     async def edit_catalog(
         request: Request, dry_run: DryRun = False, keep_half: KeepHalf = False
     ) -> CatalogOutcome:

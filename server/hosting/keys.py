@@ -67,7 +67,8 @@ class RoleCheck(HTTPBearer):
     """A dependency that gives the role of the request's key, and refuses all but `allowed`."""
 
     def __init__(self, roles: Roles, *allowed: str) -> None:
-        super().__init__(scheme_name="key")
+        """The API's description names the first of `allowed`, so list the weakest first."""
+        super().__init__(scheme_name=allowed[0], description=f"The {' or the '.join(allowed)} key.")
         self._roles, self._allowed = roles, allowed
 
     async def __call__(self, request: HTTPConnection) -> Any:

@@ -61,9 +61,9 @@ def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Refusal, "description": MEANINGS[status]} for status in statuses}
 
 
-def takes(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+def takes(media_type: str, schema: dict[str, Any], **more: Any) -> dict[str, Any]:
     """Describe a body that the route reads itself, so that its size is checked first."""
-    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema, **more}}}}
 
 
 def new_app(title: str, **options: Any) -> FastAPI:

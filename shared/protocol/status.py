@@ -1,10 +1,14 @@
 """What `GET /v1/status` answers."""
 
+from typing import Literal
+
 from pydantic import BaseModel, Field
 
 from dares.shared.io.connection import Connection
 from dares.shared.protocol.terms import Budget
 from dares.shared.trials import ClickRate, Lift
+
+TimeSpan = Literal["minutes", "hour", "day", "week", "all"]
 
 
 class Privacy(BaseModel):
@@ -32,6 +36,39 @@ class FeedStatus(BaseModel):
     )
     items: int = Field(default=0, description="In the feed when it was last read.")
     error: str | None = Field(default=None, description="Why the latest attempt failed, if it did.")
+
+
+class Period(BaseModel):
+    """What happened between two Unix times. A click counts when its update is applied."""
+
+    start: float
+    end: float
+    applied: int
+    discarded: int
+    queued: int = Field(description="At its end.")
+    rates: dict[str, ClickRate] | None = Field(description="Of each arm. Only for the admin key.")
+
+
+class Timeline(BaseModel):
+    """A span of time that ends now. No period is from before the server began to keep them."""
+
+    start: float
+    end: float
+    period: int = Field(description="Seconds in each. The first and the last may have fewer.")
+    periods: list[Period]
+    updates_per_second: float = Field(description="Applied in about the last half minute.")
+
+
+class TrendingItem(BaseModel):
+    item: str
+    title: str = Field(description="Or its first text field, or its id.")
+    link: str | None = Field(description="Only if it is an http or https address.")
+    share: float = Field(description="Of recent clicks, mostly those of the last hours.")
+
+
+class Trending(BaseModel):
+    items: list[TrendingItem] = Field(description="Most read first. None that noise swamps.")
+    counted_at: float | None = Field(description="The Unix time of the latest batch.")
 
 
 class Status(BaseModel):
@@ -64,6 +101,12 @@ class Status(BaseModel):
     trial: TrialStatus | None = Field(None, description="If arms have shares. Only for the admin.")
     feeds: list[FeedStatus] = Field(
         default=[], description="Those that are polled. Only for the admin."
+    )
+    timeline: Timeline | None = Field(
+        default=None, description="Only with `span`.", exclude_if=lambda part: part is None
+    )
+    trending: Trending | None = Field(
+        default=None, description="Only with `span`.", exclude_if=lambda part: part is None
     )
 
 

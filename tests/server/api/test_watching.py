@@ -1,44 +1,14 @@
-"""What an operator sees: the dashboard in a real browser, metrics, alerts and readiness."""
+"""What an operator's programs see: the status over time, metrics, alerts and readiness."""
+
+import time
 
 import pytest
-from harness import ADMIN, JOIN, eventually
-from playwright.sync_api import expect, sync_playwright
+from harness import ADMIN, JOIN, eventually, small_catalog
 from prometheus_client.parser import text_string_to_metric_families
-from rig.devices import TINY, Forger
+from rig.devices import TINY
+from rig.traffic import TRIAL, send_clicks, send_garbage, send_trial, set_feed
 
 from dares.server.storage.queue import Commit
-from dares.shared.protocol.terms import Terms
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser(program):
-    with sync_playwright() as playwright:
-        offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=offline)
-
-
-@pytest.fixture
-def page(browser):
-    """It notes every address that it asks for, and every script that fails or is blocked."""
-    page = browser.new_page()
-    page.set_default_timeout(120_000)
-    page.asked, page.faults = [], []
-    page.on("request", lambda request: page.asked.append(request.url))
-    page.on("pageerror", lambda error: page.faults.append(error))
-    page.on("console", lambda line: "Security Policy" in line.text and page.faults.append(line))
-    yield page
-    page.close()
-
-
-def send_garbage(running, batches):
-    forger = Forger(Terms(**running.request("GET", "/v1/card").json()["terms"]), running.public_key)
-    for _ in range(4 * batches):
-        running.request(
-            "POST", "/v1/updates", content=forger.update(payload=forger.garbage()).to_bytes()
-        )
-    eventually(lambda: running.status()["discarded"] == 4 * batches)
 
 
 def samples(running, key):
@@ -46,50 +16,8 @@ def samples(running, key):
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
-def test_the_dashboard_asks_for_a_key_and_then_follows_training(federation, page):
-    running = federation(epsilon=8, **TINY)
-    assert page.goto(running.url).status == 401
-    assert running.request("GET", "/").status_code == 200
-    for key, state in [("not-the-key", "That key is wrong"), (ADMIN, "needs 4 more device(s)")]:
-        expect(page.locator("main")).to_be_hidden()
-        page.get_by_label("Admin key").fill(key)
-        page.get_by_role("button").click()
-        expect(page.locator("#state")).to_contain_text(state)
-    expect(page.locator("#version")).to_have_text("0")
-    expect(page.locator("#privacy")).to_have_text("Masked, in sums of 4")
-
-    running.train()
-    running.reader().sync()
-    for field, text in {"version": "1", "applied": "4", "queued": "1", "staleness": "0"}.items():
-        expect(page.locator(f"#{field}")).to_have_text(text)
-    spent = eventually(lambda: running.status()["privacy"]["epsilon_spent"])
-    expect(page.locator("#budget")).to_contain_text(f"ε {round(spent, 2):g} of 8 spent")
-    running.keyholder_host.stop()
-    expect(page.locator("#state")).to_contain_text("cannot reach the keyholder")
-    running.host.stop()
-    expect(page.locator("#state")).to_have_text("The server does not answer")
-    assert all(url.startswith(running.url) and ADMIN not in url for url in page.asked)
-    assert not page.faults
-
-
-def test_the_dashboard_shows_arms_and_alerts_and_takes_its_key_from_a_link(federation, page):
-    running = federation(**TINY)
-    running.train(2)
-    send_garbage(running, 12)
-    page.goto(f"{running.url}/#key={ADMIN}")
-    expect(page.locator("#alerts")).to_contain_text("of recent updates were discarded")
-    expect(page.locator("#discards")).to_contain_text("bad_proof 48")
-    arm = running.status()["arms"]["replay"]
-    cells = page.locator("#arms tr").first.locator("td").all_inner_texts()
-    assert cells[:3] == ["replay", str(arm["shown"]), str(arm["clicked"])]
-    assert float(cells[3][:-1]) == pytest.approx(100 * arm["clicked"] / arm["shown"], abs=0.06)
-    assert float(cells[4]) == pytest.approx(arm["reward"] / arm["steps"], abs=0.001)
-    assert ADMIN not in page.url
-
-    page.goto(f"{running.url}/docs")
-    expect(page.get_by_role("heading", name="POST /v1/updates")).to_be_visible()
-    assert all(url.startswith(running.url) for url in page.asked)
-    assert not page.faults
+def watched(running, key=ADMIN, span="all"):
+    return running.request("GET", f"/v1/status?span={span}", key).json()
 
 
 def test_metrics_need_a_key_and_name_no_update(federation):
@@ -134,3 +62,50 @@ def test_a_damaged_model_is_never_served_and_is_rebuilt_at_once(federation):
     assert not reply.content.endswith(b"oops")
     assert reply.headers["X-Dares-Version"] == "1"
     assert "rebuilt" in running.status()["notices"][0]
+
+
+def test_each_arms_rate_over_time_adds_up_and_is_only_for_the_admin(federation, backend):
+    running = federation(plain=True, redis_url=backend, **TRIAL)
+    send_trial(running, agent=(20, 6), most_read=(20, 3))
+    periods = watched(running)["timeline"]["periods"]
+    assert sum(period["applied"] for period in periods) == 64
+    for arm, clicks in [("agent", 6), ("most_read", 3)]:
+        assert sum(period["rates"][arm]["clicked"] for period in periods) == 32 * clicks
+    assert {period["rates"] for period in watched(running, JOIN)["timeline"]["periods"]} == {None}
+    assert not {"timeline", "trending"} & running.request("GET", "/v1/status", JOIN).json().keys()
+    assert running.request("GET", "/v1/status?span=decade").status_code == 422
+
+    found, lift = samples(running, ADMIN), running.status()["trial"]["lifts"][0]
+    assert found["dares_lift", "agent", "low", "most_read"] == pytest.approx(lift["low"])
+    assert not any(name == "dares_lift" for name, *_ in samples(running, JOIN))
+
+
+def test_trending_has_only_what_is_public_and_current(federation):
+    catalog = small_catalog()
+    catalog[1] |= {"title": "word " * 200, "link": "javascript:alert(1)"}
+    running = federation(plain=True, catalog=catalog, **TINY)
+    send_clicks(running, {f"item-{n}": 24 - 4 * n for n in range(6)})
+    items = watched(running, JOIN)["trending"]["items"]
+    assert [own["item"] for own in items] == [f"item-{n}" for n in range(6)]
+    assert items[0]["share"] == pytest.approx(24 / 84, rel=0.05)
+    assert (items[0]["title"], items[0]["link"]) == (catalog[0]["title"], catalog[0]["link"])
+    assert len(items[1]["title"]) <= 50 and items[1]["link"] is None
+
+    edits = [
+        {"item": "item-0", "blocked": True},
+        {"item": "item-2", "published": time.time() + 3600},
+        {"item": "item-3", "expires": time.time() - 1},
+    ]
+    running.request("PATCH", "/v1/catalog", json={"items": edits, "retired": ["item-4"]})
+    for key in (JOIN, ADMIN):
+        left = watched(running, key)["trending"]["items"]
+        assert [own["item"] for own in left] == ["item-1", "item-5"]
+
+
+def test_only_the_admin_learns_which_feed_fails(federation):
+    running = federation(plain=True, **TINY)
+    set_feed(running, read_at=time.time() - 3600, error="feeds.example.org answered 500")
+    assert running.status()["feeds"][0]["error"] == "feeds.example.org answered 500"
+    assert samples(running, ADMIN)["dares_feed_age_seconds",] == pytest.approx(3600, abs=60)
+    public = running.request("GET", "/v1/status?span=day", JOIN)
+    assert "feed" in public.json()["alerts"] and "example.org" not in public.text
