@@ -16,7 +16,9 @@ services:
       DARES_STATE: /state
       DARES_HOST: 0.0.0.0
       DARES_PORT: "8000"
-      DARES_CATALOG: /catalog
+      DARES_CATALOG: ${FEED_URL:-/catalog}
+      DARES_POLL: ${DARES_POLL:-}
+      DARES_KEEP_DAYS: ${DARES_KEEP_DAYS:-}
       DARES_REDIS: redis://redis:6379
       DARES_KEYHOLDER: ${DARES_KEYHOLDER:?the https address of the keyholder}
       DARES_KEYHOLDER_TOKEN: ${DARES_KEYHOLDER_TOKEN:?the token from the party that runs the keyholder}
@@ -28,7 +30,7 @@ services:
       DARES_CORS_ORIGIN: ${DARES_CORS_ORIGIN:-}
     # Loopback only: a proxy on the host ends TLS.
     ports: ["127.0.0.1:8000:8000"]
-    volumes: ["server:/state", "${CATALOG_DIR:?the folder that holds items.csv}:/catalog:ro"]
+    volumes: ["server:/state", "${CATALOG_DIR:-./catalog}:/catalog:ro"]
     restart: unless-stopped
     depends_on:
       redis: {condition: service_healthy}

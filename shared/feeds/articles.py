@@ -28,7 +28,7 @@ ZONES |= {"MEZ": "+0100", "MESZ": "+0200", "EET": "+0200", "EEST": "+0300", "MSK
 ZONES |= {"HKT": "+0800", "SGT": "+0800", "JST": "+0900", "KST": "+0900", "AEST": "+1000"}
 ZONES |= {"AEDT": "+1100", "NZST": "+1200", "NZDT": "+1300", "-0000": "+0000"}
 MAIL_TIME = re.compile(
-    r"(.*\d:\d\d)(?:\s*(?:GMT|UTC)?([+-]\d\d):?(\d\d)|\s+([A-Z]+))?(?: \(.*\))?", re.IGNORECASE
+    r"(.*?\d:[\d:]+)(?:\s*(?:GMT|UTC)?([+-]\d\d):?(\d\d)|\s+([A-Z]+))?(?: \(.*\))?", re.IGNORECASE
 )
 
 

@@ -53,13 +53,13 @@ def is_feed(source: str) -> bool:
     if is_address(source):
         return True
     try:
-        if not (path := Path(source).expanduser()).is_file():
-            return bool(XML_NAME.search(source)) and not path.is_dir()
+        if XML_NAME.search(source) or not (path := Path(source).expanduser()).is_file():
+            return bool(XML_NAME.search(source))
         with path.open("rb") as raw:
             file = gzip.open(raw) if raw.peek().startswith(GZIP_START) else raw  # noqa: SIM115
             start = file.read(1024).replace(b"\0", b"")  # UTF-16 has those
             if re.match(rb"\W*\{", start):  # its `version` may come last
                 return bool(JSON_FEED.search(start + file.read(MAX_BYTES).replace(b"\0", b"")))
     except (OSError, EOFError, RuntimeError, zlib.error):
-        start = b""
-    return bool(XML_NAME.search(source) or XML_START.match(start))
+        return False
+    return bool(XML_START.match(start))

@@ -19,6 +19,11 @@ PROLOG = re.compile(
     rb"(?:\s+|\xef\xbb\xbf|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*(?:\[.*?\]\s*)?>)*+",
     re.DOTALL | re.IGNORECASE,
 )
+# feedparser would take a picture's title, caption and keywords for those of its article.
+OF_PICTURES = re.compile(
+    rb"<(image|media:(?:title|description|category|keywords))(?:\s[^<>]*)?(?<!/)>.{0,2000}?</\1>",
+    re.DOTALL,
+)
 FIRST_IMAGE = re.compile(r"""<img\b[^<>]*?\ssrc=["']([^"'<>]+)[^<>]*""", re.IGNORECASE)
 PIXEL = re.compile(r"""\s(width|height)=["']?[01]\b""")  # it is there to count readers
 
@@ -37,14 +42,16 @@ def content_of(body: bytes, address: str, charset: str | None) -> FeedContent:
     # No parser sees the prolog, so none can fetch or expand what it declares.
     start = len(prolog := (PROLOG.match(data) or [b""])[0])
     data = data[start:]
+    lines = b"\n" * (body.count(b"\n") - data.count(b"\n"))  # so that an error names the right one
     if data.startswith((b"{", b"[")):
-        return FeedContent(_json_feed(data, address))
+        return FeedContent(_json_feed(lines + data, address))
     tag = (re.match(rb"<([\w:.-]{1,50})", data) or [b"", b""])[1]
     root = tag.decode().rpartition(":")[2].lower()
     if root in ("html", "head", "body") or b"<!doctype html" in prolog.lower():
         raise DataError(f"is an HTML page, not {KINDS}: give the address of the site's feed")
     if root not in ("rss", "rdf", "feed", "urlset", "sitemapindex"):
-        what = f"XML that starts with <{tag.decode()}>" if root else "neither XML nor JSON"
+        unknown = "neither XML nor JSON, in UTF-8 or the encoding that it declares"
+        what = f"XML that starts with <{tag.decode()}>" if root else unknown
         raise DataError(f"is {what}, so not {KINDS}")
     if re.search(rb"<!ENTITY\s+[^%\s]", prolog):
         raise DataError("declares XML entities, which are never expanded: write their text out")
@@ -52,18 +59,19 @@ def content_of(body: bytes, address: str, charset: str | None) -> FeedContent:
         raise DataError(f"is cut short: it does not reach </{tag.decode()}>")
     if root not in ("urlset", "sitemapindex"):
         return FeedContent(_rss_or_atom(data, address))
-    lines = b"\n" * (body.count(b"\n") - data.count(b"\n"))  # so that an error names the right one
     entries = _sitemap(lines + data, "url" if root == "urlset" else "sitemap", address)
     return FeedContent(entries) if root == "urlset" else FeedContent((), [e.link for e in entries])
 
 
 def _rss_or_atom(data: bytes, address: str) -> Iterator[FeedEntry]:
     """feedparser also reads what is not well-formed, such as a bare `&` or an `&nbsp;`."""
-    parsed = feedparser.parse(io.BytesIO(data), sanitize_html=False, resolve_relative_uris=False)
+    file = io.BytesIO(OF_PICTURES.sub(b"", data))
+    parsed = feedparser.parse(file, sanitize_html=False, resolve_relative_uris=False)
     if not parsed.entries and (parsed.bozo or not parsed.version):
         raise DataError(f"is XML, but not {KINDS} that can be read")
     home = web_address(parsed.feed.get("link", ""), address)
-    base = (address or home) if parsed.version.startswith("atom") else (home or address)
+    atom = parsed.version.startswith("atom")
+    base = (address or home) if atom else (home or address)
     for entry in parsed.entries:
         own = dict(entry)  # its own look-ups take one date for another
         texts = [text for text in (own.get("summary_detail"), *own.get("content", ())) if text]
@@ -71,17 +79,16 @@ def _rss_or_atom(data: bytes, address: str) -> Iterator[FeedEntry]:
         if link == own.get("id") and not is_address(link) and not own.get("links"):
             link = ""  # it takes any id for a missing link
         languages = [text.get("language") for text in (own.get("title_detail", {}), *texts)]
-        authors = [author.get("name", "") for author in own.get("authors", ())]
         yield FeedEntry(
             link=link,
             guid=own.get("id", ""),
             title=_text(own.get("title_detail", {})),
             summary=next(filter(None, map(_text, texts)), ""),
-            published=own.get("published", ""),
+            published=own.get("published", "" if atom else own.get("updated", "")),  # or dc:date
             updated=own.get("updated", ""),
             categories=[tag.label or tag.term or "" for tag in own.get("tags", ())],
             language=_first(own.get("language"), *languages, parsed.feed.get("language")),
-            authors=[name for name in authors if "@" not in name],
+            authors=_authors(own),
             image=_image(own, texts),
             base=base,
         )
@@ -91,13 +98,20 @@ def _text(detail: Any) -> str:
     return plain_text(detail.get("value", ""), markup="html" in detail.get("type", ""))
 
 
+def _authors(entry: dict[str, Any]) -> list[str]:
+    """Without their e-mail addresses, of which feedparser leaves pieces in RSS's names."""
+    if "@" in entry.get("author", "") and len(entry.get("authors", ())) < 2:
+        return [re.sub(r"\S+@\S+", "", entry["author"]).strip(" ()")]
+    return [name for one in entry.get("authors", ()) if "@" not in (name := one.get("name", ""))]
+
+
 def _image(entry: dict[str, Any], texts: Sequence[Any]) -> str:
-    media = [*entry.get("media_content", ()), *entry.get("links", ())]
+    media = [{"type": "image"} | own for own in entry.get("media_content", ())]
     return _first(
         *(
             file.get("url") or file.get("href")
-            for file in media
-            if file.get("medium", file.get("type", "image")).startswith("image")
+            for file in (*media, *entry.get("links", ()))
+            if file.get("medium", file.get("type", "")).startswith("image")
         ),
         *(thumbnail.get("url") for thumbnail in entry.get("media_thumbnail", ())),
         *(
@@ -113,7 +127,7 @@ def _json_feed(data: bytes, address: str) -> Iterator[FeedEntry]:
     try:
         feed = json.loads(data)
     except (ValueError, RecursionError) as error:
-        reason = error.msg if isinstance(error, json.JSONDecodeError) else "it is too intricate"
+        reason = error if isinstance(error, json.JSONDecodeError) else "it is too intricate"
         raise DataError(f"is not valid JSON: {reason}") from None
     if not isinstance(feed, dict) or "jsonfeed.org" not in _first(feed.get("version")):
         raise DataError("is JSON, but no JSON Feed: its `version` does not name jsonfeed.org")

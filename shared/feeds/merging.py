@@ -7,7 +7,7 @@ from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import MARKS, Schema
 from dares.shared.feeds.feed import Feed
 
-FIELDS = Schema(item={"title": "text", "section": "category", "tags": "tags"})
+FIELDS = Schema(item={"title": "text", "summary": "text", "section": "category", "tags": "tags"})
 ADDED_BY = "from_feed"  # the field that holds a feed's mark
 ALWAYS_KEPT = 100  # of a feed's newest articles, so that a slow blog has some to recommend
 DAY = 86_400
