@@ -8,8 +8,8 @@ import { show } from "./panels.js";
  * @typedef {{ shown: number, clicked: number, ctr: number | null, margin: number | null }} ClickRate
  * @typedef {{ arm: string, lift: number | null, winner: string | null, verdict: string }} Lift
  * @typedef {{ start: number, end: number, applied: number, discarded: number, queued: number,
- *   rates: Record<string, ClickRate> | null }} Period
- * @typedef {{ start: number, end: number, period: number, periods: Period[],
+ *   rates: Record<string, ClickRate> | null }} TimelinePeriod
+ * @typedef {{ start: number, end: number, period: number, periods: TimelinePeriod[],
  *   updates_per_second: number }} Timeline
  * @typedef {{ source: string, checked_at: number | null, read_at: number | null,
  *   changed_at: number | null, items: number, error: string | null }} FeedStatus

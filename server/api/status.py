@@ -13,7 +13,7 @@ from dares.server.storage.head import Head
 from dares.server.storage.queue import Queue
 from dares.server.storage.timeline import (
     SAMPLE_SECONDS,
-    Sample,
+    CountSample,
     extended,
     stored_samples,
     take_sample,
@@ -72,7 +72,7 @@ class Monitor:
         shares = {arm: terms.shares[arm] / sum(terms.shares.values()) for arm in terms.trial_arms}
         timeline = None
         if span:
-            samples = extended(samples, Sample.of(counts, head, time.time()))
+            samples = extended(samples, CountSample.of(counts, head, time.time()))
             timeline = timeline_of(samples, span, None if rates is None else list(rates))
         return Status(
             version=head.version,

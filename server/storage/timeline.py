@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from dares.server.learning.arms import ArmSums
 from dares.server.storage.head import HEAD, Head
 from dares.server.storage.queue import Commit, Queue
-from dares.shared.protocol.status import Period, Timeline, TimeSpan
+from dares.shared.protocol.status import Timeline, TimelinePeriod, TimeSpan
 from dares.shared.trials import click_rate
 
 TIMELINE = "timeline"
@@ -29,7 +29,7 @@ PACE_SECONDS = 30
 log = logging.getLogger(__name__)
 
 
-class Sample(BaseModel):
+class CountSample(BaseModel):
     """All but `queued` are totals since the federation began."""
 
     time: float
@@ -53,17 +53,17 @@ class Sample(BaseModel):
         )
 
 
-class Samples(BaseModel):
+class CountSamples(BaseModel):
     """The stored document. Its first sample is where the timeline begins, and always stays."""
 
-    samples: list[Sample] = []
+    samples: list[CountSample] = []
 
 
-def stored_samples(queue: Queue) -> tuple[int, list[Sample]]:
+def stored_samples(queue: Queue) -> tuple[int, list[CountSample]]:
     """With the document's revision. A damaged one counts as empty."""
     revision, body = queue.read(TIMELINE)
     try:
-        return revision, Samples.model_validate_json(body or b"{}").samples
+        return revision, CountSamples.model_validate_json(body or b"{}").samples
     except ValidationError:
         log.warning("the stored timeline is damaged: beginning a new one")
         return revision, []
@@ -74,24 +74,24 @@ def take_sample(queue: Queue, now: float) -> None:
     revision, samples = stored_samples(queue)  # first, so that a slow process undoes nothing
     if samples and abs(now - samples[-1].time) < SAMPLE_SECONDS / 2:
         return
-    sample = Sample.of(queue.counts(), Head.from_bytes(queue.read(HEAD).body), now)
+    sample = CountSample.of(queue.counts(), Head.from_bytes(queue.read(HEAD).body), now)
     if not samples or sample != samples[-1].model_copy(update={"time": now}):
-        body = Samples(samples=thinned(extended(samples, sample))).model_dump_json().encode()
+        body = CountSamples(samples=thinned(extended(samples, sample))).model_dump_json().encode()
         queue.commit(Commit(TIMELINE, revision, {TIMELINE: body}))
 
 
-def extended(samples: Sequence[Sample], latest: Sample) -> list[Sample]:
+def extended(samples: Sequence[CountSample], latest: CountSample) -> list[CountSample]:
     """Times never fall, though a process's clock may be behind another's."""
     time = max(latest.time, samples[-1].time) if samples else latest.time
     return [*samples, latest.model_copy(update={"time": time})]
 
 
-def thinned(samples: Sequence[Sample]) -> list[Sample]:
+def thinned(samples: Sequence[CountSample]) -> list[CountSample]:
     """About 200 remain, at any age."""
     first, last = samples[0], samples[-1]
     coarsest = period_for(last.time - first.time)
 
-    def ends_period(sample: Sample, following: Sample) -> bool:
+    def ends_period(sample: CountSample, following: CountSample) -> bool:
         # A span starts with a whole period, so it may reach back a little beyond its length.
         age = last.time - following.time
         period = next((own for length, own in SPANS.values() if age <= length + own), coarsest)
@@ -108,23 +108,25 @@ def period_for(seconds: float) -> int:
     return DAY << max(0, math.ceil(math.log2(seconds / DAY / MOST_PERIODS)))
 
 
-def timeline_of(samples: Sequence[Sample], span: TimeSpan, arms: Sequence[str] | None) -> Timeline:
+def timeline_of(
+    samples: Sequence[CountSample], span: TimeSpan, arms: Sequence[str] | None
+) -> Timeline:
     """Up to the last sample, which is of now. It has the rates of `arms`."""
     began, now = samples[0].time, samples[-1].time
     length, period = (now - began, period_for(now - began)) if span == "all" else SPANS[span]
     times = [sample.time for sample in samples]
 
-    def at(time: float) -> Sample:
+    def at(time: float) -> CountSample:
         return samples[-1 if time > now else max(0, bisect_left(times, time) - 1)]
 
-    def between(start: float, end: float) -> Period:
+    def between(start: float, end: float) -> TimelinePeriod:
         before, after = at(start), at(end)
         noise, rates = max(0.0, after.noise - before.noise), {}
         for arm in arms or ():
             totals = zip(before.arms.get(arm, (0, 0)), after.arms.get(arm, (0, 0)), strict=True)
             shown, clicked = (later - earlier for earlier, later in totals)
             rates[arm] = click_rate(shown, clicked, noise)
-        return Period(
+        return TimelinePeriod(
             start=max(start, began),
             end=min(end, now),
             applied=max(0, after.applied - before.applied),

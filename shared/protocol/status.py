@@ -38,7 +38,7 @@ class FeedStatus(BaseModel):
     error: str | None = Field(default=None, description="Why the latest attempt failed, if it did.")
 
 
-class Period(BaseModel):
+class TimelinePeriod(BaseModel):
     """What happened between two Unix times. A click counts when its update is applied."""
 
     start: float
@@ -55,7 +55,7 @@ class Timeline(BaseModel):
     start: float
     end: float
     period: int = Field(description="Seconds in each. The first and the last may have fewer.")
-    periods: list[Period]
+    periods: list[TimelinePeriod]
     updates_per_second: float = Field(description="Applied in about the last half minute.")
 
 

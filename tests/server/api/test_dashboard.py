@@ -18,7 +18,7 @@ from rig.traffic import (
     set_feed,
 )
 
-from dares.server.storage.timeline import DAY, TIMELINE, Sample, Samples
+from dares.server.storage.timeline import DAY, TIMELINE, CountSample, CountSamples
 
 expect.set_options(timeout=60_000)
 
@@ -67,8 +67,8 @@ def give_a_past(running, *days):
     """Totals for `agent`, as triples of days ago, shown and clicked. The last holds from then."""
     now = time.time()
     zeros = {"applied": 0, "discarded": 0, "queued": 0, "noise": 0}
-    past = [Sample(time=now - DAY * ago, arms={"agent": pair}, **zeros) for ago, *pair in days]
-    overwrite(running.queue, TIMELINE, Samples(samples=past))
+    past = [CountSample(time=now - DAY * ago, arms={"agent": pair}, **zeros) for ago, *pair in days]
+    overwrite(running.queue, TIMELINE, CountSamples(samples=past))
 
 
 def test_it_asks_for_a_key_and_then_follows_training(federation, page):

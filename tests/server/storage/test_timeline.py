@@ -10,7 +10,7 @@ from dares.server.storage.timeline import (
     DAY,
     SPANS,
     TIMELINE,
-    Sample,
+    CountSample,
     extended,
     stored_samples,
     take_sample,
@@ -23,7 +23,7 @@ START = 1_800_000_123.0
 
 def sample(time, applied, shown=0, clicked=0, noise=0.0):
     arms = {"agent": (shown, clicked)}
-    return Sample(time=time, applied=applied, discarded=0, queued=0, arms=arms, noise=noise)
+    return CountSample(time=time, applied=applied, discarded=0, queued=0, arms=arms, noise=noise)
 
 
 @pytest.mark.parametrize("age", [300, 3000, 3 * DAY, 40 * DAY, 3000 * DAY])
