@@ -72,9 +72,10 @@ def line_plot(
     *,
     log_x: bool = False,
     log_y: bool = False,
+    shares: bool = False,
     pdf: bool = False,
 ) -> Plot:
-    """A point is (x, y), or (x, y, spread) for a band around the line."""
+    """A point is (x, y), or (x, y, spread) for a band around the line. `shares` are 0 to 1."""
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         across = 3 if max(map(len, lines), default=0) <= 12 else 2
         legend_rows = math.ceil(len(lines) / across) if any(lines) else 0
@@ -82,6 +83,8 @@ def line_plot(
         axes = figure.subplots()
         handles = [_draw(axes, at, points) for at, points in enumerate(lines.values())]
         axes.set(xlabel=x, ylabel=y)
+        if shares:
+            axes.set_ylim(0, 1)
         if log_x:
             axes.set_xscale("log")
         if log_y:
@@ -110,6 +113,8 @@ def _draw(axes: Axes, at: int, points: Sequence[Sequence[float]]) -> Line2D:
     color, marker = colors[at % len(colors)], MARKERS[at % len(MARKERS)]
     if spread and spread[0].any():
         axes.fill_between(xs, ys - spread[0], ys + spread[0], color=color, alpha=0.15, linewidth=0)
+        if len(xs) == 1:  # its band has no width
+            axes.errorbar(xs, ys, spread[0], color=color, capsize=4)
     every, style = math.ceil(len(xs) / MAX_MARKERS), "-" if at < len(COLORS) else "--"
     return axes.plot(xs, ys, style, color=color, marker=marker, markersize=3.5, markevery=every)[0]
 
@@ -122,6 +127,7 @@ def _tick(value: float) -> str:
 
 
 def write(path: Path, title: str, lead: Sequence[str], sections: Sequence[Section]) -> None:
+    """The first line of `lead` says who wins."""
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")

@@ -1,6 +1,7 @@
 """A run: train on each user's earlier rows, judge on the later ones, and keep it in a folder."""
 
 import json
+import math
 import platform
 import tempfile
 import time
@@ -16,6 +17,7 @@ from dares.shared.data.dataset import Dataset
 from dares.shared.data.splits import temporal
 from dares.shared.errors import DataError
 from dares.shared.evaluation.one_plus_k import KS, evaluate_one_plus_k
+from dares.shared.evaluation.results import Result
 from dares.shared.protocol.model import Model
 from dares.simulator.model import Dares
 from dares.simulator.population import CLICK_COUNT
@@ -78,18 +80,25 @@ def simulate(
         "test_ratio": test_ratio,
         "metrics": {},
         "references": {},
+        "lead": None,
     }
     if test:
 
-        def judge(judged: Any, threshold: float | None) -> dict[str, float]:
+        def judge(judged: Any, threshold: float | None) -> Result:
             options: Summary = {"threshold": threshold, "seed": seed, "max_users": MAX_TEST_USERS}
-            return dict(evaluate_one_plus_k(judged, train, test, **options))
+            return evaluate_one_plus_k(judged, train, test, **options)
 
-        summary["metrics"] = judge(model, 0.0)
-        summary["references"] = {
+        own = judge(model, 0.0)
+        references = {
             "popularity": judge(Popularity().fit(train), None),
             "random": judge(Random(seed=seed).fit(train), 0.0),
         }
+        best = max(references, key=lambda name: references[name]["auc"])
+        difference, low, high, _ = own.compare(references[best], "auc")
+        summary["metrics"] = dict(own)
+        summary["references"] = {name: dict(result) for name, result in references.items()}
+        interval = [low, high] if math.isfinite(low) else [-1.0, 1.0]  # JSON has no infinity
+        summary["lead"] = {"reference": best, "difference": difference, "interval": interval}
     return summary
 
 
@@ -98,10 +107,28 @@ def figures_by_model(summary: Summary) -> dict[str, dict[str, float]]:
     return {summary["settings"]["agent"]: summary["metrics"]} | figures
 
 
+def verdict(summary: Summary) -> str:
+    """Against the better reference, by AUC, which no model can raise by abstaining."""
+    if not (lead := summary["lead"]):
+        return "Nobody wins: no rows were held out to test on."
+    agent, best, (low, high) = summary["settings"]["agent"], lead["reference"], lead["interval"]
+    rivals = " and ".join(summary["references"])
+    outcome = f"{agent} wins against {rivals}" if low > 0 else f"{agent} loses to {best}"
+    if low <= 0 <= high:
+        outcome = f"Neither {agent} nor {best} wins clearly"
+    return (
+        f"{outcome}{' on synthetic data' * summary['data']['synthetic']}: AUC "
+        f"{summary['metrics']['auc']:.3f} against {summary['references'][best]['auc']:.3f} "
+        f"for {best} (95% interval of the difference {low:+.3f} to {high:+.3f})."
+    )
+
+
 def describe(summary: Summary) -> list[str]:
+    """The first sentence says who wins."""
     data, settings, updates = summary["data"], summary["settings"], summary["updates"]
     mode = "plain" if settings["plain"] else "masked"
     lines = [
+        verdict(summary),
         f"{data['name']}{' (synthetic data)' * data['synthetic']}: {data['users']:,} devices, "
         f"{data['items']:,} items, {data['interactions']:,} interactions",
         f"{summary['driver']}, {mode} updates in batches of {settings['batch_size']}: "
@@ -148,13 +175,23 @@ def write_run(folder: Path, summary: Summary, model: Dares) -> None:
         ]
     names = {"ctr": "Training CTR", "reward": "Mean reward", "validation_auc": "Validation AUC"}
     plots = [
-        report.line_plot("Updates applied", name, {"": points})
+        report.line_plot("Updates applied", name, {"": points}, shares=key == "ctr")
         for key, name in names.items()
-        if (points := [(point["updates"], point[key]) for point in curve if key in point])
+        if (
+            points := [(p["updates"], p[key], p.get(f"{key}_margin", 0)) for p in curve if key in p]
+        )
     ]
+    note = "From the counters that updates carry, on history that nobody was shown. Bands are 95%."
+    if model.model.card.terms.budget:
+        clear = any("ctr" in point for point in curve)
+        note += (
+            " Each point gathers updates until their clicks show through the privacy noise."
+            if clear
+            else " Privacy noise swamps the training CTR and the reward, so they are not shown."
+        )
     facts = summary["settings"] | summary["versions"] | {"data SHA-256": summary["data"]["sha256"]}
     sections += [
-        report.Section("Learning curves", "From the counters that updates carry.", plots=plots),
+        report.Section("Learning curves", note, plots=plots),
         report.Section("Settings and versions", facts={k: str(v) for k, v in facts.items()}),
     ]
     report.write(folder / REPORT, "Simulation report", describe(summary), sections)

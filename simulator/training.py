@@ -1,5 +1,6 @@
 """Following a federation while it trains: learning curves, and early stopping."""
 
+import math
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
 from dares.shared.protocol.model import Model
 from dares.shared.protocol.terms import REPLAY_ARM
+from dares.shared.trials import click_rate
 from dares.simulator.population import Population, catalog_of
 from dares.simulator.settings import Simulation, SimulatorSettings
 
@@ -26,6 +28,7 @@ class Progress(NamedTuple):
     counters: Mapping[str, Mapping[str, int]]  # by arm, since the start
     model: Callable[[], Model]
     time: float = 0.0  # of the latest step, in virtual time: 1 is the median delay of a device
+    noise: float = 0.0  # the variance of each counter's privacy noise, which `train` adds
 
 
 @dataclass
@@ -55,7 +58,10 @@ Driver = Callable[[Job], Generator[Progress, None, None]]
 
 @dataclass
 class TrainingHistory:
-    """`curve` has, at each number of applied `updates`, the figures since the point before."""
+    """`curve` has, at each number of applied `updates`, the figures since the point before.
+
+    A point has no `ctr` or `reward` while privacy noise swamps them. Its counts go to the next.
+    """
 
     updates: dict[str, int] = field(default_factory=dict)
     curve: list[dict[str, float]] = field(default_factory=list)
@@ -70,29 +76,30 @@ def train(
 ) -> tuple[Model, TrainingHistory]:
     """Run the driver. With `validate`, keep the best model, and stop when none has come lately."""
     history, patience = TrainingHistory(), job.simulation.patience
+    terms = job.learner.terms
     before: Mapping[str, int] = {}
+    noise_before = 0.0
     best: tuple[float, Model] | None = None
     drawn = validated = misses = 0
 
     def add_point(progress: Progress, *, validating: bool) -> None:
-        nonlocal before, best, misses
+        nonlocal before, noise_before, best, misses
         now = progress.counters[REPLAY_ARM]
         new = {name: now[name] - before.get(name, 0) for name in now}
-        point = {
-            "updates": progress.updates["applied"],
-            "reward": new["reward"] / max(new["steps"], 1),
-            "ctr": new["clicked"] / max(new["shown"], 1),
-        }
+        if figures := _figures(new, progress.noise - noise_before):
+            before, noise_before = now, progress.noise
+        point = {"updates": progress.updates["applied"], **figures}
         if validating and validate:
             model = progress.model()
             point["validation_auc"] = score = validate(model)
             misses = 0 if best is None or score > best[0] else misses + 1
             best = best if misses else (score, model)
         history.curve.append(point)
-        before = now
 
     with closing(driver(job)) as run:
         for progress in run:
+            batches = progress.updates["applied"] // terms.batch_size
+            progress = progress._replace(noise=batches * terms.counter_noise)
             if watch:
                 watch(progress)
             done = progress.updates["applied"] / max(progress.planned, 1)
@@ -104,3 +111,15 @@ def train(
     if best and validate and not job.stop and validate(final) > best[0]:
         best = None
     return best[1] if best else final, history
+
+
+def _figures(counts: Mapping[str, int], noise: float) -> dict[str, float]:
+    """With their 95% margins. That of the reward allows only for privacy noise."""
+    rate, steps = click_rate(counts["shown"], counts["clicked"], noise), max(counts["steps"], 1)
+    if noise and rate.ctr is None:
+        return {}
+    reward = counts["reward"] / steps
+    figures = {"reward": reward, "reward_margin": 1.96 * math.sqrt(noise * (1 + reward**2)) / steps}
+    if rate.ctr is not None and rate.margin is not None:
+        figures |= {"ctr": rate.ctr, "ctr_margin": rate.margin}
+    return figures

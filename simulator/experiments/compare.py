@@ -17,6 +17,7 @@ AUC, RECALL = Column("auc", "AUC"), Column("recall_k1", "Recall")
 CTR = Column("ctr_k1", "CTR k=1")
 HALF = Column("ctr_half_k10", "CTR k=10, half recall")
 CPU = Column("cpu_seconds", "CPU s", ".0f")
+BY_AUC = f.Criterion("auc", "AUC")
 BESIDE_CTR = (
     "CTR is the share of recommended items that were clicked. Recommending almost nothing inflates "
     "it, so read it with recall."
@@ -80,4 +81,4 @@ def compare(study: Study, models: Sequence[str] = entrants.LEARNERS) -> Findings
         ),
         *paired,
     ]
-    return Findings("Comparison of models", [PROTOCOL], parts, runs, {"paired": tests})
+    return Findings("Comparison of models", BY_AUC, [PROTOCOL], parts, runs, {"paired": tests})

@@ -13,7 +13,15 @@ from dares.shared.protocol.model import Model
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments import findings as f
 from dares.simulator.experiments.cells import Json
-from dares.simulator.experiments.compare import AUC, BESIDE_CTR, CTR, HALF, RECALL, reference_cells
+from dares.simulator.experiments.compare import (
+    AUC,
+    BESIDE_CTR,
+    BY_AUC,
+    CTR,
+    HALF,
+    RECALL,
+    reference_cells,
+)
 from dares.simulator.experiments.findings import Chart, Column, Findings, Part, Sheet
 from dares.simulator.experiments.study import PROTOCOL, Study, Trace, judge, split_for
 
@@ -93,4 +101,4 @@ def episode_length(study: Study, agent: str, lengths: Sequence[int]) -> Findings
             ],
         ),
     ]
-    return Findings("Episode length", [f"The {agent} agent. {PROTOCOL}"], parts, runs)
+    return Findings("Episode length", BY_AUC, [f"The {agent} agent. {PROTOCOL}"], parts, runs)

@@ -1,7 +1,7 @@
 """What an experiment found: figures over seeds, as tables and charts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from dares.shared.evaluation.results import PerUser, Result
 from dares.simulator.experiments.cells import Json
 
+SIGNIFICANT = 0.05
 Figures = Mapping[str, Sequence[float]]  # each figure's value for every seed
 Runs = Mapping[str, Sequence[Json]]  # each group's cell results
 
@@ -53,9 +54,20 @@ class Part(NamedTuple):
     charts: Sequence[Chart] = ()
 
 
+class Criterion(NamedTuple):
+    """What decides who wins an experiment."""
+
+    key: str
+    name: str  # in a sentence
+    among: Collection[str] | None = None  # groups; otherwise all that have the figure
+    style: str = ".3f"
+    lowest: bool = False  # is best
+
+
 @dataclass(frozen=True)
 class Findings:
     title: str
+    criterion: Criterion
     lead: Sequence[str]
     parts: Sequence[Part]
     runs: Runs
@@ -107,6 +119,29 @@ def paired(runs: Runs, first: str, second: str, metric: str) -> dict[str, float]
         for own in values
     )
     return mine.compare(theirs, metric)._asdict()
+
+
+def verdict(runs: Runs, criterion: Criterion, *, synthetic: bool) -> str:
+    """The best wins only if a paired test over seeds tells it from the second best."""
+    key, name, among, style, lowest = criterion
+    means = {
+        group: float(np.mean([result["metrics"][key] for result in results]))
+        for group, results in runs.items()
+        if (among is None or group in among) and {key in r["metrics"] for r in results} == {True}
+    }
+    if len(means) < 2:
+        return f"Nobody wins: fewer than two finished with a figure for {name}."
+    first, second, *_ = sorted(means, key=means.__getitem__, reverse=not lowest)
+    where = " on synthetic data" * synthetic
+    if means[first] == means[second]:
+        return f"{first} and {second} tie{where}, with {name} {means[first]:{style}}."
+    figures = f"{name} {means[first]:{style}} against {means[second]:{style}} for {second}"
+    if not (test := paired(runs, first, second, key)):
+        return f"{first} leads{where}, with {figures}, but one seed cannot tell that from chance."
+    chance = f"(p = {test['p_value']:.2g} over seeds)"
+    if test["p_value"] < SIGNIFICANT:
+        return f"{first} wins{where}, with {figures} {chance}."
+    return f"Nobody wins clearly{where}: {first} has {figures}, which may be chance {chance}."
 
 
 def paired_part(

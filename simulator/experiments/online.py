@@ -104,7 +104,11 @@ def online(study: Study, agent: str, days: int) -> Findings:
     ]
     lead = [f"Simulated readers for {days} days, with {SLATE} articles shown in each visit."]
     lead += [f"The CTR of {agent} is {ratio:.2f} times that of {r}." for r, ratio in ratios.items()]
-    return Findings("Closed loop", lead, parts, runs, {"ctr_ratios": ratios, "paired": tests})
+    # The oracle is told the truth, and an ablation is no other policy.
+    criterion = f.Criterion("ctr", "online CTR", {agent, *CENTRAL} - {"oracle"})
+    return Findings(
+        "Closed loop", criterion, lead, parts, runs, {"ctr_ratios": ratios, "paired": tests}
+    )
 
 
 def tune_online(study: Study, models: list[str], count: int, days: int) -> Findings:

@@ -9,7 +9,7 @@ import numpy as np
 from dares.shared.io.printing import printable
 from dares.simulator import report
 from dares.simulator.experiments.cells import Json, slug
-from dares.simulator.experiments.findings import Findings, Sheet, figures_of, spread
+from dares.simulator.experiments.findings import Findings, Sheet, figures_of, spread, verdict
 from dares.simulator.experiments.study import Study
 from dares.simulator.runs import REPORT, provenance
 
@@ -69,6 +69,7 @@ def describe(findings: Findings, study: Study) -> list[str]:
     data, seeds = study.sweep.data, study.seeds
     several = f"Mean ± standard deviation over {len(seeds)} seeds."
     return [
+        verdict(findings.runs, findings.criterion, synthetic=data.synthetic),
         f"{data.name}{' (synthetic data)' * data.synthetic}: {len(data.users):,} users, "
         f"{len(data.items):,} items. {several if len(seeds) > 1 else 'One seed.'}",
         *findings.lead,

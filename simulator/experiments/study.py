@@ -10,6 +10,7 @@ from dares.shared.errors import SettingsError
 from dares.shared.evaluation.one_plus_k import KS, evaluate_one_plus_k
 from dares.shared.protocol.model import Model
 from dares.shared.protocol.terms import REPLAY_ARM
+from dares.shared.trials import click_rate
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments.cells import Cell, Json, Sweep
 from dares.simulator.experiments.entrants import Federated
@@ -112,8 +113,10 @@ class Trace:
         applied = progress.updates["applied"]
         if (reached := applied * self._points // max(progress.planned, 1)) > self._reached:
             self._reached, counters = reached, progress.counters[REPLAY_ARM]
-            ctr = counters["clicked"] / max(counters["shown"], 1)
-            self.curve.append({"updates": applied, "steps": counters["steps"], "training_ctr": ctr})
+            self.curve.append({"updates": applied, "steps": counters["steps"]})
+            rate = click_rate(counters["shown"], counters["clicked"], progress.noise)
+            if rate.ctr is not None:
+                self.curve[-1]["training_ctr"] = rate.ctr
             if self._keeps_models:
                 self.models.append(progress.model())
 

@@ -12,7 +12,14 @@ from dares.shared.settings import with_preset
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments.cells import Cell, Json
 from dares.simulator.experiments.compare import AUC, HALF, RECALL, train_and_judge
-from dares.simulator.experiments.findings import Column, Findings, Part, Sheet, figures_of
+from dares.simulator.experiments.findings import (
+    Column,
+    Criterion,
+    Findings,
+    Part,
+    Sheet,
+    figures_of,
+)
 from dares.simulator.experiments.output import RESULTS
 from dares.simulator.experiments.study import TEST_RATIO, Study
 
@@ -94,7 +101,10 @@ def search(
     summary = Part("Best trials", "Pass this folder as --tuned.", Sheet("Trial", columns, winners))
     published = {model: _published(space) for model, space in spaces.items()}
     extra = {"best": best, "judged_by": columns[0].key, "spaces": published}
-    return Findings("Tuning", [lead], [summary, *parts], runs, extra)
+    # One model's trials are each other's rivals. Of several models, only the best trials are.
+    among = winners if len(winners) > 1 else None
+    criterion = Criterion(columns[0].key, f"{columns[0].heading} in validation", among)
+    return Findings("Tuning", criterion, [lead], [summary, *parts], runs, extra)
 
 
 def tune(study: Study, models: Sequence[str], count: int) -> Findings:

@@ -107,4 +107,6 @@ def variants(study: Study, ranked: Sequence[str]) -> Findings:
             sheet(sharing, CTR, RECALL, HALF, AUC, messages),
         ),
     ]
-    return Findings("Variants", [], parts, runs)
+    return Findings(
+        "Variants", f.Criterion("ndcg10_full", "NDCG@10 among all items"), [], parts, runs
+    )

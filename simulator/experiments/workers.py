@@ -123,7 +123,8 @@ def workers(
             [Chart("Virtual time", "Test AUC", f.curves(schedules, "time", "auc"), log_x=True)],
         ),
     ]
-    return Findings("Workers", [PROTOCOL], parts, runs)
+    fastest = f.Criterion("time_to_target", "time to target", schedules, ",.1f", lowest=True)
+    return Findings("Workers", fastest, [PROTOCOL], parts, runs)
 
 
 def _race_cells(study: Study, agent: str, dropout: float) -> Generator[Cell, None, None]:

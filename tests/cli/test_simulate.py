@@ -27,7 +27,7 @@ def test_a_run_folder_holds_all_that_repeats_and_uses_it(tmp_path):
     assert "torch" in kept["versions"]
     assert safetensors.numpy.load_file(tmp_path / "a" / "model.safetensors")
     report = (tmp_path / "a" / "report.html").read_text()
-    assert "synthetic" in report
+    assert ">sequence wins against popularity and random on synthetic" in report.split("</p>")[0]
     assert "//" not in report.replace("data:image/svg+xml;base64,", "\0").split("\0")[0]
 
     # The same options, from a file and a variable, give the same bits.

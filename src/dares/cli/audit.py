@@ -35,17 +35,31 @@ def audit(
 
     given = o.settings_from(settings, agent=agent, seed=seed)
     chosen = {name: scenarios.settings_of(name, given) for name in only or scenarios.SCENARIOS}
-    figures = scenarios.audit(
-        load_dataset(data, **o.pairs("--read", read)), chosen, progress_bar, gather
-    )
+    dataset = load_dataset(data, **o.pairs("--read", read))
+    figures = scenarios.audit(dataset, chosen, progress_bar, gather)
     if as_json:
         return echo(json.dumps(figures))
+    echo(_verdict(figures, synthetic=dataset.synthetic))
     for name, scenario in figures.items():
         _print_scenario(name, scenario)
     echo("\nEach figure is the share of guesses that are right, as a mean over devices.")
     echo("The prior knows the clock and the public model, and the lead is over the prior.")
     if "plain" in figures and figures["plain"]["precision"] < CONVINCING:
         echo("These attacks miss clicks even in plain updates, so the figures understate the leak.")
+
+
+def _verdict(figures: Mapping[str, Any], *, synthetic: bool) -> str:
+    """The attacks win where their lead is over two standard errors."""
+    outcomes = []
+    for name, scenario in figures.items():
+        if own := scenario["clicks"]["chained"]:
+            wins = own["devices"] > 1 and own["precision"] - own["prior"] > 2 * own["error"]
+            outcome = "win" if wins else "have no clear lead"
+            outcomes.append(f"{outcome} in {name} ({own['precision']:.3f} to {own['prior']:.3f})")
+    return (
+        f"Guessing an episode's clicks{' on synthetic data' * synthetic} against public knowledge, "
+        f"the attacks {'; '.join(outcomes) or 'had nothing to guess'}."
+    )
 
 
 def _print_scenario(name: str, scenario: Mapping[str, Any]) -> None:

@@ -136,6 +136,13 @@ def test_the_command_reads_plain_updates_of_an_agent_named_by_path(news, tmp_pat
     assert plain["profile"]["update"]["region"]["precision"] > 0.95
 
 
+def test_the_printed_report_opens_with_who_wins(news, tmp_path):
+    news.save(tmp_path / "news")
+    arguments = ["audit", "--data", str(tmp_path / "news"), "--only", "plain", "--set", "slots=128"]
+    opening = CliRunner().invoke(app, arguments, catch_exceptions=False).stdout.splitlines()[0]
+    assert "on synthetic data" in opening and "the attacks win in plain" in opening
+
+
 def test_a_log_without_features_or_times_is_audited():
     rng = np.random.default_rng(0)
     rows = [(user, item) for user in range(12) for item in rng.choice(40, 1 + user, replace=False)]

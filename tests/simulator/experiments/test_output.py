@@ -1,18 +1,31 @@
 import csv
 import re
 
+import pytest
+
 from dares.simulator.experiments import output
 from dares.simulator.experiments.cells import Sweep
-from dares.simulator.experiments.findings import Chart, Column, Findings, Part, Sheet
+from dares.simulator.experiments.findings import (
+    Chart,
+    Column,
+    Criterion,
+    Findings,
+    Part,
+    Sheet,
+    verdict,
+)
 from dares.simulator.experiments.study import Study
 
 NAMES = ["=1+1", " @SUM(A1)", "<script>alert(1)</script>", r"\input{x} 5% a_b & $\nope$", "_low"]
+BY_AUC = Criterion("auc", "AUC")
 
 
 def test_names_stay_text_everywhere_and_nothing_is_fetched(small, tmp_path):
     sheet = Sheet("Model", [Column("auc", "AUC")], {name: {"auc": [-0.5, -0.7]} for name in NAMES})
     chart = Chart("k", "CTR", {name: [(1, 0.5, 0.1), (10, 0.2, 0)] for name in NAMES}, True, True)
-    findings = Findings("Title", NAMES, [Part(f"../{NAMES[2]}", NAMES[2], sheet, [chart])], {})
+    findings = Findings(
+        "Title", BY_AUC, NAMES, [Part(f"../{NAMES[2]}", NAMES[2], sheet, [chart])], {}
+    )
     output.write(findings, Study(Sweep(small, tmp_path), seeds=[0, 1]))
 
     page = (tmp_path / "report.html").read_text()
@@ -20,6 +33,7 @@ def test_names_stay_text_everywhere_and_nothing_is_fetched(small, tmp_path):
     assert "&lt;script&gt;" in page
     assert "-0.600 ± 0.141" in page
     assert "synthetic data" in page
+    assert re.search("</h1>\\s*<p[^>]*>Nobody wins: fewer than two", page)
     assert {address[:5] for address in re.findall(r'(?:src|href)="([^"]*)"', page)} == {"data:"}
 
     with (tmp_path / "tables/script-alert-1-script.csv").open() as file:
@@ -37,3 +51,28 @@ def test_names_stay_text_everywhere_and_nothing_is_fetched(small, tmp_path):
     assert "<script" not in svg
     assert "_low" in svg
     assert (tmp_path / "plots/ctr-by-k.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize(
+    ("own", "criterion", "opening"),
+    [
+        (
+            [0.80, 0.82, 0.81],
+            BY_AUC,
+            "b wins on synthetic data, with AUC 0.810 against 0.700 for a",
+        ),
+        ([0.60, 0.90, 0.66], BY_AUC, "Nobody wins clearly on synthetic data: b has AUC 0.720"),
+        ([0.70, 0.71, 0.69], BY_AUC, "a and b tie on synthetic data"),
+        ([0.9], BY_AUC, "b leads on synthetic data, with AUC 0.900 against 0.700 for a, but one"),
+        ([0.80, 0.82, 0.81], BY_AUC._replace(lowest=True), "c wins"),
+        ([0.80, 0.82, 0.81], BY_AUC._replace(among=["a", "c"]), "a wins"),
+    ],
+)
+def test_only_a_lead_beyond_chance_is_a_win(own, criterion, opening):
+    aucs = {"a": [0.70, 0.71, 0.69], "b": own, "c": [0.5, 0.49, 0.51]}
+    runs = {
+        group: [{"seed": seed, "metrics": {"auc": auc}} for seed, auc in enumerate(values)]
+        for group, values in aucs.items()
+    }
+    runs["judged otherwise"] = [{"seed": 0, "metrics": {"mae": 2.0}}]
+    assert verdict(runs, criterion, synthetic=True).startswith(opening)
