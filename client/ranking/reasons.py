@@ -8,13 +8,13 @@ import numpy as np
 from dares.client.public.view import View
 from dares.client.ranking.request import Request, positions_of
 from dares.client.ranking.results import Reason, ReasonKind
-from dares.client.ranking.scoring import agent_scores, boosts, likeness
+from dares.client.ranking.scoring import agent_scores, boosts, clicks_for, likeness
 from dares.shared.arrays import Array, Ints
 
 CLICKS_TRIED = 20  # the latest, each by itself
-NOTABLE = float(np.log(1.5))  # a cause must make an item's odds so much higher
+NOTABLE = float(np.log(1.2))  # a cause must make an item's odds so much higher
 TRENDING, NEW_SECONDS = 50, 86_400
-LEAST_LIKENESS = 0.2
+LEAST_LIKENESS = 0.1
 
 
 @dataclass(eq=False)
@@ -30,7 +30,8 @@ class Reasons:
             return Reason(kind)
         view, request, place = self.view, self.request, self._places[item]
         position = self._positions[place]
-        rank, age = view.items.counted[position], request.time - view.items.published[position]
+        rank = view.items.counts.ranks[view.items.counted[position]]
+        age = request.time - view.items.published[position]
         if request.by:
             return Reason("trending" if request.by == "most_read" and rank >= 0 else "new")
         if (related := request.related_to) and self._likeness[place] >= LEAST_LIKENESS:
@@ -62,7 +63,7 @@ class Reasons:
     @cached_property
     def _readings(self) -> tuple[Array, list[str]]:
         """What the history adds to each item's score, and the click that adds most by itself."""
-        view, clicks, pool = self.view, self.request.clicks, self._positions
+        view, clicks, pool = self.view, clicks_for(self.view, self.request), self._positions
         if view.ranker is None or not len(clicks):
             return np.zeros(len(pool)), []
         score, tried = agent_scores(view, self.request), np.arange(len(clicks))[-CLICKS_TRIED:]

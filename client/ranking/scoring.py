@@ -17,9 +17,10 @@ from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.likeness import Likeness
 from dares.shared.episodes import Log
 
-# A related item's score loses this much of what it scores with anyone, and gains this for a cosine
-# of 1. docs/lists.md has what they buy and cost.
-POPULAR, ALIKE = 0.5, 12.0
+# A related list keeps POPULAR of the gap between an item and everyone's favourite, and less the
+# closer its cosine is to CLOSE: in news that gap is so wide that nothing old could be related.
+POPULAR, CLOSE = 0.5, 0.3
+ALIKE = 8.0  # added for a cosine of 1
 AgentScores = Callable[[Log, Ints | None], Floats]  # with these clicks, of these items or of all
 
 
@@ -45,10 +46,10 @@ def scored(view: View, request: Request, options: ClientOptions, pool: Ints | No
     """`pool` is None for all items."""
     items, among = view.items, slice(None) if pool is None else pool
     if request.by:
-        newest, counted = items.derived(_newness)[among], items.counted[among]
+        newest, ranks = items.derived(_newness)[among], items.counts.ranks[items.counted[among]]
         if request.by == "newest" or (items.counted < 0).all():
             return Scores(newest.copy(), None if request.by == "newest" else results.NO_COUNTS)
-        return Scores(np.where(counted < 0, newest, 2 + len(items.counts.keys) - counted), None)
+        return Scores(np.where(ranks < 0, newest, 2 + len(items.counts.keys) - ranks), None)
 
     related, fallback = request.related_to, None
     if related and related.keys() == {"item"} and related["item"] not in view.records:
@@ -59,13 +60,15 @@ def scored(view: View, request: Request, options: ClientOptions, pool: Ints | No
         values = alike + 1e-3 * standing / len(items)
         return Scores(values, results.ONLY_CONTENT if related else results.NO_MODEL)
 
-    clicks = request.clicks
+    clicks = clicks_for(view, request)
     score = agent_scores(view, request, personalize=options.personalize)
+    values = score(clicks, pool)
     if related:
-        values = score(_having_read(view, request, related["item"]), pool) + ALIKE * alike
-        values -= POPULAR * score(clicks.take(slice(0)), pool)
-    else:
-        values, fallback = score(clicks, pool), fallback or (None if clicks else results.NO_HISTORY)
+        usual = score(clicks.take(slice(0)), None)
+        kept = POPULAR * np.clip(1 - alike / CLOSE, 0, 1)
+        values += ALIKE * alike + (1 - kept) * (usual.max() - usual[among])
+    elif not len(clicks):
+        fallback = fallback or results.NO_HISTORY
     if len(view.records.field("priority")[0]):
         values += boosts(view.records.priorities[among])
     # The agent sees only clicks, and would offer what was skipped again and again.
@@ -88,10 +91,10 @@ def likeness(view: View, request: Request) -> Floats:
     return view.items.derived(Likeness).to(ItemTable.build([request.related_to], view.encoder))
 
 
-def _having_read(view: View, request: Request, item: str) -> Log:
-    """The person's clicks, with one on this item just now in place of any before."""
-    clicks = request.clicks
-    if not len(read := positions_of(view, [item])):
+def clicks_for(view: View, request: Request) -> Log:
+    """The person's, with one just now on the item that the list is related to."""
+    clicks, related = request.clicks, request.related_to
+    if not related or not len(read := positions_of(view, [related["item"]])):
         return clicks
     context = contexts_of(view, [request.context])
     click = Log(read, np.ones(1, bool), np.array([request.time]), context, clicks.profile)
