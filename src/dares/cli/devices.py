@@ -190,7 +190,7 @@ def _arms(status: "Status") -> list[str]:
     lines = []
     for arm, rate in (status.rates or {}).items():
         if rate.ctr is not None and rate.margin is not None:
-            counts = f"{rate.clicked:,} clicks on {rate.shown:,} shown"
+            counts = f"{rate.clicked:,} clicked of {rate.shown:,} shown"
             lines.append(f"{arm}: CTR {rate.ctr:.1%} ± {rate.margin:.1%}, {counts}")
         else:
             why = "privacy noise swamps the clicks" if status.privacy.budget else "nothing shown"

@@ -118,3 +118,10 @@ def test_readers_sometimes_click_items_that_their_data_lacks(federation, calls):
     shown, clicked = np.sum(list(calls.counts.values()), axis=0)
     assert 0 < clicked < shown / 5
     assert not last["unserved"]
+
+
+def test_readers_say_so_when_nothing_is_live(federation, monkeypatch):
+    running = federation(plain=True, batch_size=1, width=4, arms=ARMS)
+    monkeypatch.setattr(Client, "recommend", lambda *_: [])
+    last = read(running, log_of([("ann", "not on the server")]), 5)
+    assert (last["unserved"], last["sent"], last["readers"]) == (1, 0, last["visits"])
