@@ -15,13 +15,14 @@ from dares.server.storage.head import MODEL
 from dares.server.storage.queue import Commit, Queue
 from dares.shared.catalog.features import Record
 from dares.shared.errors import DaresError, DataError, ServiceError
-from dares.shared.feeds.feed import MAX_SECONDS, Feed, is_feed
-from dares.shared.feeds.listing import Article, Listing, embedded, read, read_whole
+from dares.shared.feeds.feed import Feed, is_feed
+from dares.shared.feeds.listing import Article, FeedListing, embedded, read, read_whole
 from dares.shared.feeds.merging import merged
 from dares.shared.protocol.model import read_header
 from dares.shared.protocol.status import FeedStatus
 
 LOOK_SECONDS = 1.0  # between looks at whether a poll is due
+CLAIM_SECONDS = 10.0  # without a sign of life, until another process takes a poll over
 REMEMBERED = 10_000  # articles that the feed no longer lists, in case it does again
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Subscription:
 
     def __init__(self, feed: Feed, period: float) -> None:
         self.feed, self.period = feed, period
-        self.first: Listing | None = None  # a first start's, which serves as its first poll too
+        self.first: FeedListing | None = None  # a first start's, which serves as its first poll too
 
     def first_items(self) -> list[Record]:
         listing = read_whole(self.feed)
@@ -48,7 +49,7 @@ class Poller:
         self._queue, self._catalog, self._subscription = queue, catalog, subscription
         self._feed = subscription.feed
         self._stopping = threading.Event()
-        self._claim: tuple[Polling, int] | None = None  # what was stored before, and the revision
+        self._revision = 0  # of the claim that this process holds
         self._notes: list[str] = []
 
     def run(self) -> None:
@@ -58,15 +59,11 @@ class Poller:
             self._stopping.wait(min(LOOK_SECONDS, self._subscription.period / 4))
 
     def stop(self) -> None:
-        """Leave a poll that is under way to the next process."""
         self._stopping.set()
-        if claim := self._claim:
-            with suppress(ServiceError):
-                _store(self._queue, *claim)
 
     def work(self, now: float) -> bool:
         """Poll if that is due, and no other process has begun to. True if this one did."""
-        revision, body = self._queue.read(POLLING)
+        self._revision, body = self._queue.read(POLLING)
         first, self._subscription.first = self._subscription.first, None
         state = Polling.of(body)
         if state.status is None or state.mark != self._feed.mark:
@@ -74,19 +71,32 @@ class Poller:
         assert state.status
         # Either way round, so that a clock that was set back does not put off all polls.
         recent = abs(now - (state.status.checked_at or 0)) < self._subscription.period
-        if recent or 0 < state.busy_until - now <= 2 * MAX_SECONDS:
+        if recent or 0 < state.busy_until - now <= 2 * CLAIM_SECONDS or not self._claim(state, now):
             return False
-        claimed = state.model_copy(update={"busy_until": now + MAX_SECONDS})
-        if not _store(self._queue, claimed, revision):
-            return False
-        self._claim = state, revision + 1
+        done = threading.Event()
+        holding = threading.Thread(target=self._hold, args=(state, done), daemon=True)
+        holding.start()
         after, seen = self._attempt(state, state.status, first, now)
-        self._claim = None
-        _store(self._queue, after, revision + 1, seen)
+        done.set()
+        holding.join()
+        if not self._stopping.is_set():  # or its error might be that of being stopped
+            _store(self._queue, after, self._revision, seen)
         return True
 
+    def _claim(self, state: Polling, now: float) -> bool:
+        claimed = state.model_copy(update={"busy_until": now + CLAIM_SECONDS})
+        won = _store(self._queue, claimed, self._revision)
+        self._revision += won
+        return won
+
+    def _hold(self, state: Polling, done: threading.Event) -> None:
+        """Renew the claim for as long as a slow poll takes."""
+        with suppress(ServiceError):
+            while not done.wait(CLAIM_SECONDS / 4) and self._claim(state, time.time()):
+                pass
+
     def _attempt(
-        self, state: Polling, before: FeedStatus, first: Listing | None, now: float
+        self, state: Polling, before: FeedStatus, first: FeedListing | None, now: float
     ) -> tuple[Polling, SeenArticles | None]:
         feed, status, seen = self._feed, before.model_copy(update={"checked_at": now}), None
         after = state.model_copy(update={"status": status, "busy_until": 0.0})
@@ -109,7 +119,9 @@ class Poller:
             log.info("%s works again", feed.name)
         return after, seen
 
-    def _merge(self, listing: Listing, origin: str, *, stored: bool) -> tuple[SeenArticles, bool]:
+    def _merge(
+        self, listing: FeedListing, origin: str, *, stored: bool
+    ) -> tuple[SeenArticles | None, bool]:
         """An article is written only if the feed has changed it, and is added only once.
 
         So an editor's corrections last, and what was retired stays out.
@@ -118,7 +130,10 @@ class Poller:
         earlier = seen.digests if seen.origin == origin else {}  # a restore makes another
         digests = {article["item"]: _digest(article, feed) for article in listing.articles}
         fresh = [a for a in listing.articles if earlier.get(a["item"]) != digests[a["item"]]]
-        fresh = [] if stored else embedded(feed, fresh)
+        if stored:  # by a first start, which may have been another process's
+            present = {record["item"] for record in self._catalog.records()}
+            fresh = [article for article in fresh if article["item"] not in present]
+        fresh = embedded(feed, fresh)
         self._catalog.refresh()
         catalog = {record["item"]: record for record in self._catalog.records()}
         wanted = [own for own in fresh if own["item"] in catalog or own["item"] not in earlier]
@@ -132,7 +147,8 @@ class Poller:
             log.warning("%s: %s", feed.name, note)
         self._notes = listing.notes
         remembered = _unlisted(earlier, {*digests, *retired}) | digests
-        return SeenArticles(origin=origin, digests=remembered), bool(items or retired)
+        after = SeenArticles(origin=origin, digests=remembered)
+        return None if after == seen else after, bool(items or retired)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import re
 import zlib
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -18,6 +19,8 @@ from dares.shared.feeds.links import is_address, public_part
 
 MAX_REDIRECTS = 5
 QUIET_SECONDS = 20.0  # without a byte
+# `connection.is_loopback` would bring NumPy and pydantic, and double the time of most readings.
+LOOPBACK = re.compile(r"localhost|::1|127(\.\d+){3}")
 CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 HEADERS = {
     "User-Agent": f"dares/{__version__}",
@@ -46,9 +49,13 @@ class Fetcher:
         """None if it has not changed."""
         try:
             if is_address(source):
-                return self._download(httpx.URL(source.strip()), conditions)
-            with Path(source).expanduser().open("rb") as file:
-                body = self._unpacked(iter(partial(file.read, 2**20), b""))
+                headers = {k: v for k, v in conditions.items() if k in CONDITIONS.values()}
+                document = self._download(httpx.URL(source.strip()), headers)
+            else:
+                with Path(source).expanduser().open("rb") as file:
+                    document = FeedDocument(
+                        self._unpacked(iter(partial(file.read, 2**20), b"")), {}
+                    )
         except httpx.TimeoutException:
             raise DataError(f"has sent nothing for {QUIET_SECONDS:g} seconds") from None
         except httpx.ConnectError as error:
@@ -57,8 +64,10 @@ class Fetcher:
             raise DataError(f"gave a broken answer ({type(error).__name__})") from None
         except OSError as error:
             raise DataError(f"cannot be read: {error.strerror}") from None
-        own = {"digest": hashlib.sha256(body).hexdigest()}
-        return None if own == conditions else FeedDocument(body, own)
+        if document is None or document.conditions:
+            return document
+        own = {"digest": hashlib.sha256(document.body).hexdigest()}  # it spares the parsing
+        return None if own == conditions else document._replace(conditions=own)
 
     def _download(self, url: httpx.URL, conditions: Mapping[str, str]) -> FeedDocument | None:
         # httpx would follow redirects to anywhere, and read each one's body without a limit.
@@ -86,12 +95,10 @@ class Fetcher:
 
     def _client(self, url: httpx.URL) -> httpx.Client:
         """For an address that may be asked. It has none of dares's keys."""
-        from dares.shared.io.connection import is_loopback
-
-        secure, local = url.scheme == "https", is_loopback(url.host)
+        secure, local = url.scheme == "https", bool(LOOPBACK.fullmatch(url.host))
         if not (secure or url.scheme == "http"):
             raise DataError("leads to an address that is not HTTP")
-        if local and self._origin and not is_loopback(self._origin.host):
+        if local and self._origin and not LOOPBACK.fullmatch(self._origin.host):
             raise DataError("leads from another host to this machine")
         if not (secure or local or self._feed.allow_http):
             raise DataError(

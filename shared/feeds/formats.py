@@ -173,6 +173,8 @@ def _sitemap(data: bytes, tag: str, address: str) -> Iterator[FeedEntry]:
             )
             element.clear()
     except etree.XMLSyntaxError as error:
+        if error.code == etree.ErrorTypes.ERR_NO_MEMORY:  # type: ignore[attr-defined]
+            raise DataError("takes more memory to read than a feed may") from None
         raise DataError(f"is not well-formed XML: {error.msg:.200}") from None
 
 

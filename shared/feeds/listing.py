@@ -20,20 +20,20 @@ Article = dict[str, Any]
 Conditions = dict[str, dict[str, str]]  # for each document, how to ask whether it has changed
 
 
-class Listing(NamedTuple):
+class FeedListing(NamedTuple):
     articles: list[Article]
     notes: list[str]  # what was wrong with some entries
     conditions: Conditions
 
 
-def read(feed: Feed, conditions: Conditions, seconds: float = MAX_SECONDS) -> Listing | None:
+def read(feed: Feed, conditions: Conditions, seconds: float = MAX_SECONDS) -> FeedListing | None:
     """None if nothing has changed since the listing that gave `conditions`."""
     answer = _ask(feed, "read", conditions, seconds)
-    return Listing(*answer) if answer else None
+    return FeedListing(*answer) if answer else None
 
 
-def read_whole(feed: Feed) -> Listing:
-    return Listing(*_ask(feed, "read", {}, MAX_SECONDS))
+def read_whole(feed: Feed) -> FeedListing:
+    return FeedListing(*_ask(feed, "read", {}, MAX_SECONDS))
 
 
 def embedded(feed: Feed, articles: Sequence[Article]) -> list[Article]:

@@ -13,13 +13,13 @@ from dares.shared.feeds.feed import MAX_ARTICLES, Feed
 from dares.shared.feeds.fetching import FeedDocument, Fetcher
 from dares.shared.feeds.formats import FeedContent, content_of
 from dares.shared.feeds.links import is_address, public_part, web_address
-from dares.shared.feeds.listing import Conditions, Listing
+from dares.shared.feeds.listing import Conditions, FeedListing
 from dares.shared.io.printing import printable
 
 MAX_SITEMAPS = 100
 
 
-def listing_of(feed: Feed, conditions: Conditions) -> Listing | None:
+def listing_of(feed: Feed, conditions: Conditions) -> FeedListing | None:
     """None if nothing has changed. It has no limit on time: `listing.read` adds that."""
     fetcher = Fetcher(feed)
 
@@ -81,7 +81,7 @@ def _counted(entries: Iterable[FeedEntry], before: int = 0) -> Iterator[FeedEntr
         yield entry
 
 
-def _listing(entries: Iterable[FeedEntry], conditions: Conditions) -> Listing:
+def _listing(entries: Iterable[FeedEntry], conditions: Conditions) -> FeedListing:
     articles: dict[str, dict[str, Any]] = {}
     nameless, repeated, dates = 0, 0, []
     for entry in _counted(entries):
@@ -105,7 +105,7 @@ def _listing(entries: Iterable[FeedEntry], conditions: Conditions) -> Listing:
         f"with a date that is not RFC 822 or ISO 8601, such as {example!r}": len(dates),
     }
     notes = [f"entries {fault}: {count:,}" for fault, count in faults.items() if count]
-    return Listing(list(articles.values()), notes, conditions)
+    return FeedListing(list(articles.values()), notes, conditions)
 
 
 def _key(source: str) -> str:

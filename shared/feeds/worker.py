@@ -8,12 +8,12 @@ from typing import Any
 
 from dares.shared.errors import DaresError
 from dares.shared.feeds.feed import Feed
-from dares.shared.feeds.listing import Article, Conditions, Listing
+from dares.shared.feeds.listing import Article, Conditions, FeedListing
 
 MAX_MEMORY = 2**30  # for reading
 
 
-def read(feed: Feed, conditions: Conditions) -> Listing | None:
+def read(feed: Feed, conditions: Conditions) -> FeedListing | None:
     from dares.shared.feeds.reading import listing_of
 
     with suppress(ImportError, ValueError):  # where the system has no such limit, or a lower one

@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 import threading
+import time
 
 import httpx
 import pytest
@@ -183,6 +184,23 @@ def test_old_articles_leave_and_an_alert_follows_a_lasting_failure(site, polled)
     assert poller.work(START + 120) and len(catalog) == 212
     assert feed_alert(feed_states(queue), START + 120) is None
     assert "15 minutes" in feed_alert(feed_states(queue), START + 60 + ALERT_SECONDS)
+
+
+def test_a_slow_poll_is_not_taken_over(site, polled, monkeypatch):
+    monkeypatch.setattr("dares.server.polling.CLAIM_SECONDS", 2)
+    poller, queue, catalog = polled
+    other, asked = Poller(queue, catalog, Subscription(Feed(f"{site.url}/feed", 30), 0.1)), []
+
+    def slow(request):
+        site.pages["/feed"] = answer(500)
+        for _ in range(8):
+            time.sleep(0.5)
+            asked.append(other.work(time.time()))
+        answer(503)(request)
+
+    site.pages["/feed"] = slow
+    assert poller.work(time.time()) and asked == [False] * 8
+    assert "503" in feed_states(queue)[0].error
 
 
 def test_after_a_restore_or_damage_the_feed_is_taken_whole(polled):

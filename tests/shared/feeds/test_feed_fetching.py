@@ -38,6 +38,8 @@ def test_it_asks_only_for_what_has_changed(site, tmp_path):
     assert ids(second) == [link(2)]
     listing_of(feed, second.conditions)
     assert site.requests[-1].headers["If-Modified-Since"] == date
+    site.pages["/"] = answer(200, rss([3]).encode())
+    assert listing_of(feed, listing_of(feed, {}).conditions) is None
 
     (file := tmp_path / "feed.xml").write_text(rss([1]))
     feed = Feed(str(file), 30)
