@@ -9,7 +9,7 @@ import numpy as np
 
 from dares.shared.arrays import Array, Flags, Ints, Times
 from dares.shared.data.news import DAY
-from dares.simulator.federation.tastes import Taste
+from dares.simulator.federation.tastes import HiddenTaste
 
 SLATE = 5  # articles shown in a visit
 SEEN_BEFORE = 0.5  # what is left of the odds each time that an article is shown and skipped
@@ -31,7 +31,7 @@ class Audience:
     Times are Unix seconds. Reader `r` has the taste of user `r`, until it is `replace`d.
     """
 
-    def __init__(self, taste: Taste, size: int, rng: np.random.Generator) -> None:
+    def __init__(self, taste: HiddenTaste, size: int, rng: np.random.Generator) -> None:
         articles, self._taste = len(taste.threads), taste
         self.published: Times = np.full(articles, -np.inf)
         self.expires: Times = np.full(articles, np.inf)

@@ -23,7 +23,7 @@ NEIGHBOURS = 50  # users whose clicks are most like a user's own
 CACHED_USERS = 1024
 
 
-class Taste(Protocol):
+class HiddenTaste(Protocol):
     """Users and articles are rows of a data set's `users` and `items`."""
 
     users: Ints  # those who have a taste
@@ -88,7 +88,7 @@ class LoggedTaste:
         return liked, shares[liked]
 
 
-def taste_of(data: Dataset, rng: np.random.Generator) -> Taste:
+def taste_of(data: Dataset, rng: np.random.Generator) -> HiddenTaste:
     generated = data.synthetic and data.name in ("news", "news-today")
     whole = "title" in data.items and {"age", "region"} <= set(data.users)
     return NewsTaste(data, rng) if generated and whole else LoggedTaste(data)

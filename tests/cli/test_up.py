@@ -9,6 +9,8 @@ import psutil
 import safetensors.numpy
 from harness import ROOT, eventually, free_port
 
+import dares
+
 
 def test_up_serves_curl_and_the_reader_and_ctrl_c_leaves_nothing(shell, program):
     program("curl")
@@ -34,6 +36,8 @@ def test_up_serves_curl_and_the_reader_and_ctrl_c_leaves_nothing(shell, program)
 
     reader = ROOT / "examples" / "news_reader.py"
     assert len(reader.read_text().splitlines()) < 100
+    store = shell.folder / "reader.db"  # left to itself, it would draw either arm
+    dares.Client(given["DARES_SERVER"], store, key=given["DARES_JOIN_KEY"], arm="agent").close()
     screen = shell.run(f"{exports}{sys.executable} {reader}", typed="1\n\nq\n")
     assert screen.count("no history yet") == 1
     assert "Opening http" in screen
