@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 
 from dares.shared.agents.agent import Agent, Options
 from dares.shared.agents.registry import chosen_agent
@@ -34,6 +34,12 @@ PRESETS: dict[str, dict[str, Any]] = {
 SIMULATOR_NAMES = ["concurrency", "workers", "order", "delay_spread", "click_counts"]
 SIMULATOR_NAMES += ["validation", "patience", "personalize"]
 
+Arms = Annotated[
+    Annotated[Shares, Field(min_length=1), Tag("shares")]
+    | Annotated[tuple[ArmName, ...], Field(min_length=1, max_length=15), Tag("names")],
+    Discriminator(lambda arms: "shares" if isinstance(arms, Mapping) else "names"),
+]
+
 
 class Batching(Checked):
     """How updates reach the model."""
@@ -46,7 +52,7 @@ class Batching(Checked):
     address_share: float = Field(0.125, gt=0, le=1)  # of a batch, and of the queue
     lifetime: int = Field(86_400, ge=1, le=terms.MAX_LIFETIME)
     # With shares, devices draw their arm. With names alone, the application chooses it.
-    arms: Shares | tuple[ArmName, ...] = Field(("agent", "control"), min_length=1, max_length=15)
+    arms: Arms = ("agent", "control")
 
 
 class OptimizerSettings(Checked):

@@ -61,13 +61,26 @@ def click_rate(shown: int, clicked: int, noise: float, spread: float = 0.0) -> C
     return ClickRate(shown=shown, clicked=clicked, ctr=ctr, margin=1.96 * variance**0.5 / shown)
 
 
-def arm_rate(counts: ArmCounts, noise: float, most: float) -> ClickRate:
-    """One reader counts `most` clicks at most, which bounds the spread where noise hides it."""
-    shown, clicked = counts.total
-    showings, clicks = np.array(counts.groups, float).T
-    residuals = clicks - showings * clicked / max(shown, 1)
-    spread = float(GROUPS * residuals.var(ddof=1))
-    return click_rate(shown, clicked, noise, min(spread, most * clicked))
+def trial_rates(arms: Mapping[str, ArmCounts], noise: float, most: float) -> dict[str, ClickRate]:
+    """One reader counts `most` clicks at most, which bounds the spread where noise hides it.
+
+    A small arm may lack the keenest readers, and look steadier than it is. So no arm's clicks count
+    as less spread than those of all arms.
+    """
+    spreads = {arm: _spread(counts) for arm, counts in arms.items()}
+    usual = sum(spreads.values()) / max(1, sum(counts.total[1] for counts in arms.values()))
+    rates = {}
+    for arm, counts in arms.items():
+        shown, clicked = counts.total
+        spread = min(max(spreads[arm], usual * clicked), most * clicked)
+        rates[arm] = click_rate(shown, clicked, noise, spread)
+    return rates
+
+
+def _spread(counts: ArmCounts) -> float:
+    """The variance of an arm's clicks, given how much it showed."""
+    (shown, clicked), (showings, clicks) = counts.total, np.array(counts.groups, float).T
+    return float(GROUPS * (clicks - showings * clicked / max(shown, 1)).var(ddof=1))
 
 
 def lifts(rates: Mapping[str, ClickRate]) -> list[Lift]:

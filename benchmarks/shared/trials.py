@@ -2,7 +2,7 @@
 
     python -m benchmarks.shared.trials [TRIALS]
 
-The sites are synthetic. Each trial is looked at 300 times.
+The sites are synthetic. Each trial is looked at 200 times.
 The last line printed is every figure, as JSON.
 """
 
@@ -12,8 +12,8 @@ import sys
 import numpy as np
 from rig.trial_site import TrialSite
 
-LOOKS, VISITS = 300, 2_000_000
-NOISE = 1000  # about that of epsilon=8, with the default contributions and episodes
+LOOKS, VISITS = 200, 2_000_000
+NOISE = 916  # that of epsilon=8, with the default contributions and episodes
 SITES = {
     "20,000 readers": TrialSite(),
     "2,000 readers": TrialSite(readers=2000),

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from dares.shared.arrays import Ints
 from dares.shared.protocol.terms import COUNTERS, Terms
-from dares.shared.trials import GROUPS, ArmCounts, ClickRate, arm_rate, click_rate
+from dares.shared.trials import GROUPS, ArmCounts, ClickRate, click_rate, trial_rates
 
 Totals = dict[str, dict[str, int]]  # by arm, then by counter
 
@@ -62,6 +62,6 @@ class ArmSums(BaseModel):
         """Of the trial's arms since it began. Without one, of every arm that readers see."""
         if trial := self.trial:
             most = terms.budget.contributions * terms.counter_norm if terms.budget else 2.0**63
-            return {arm: arm_rate(trial.arms[arm], trial.noise, most) for arm in terms.trial_arms}
+            return trial_rates({a: trial.arms[a] for a in terms.trial_arms}, trial.noise, most)
         seen = {arm: self.arms[arm] for arm in terms.arms[1:]}
         return {a: click_rate(n["shown"], n["clicked"], self.noise or 0) for a, n in seen.items()}

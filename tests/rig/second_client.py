@@ -216,10 +216,13 @@ def sealed(message, info, public, ephemeral):
 
 def terms_digest(terms):
     budget = terms["budget"] or {}
-    whole = [terms["batch_size"], terms["size"], 4 * len(terms["arms"]), terms["counter_norm"]]
+    shares = {arm: terms["shares"][arm] for arm in terms["arms"] if arm in terms.get("shares", ())}
+    counters = 4 * len(terms["arms"]) + 32 * len(shares)
+    whole = [terms["batch_size"], terms["size"], counters, terms["counter_norm"]]
     whole += [terms["lifetime"], budget.get("contributions", 0)]
     real = [terms["clip"], terms["noise"], budget.get("epsilon", 0), budget.get("delta", 0)]
-    return sha256(struct.pack("<6Q4dQ", *whole, *real, terms["proof_version"]))
+    trial = (arm.encode().ljust(32, b"\0") + struct.pack("<d", n) for arm, n in shares.items())
+    return sha256(struct.pack("<6Q4dQ", *whole, *real, terms["proof_version"]) + b"".join(trial))
 
 
 def claim_of(sender, terms):

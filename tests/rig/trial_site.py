@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dares.shared.trials import GROUPS, ArmCounts, arm_rate, lifts
+from dares.shared.trials import GROUPS, ArmCounts, lifts, trial_rates
 
 PLACES, BATCH, CONTRIBUTIONS, COUNTER_NORM = 5, 32, 5, 196
 
@@ -36,10 +36,8 @@ class TrialSite(NamedTuple):
             groups += sums + rng.normal(0, deviation, groups.shape)
             totals += sums.sum(1) + rng.normal(0, deviation, totals.shape)
             most = CONTRIBUTIONS * COUNTER_NORM if self.noise else math.inf
-            rates = {
-                arm: arm_rate(_counts(total, own), self.noise**2 * until / BATCH, most)
-                for arm, total, own in zip("ab", totals, groups, strict=True)
-            }
+            arms = dict(zip("ab", map(_counts, totals, groups), strict=True))
+            rates = trial_rates(arms, self.noise**2 * until / BATCH, most)
             yield until, lifts(rates)[0]
 
     def first_winner(self, rng, visits, times):

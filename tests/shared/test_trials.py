@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from rig.trial_site import TrialSite
 
-from dares.shared.trials import GROUPS, ArmCounts, ClickRate, arm_rate, click_rate, lifts
+from dares.shared.trials import GROUPS, ArmCounts, ClickRate, click_rate, lifts, trial_rates
 
 
 def rate(ctr, margin, clicked=1000):
@@ -27,7 +27,7 @@ def test_one_reader_who_makes_all_the_difference_wins_nothing():
     for extra, winner in [([(0, 25)] * GROUPS, "b"), ([(400, 400)] + [(0, 0)] * 15, None)]:
         groups = np.add(even.groups, extra)
         more = ArmCounts(total=groups.sum(0).tolist(), groups=groups.tolist())
-        (lift,) = lifts({"a": arm_rate(even, 0, math.inf), "b": arm_rate(more, 0, math.inf)})
+        (lift,) = lifts(trial_rates({"a": even, "b": more}, 0, math.inf))
         assert lift.winner == winner and lift.lift < -0.3
 
 
