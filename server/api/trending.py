@@ -8,8 +8,6 @@ from asyncio import to_thread
 import numpy as np
 
 from dares.server.api.published import ModelFile, Published
-from dares.server.learning.counting import USE
-from dares.shared.catalog.counts import DOUBT
 from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.items import find, item_keys
 from dares.shared.privacy.scheme import scheme_for
@@ -44,12 +42,11 @@ class MostReadItems:
         if self._model is None or self._model.version != file.version:
             self._model = Model.from_bytes(file.body)
         counts, encoder, now = self._model.counts, file.card.encoder, time.time()
-        weights = USE * counts.totals / (counts.totals + DOUBT)  # those that order the keys
-        shares = counts.shares[:-1] @ weights / (weights.sum() or 1)
+        shares, order = counts.shares[:, counts.span], counts.ranks[:-1].argsort()
         places = find(self._keys, counts.keys, self._order)
         clear = counts.shares[:-1, -1] * counts.totals[-1] > SWAMPED * _noise(self._model)
         items: list[TrendingItem] = []
-        for at in np.flatnonzero((places >= 0) & clear):
+        for at in order[((places >= 0) & clear)[order]]:
             if len(items) < LISTED and now < self._records[places[at]].get("expires", math.inf):
                 items.append(_listed(self._records[places[at]], float(shares[at]), encoder))
         return Trending(items=items, counted_at=counts.time or None)
@@ -71,5 +68,5 @@ def _listed(record: Record, share: float, encoder: Encoder) -> TrendingItem:
     link = str(record.get("link", ""))
     is_web = link.lower().startswith(("http://", "https://"))
     return TrendingItem(
-        item=record["item"], title=title, link=link if is_web else None, share=min(share, 1.0)
+        item=record["item"], title=title, link=link if is_web else None, share=share
     )

@@ -63,7 +63,7 @@ class TrendingItem(BaseModel):
     item: str
     title: str = Field(description="Or its first text field, or its id.")
     link: str | None = Field(description="Only if it is an http or https address.")
-    share: float = Field(description="Of recent clicks, mostly those of the last hours.")
+    share: float = Field(description="Of recent clicks: minutes' worth on a busy site, or days'.")
 
 
 class Trending(BaseModel):
