@@ -11,7 +11,7 @@ from typing import Any, Self
 import httpx
 import numpy as np
 
-from dares.client.history import Event, Source, as_flag, as_json, imported_event
+from dares.client.history import Event, Source, as_flag, as_json, as_seconds, imported_event
 from dares.client.inputs import Clicks
 from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
@@ -183,6 +183,7 @@ class Client:
         clicked: bool = True,
         *,
         rating: float | None = None,
+        seconds: float | None = None,
         context: Mapping[str, Any] | None = None,
         shown: bool = False,
     ) -> None:
@@ -199,6 +200,7 @@ class Client:
             context=self._checked_context(context),
             source=Source.SHOWN if shown else Source.FOUND,
             arm=self.arm,
+            seconds=as_seconds(seconds),
         )
         self._events.react(event)
         if clicked:

@@ -29,6 +29,7 @@ class Event(NamedTuple):
     source: str = Source.FOUND
     probability: float | None = None  # that it would be shown
     arm: str | None = None
+    seconds: float | None = None  # of reading
 
 
 class StoredEvent(NamedTuple):
@@ -57,7 +58,8 @@ def credit(
     if event.source == Source.SHOWN and stored.visit != visit:
         return "add", event  # the application says that it showed the item again
     context = last.context if event.context == "{}" else event.context
-    click = last._replace(time=event.time, clicked=True, rating=event.rating, context=context)
+    click = event._replace(context=context, source=last.source)
+    click = click._replace(probability=last.probability, arm=last.arm)
     if stored.consented and not stored.planned:
         return "replace", click
     # The showing stays a skip, and the click is credited apart.
@@ -76,6 +78,12 @@ def as_flag(name: str, value: object) -> bool:
     if value not in (True, False):
         raise DataError(f"{name} is True or False, not {value!r:.60}")
     return bool(value)
+
+
+def as_seconds(value: object) -> float | None:
+    if value is not None and not 0 <= (value := as_number("seconds", value)) <= LATE_SECONDS:
+        raise DataError(f"seconds is a time of reading from 0 to {LATE_SECONDS:,}, not {value:g}")
+    return value
 
 
 def as_json(what: str, fields: Mapping[str, Any] | None) -> str:
@@ -105,4 +113,5 @@ def imported_event(entry: object) -> Event:
         rating=as_number("rating", given["rating"]) if "rating" in given else None,
         context=as_json("a context", given.get("context")),
         source=Source.IMPORTED,
+        seconds=as_seconds(given.get("seconds")),
     )

@@ -35,6 +35,16 @@ def program():
     return find
 
 
+@pytest.fixture(scope="module")
+def browser(program):
+    """Chromium, which can reach only this machine."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"]
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=offline)
+
+
 @pytest.fixture(scope="session")
 def redis_url(program, tmp_path_factory):
     """One Redis for all tests, each in its own namespace. To kill one, start a `RedisServer`."""

@@ -80,6 +80,18 @@ def figures(view, cases, **kind):
     return {"hr10": np.mean(hits), **means, "distinct_in_100": distinct}
 
 
+def page_hr10(view, cases, varied):
+    """Of a page with five most-read items, and then five of the agent's."""
+    hits, rng = 0, np.random.default_rng(0)
+    for request, _, target in cases:
+        asked = request._replace(n=5, varied=varied)
+        first = recommend(view, asked._replace(by="most_read"), OPTIONS, rng)
+        on_page = {each.item: view.records.gist_of(each.item) for each in first}
+        second = recommend(view, asked._replace(on_page=on_page), OPTIONS, rng)
+        hits += target in [each.item for each in first + second]
+    return {"hr10": hits / len(cases)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data")
@@ -93,6 +105,8 @@ def main():
         "related_to": figures(view, cases, related_to=True),
         "most_read": figures(view, cases, by="most_read"),
         "newest": figures(view, cases, by="newest"),
+        "page, varied=False": page_hr10(view, cases, varied=False),
+        "page": page_hr10(view, cases, varied=True),
     }
     print(pd.DataFrame(table).T.round(3).to_string())
     print(json.dumps({"cases": len(cases), **table}))

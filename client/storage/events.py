@@ -61,8 +61,11 @@ class EventTable:
             ).fetchone()
             action, new = credit(event, visit, row and StoredEvent(Event(*row[4:]), *row[1:4]))
             if action == "rate":
-                rate = "UPDATE events SET rating = coalesce(?, rating) WHERE id = ?"
-                db.execute(rate, [new.rating, row[0]])
+                db.execute(
+                    "UPDATE events SET rating = coalesce(?1, rating), "
+                    "seconds = coalesce(max(?2, seconds), ?2, seconds) WHERE id = ?3",
+                    [new.rating, new.seconds, row[0]],
+                )
                 return
             if action == "replace":
                 db.execute("DELETE FROM events WHERE id = ?", [row[0]])

@@ -41,6 +41,8 @@ MIGRATIONS = (
         SELECT 'arm', json_quote(arm) FROM events
         WHERE arm != 'agent' AND id = (SELECT max(id) FROM events WHERE arm IS NOT NULL)
     """,
+    # 5: how long an item was read.
+    "ALTER TABLE events ADD COLUMN seconds REAL",
 )
 PERSONAL_TABLES = ("facts", "events", "episodes", "outbox", "hidden")
 LASTING_FACTS = ("contribute", "arm", "trial")  # a refusal and an arm must outlive the data

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import small_catalog
 
+import dares
 from dares.shared.protocol.update import Update
 
 
@@ -218,3 +219,16 @@ def test_imported_history_is_split_into_visits_as_in_virtual_time(federation):
     client = federation(visit_gap=100).client()
     client.import_history({"item": f"item-{n}", "time": t} for n, t in enumerate([0, 50, 500, 999]))
     assert client.sync(limit=0).waiting == 3
+
+
+def test_reading_time_grows_within_a_visit_and_is_exported(tmp_path):
+    with dares.Client("http://127.0.0.1:1", tmp_path / "a.db") as client:
+        for seconds in (None, 12, 42, 3, None):
+            client.record("a", seconds=seconds)
+        with pytest.raises(dares.DataError, match="seconds"):
+            client.record("a", seconds=-1)
+        events = client.export()["events"]
+    assert [(event["item"], event["seconds"]) for event in events] == [("a", 42)]
+    with dares.Client("http://127.0.0.1:1", tmp_path / "b.db") as client:
+        client.import_history(events)
+        assert client.export()["events"][0]["seconds"] == 42

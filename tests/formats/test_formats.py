@@ -85,8 +85,9 @@ def test_a_clients_store(facts, tmp_path):
     with dares.Client(
         away, tmp_path / "history.db", clock=lambda: facts["time"], **options
     ) as client:
-        assert client.export() == facts["export"] | {"arm": "agent", "hidden": []}
-        assert [shown.item for shown in client.recommend(5)] == facts["recommended"]
+        events = [event | {"seconds": None} for event in facts["export"]["events"]]
+        assert client.export() == facts["export"] | {"arm": "agent", "hidden": [], "events": events}
+        assert [shown.item for shown in client.recommend(5, varied=False)] == facts["recommended"]
 
 
 def test_a_saved_model_and_data_set(facts, tmp_path):

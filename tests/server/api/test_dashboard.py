@@ -6,7 +6,7 @@ import time
 
 import pytest
 from harness import ADMIN, JOIN, clean_environment, eventually, small_catalog
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from rig.devices import TINY
 from rig.traffic import (
     TRIAL,
@@ -21,13 +21,6 @@ from rig.traffic import (
 from dares.server.storage.timeline import DAY, TIMELINE, CountSample, CountSamples
 
 expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser(program):
-    with sync_playwright() as playwright:
-        offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=offline)
 
 
 @pytest.fixture
