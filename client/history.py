@@ -81,9 +81,10 @@ def as_flag(name: str, value: object) -> bool:
 
 
 def as_seconds(value: object) -> float | None:
-    if value is not None and not 0 <= (value := as_number("seconds", value)) <= LATE_SECONDS:
-        raise DataError(f"seconds is a time of reading from 0 to {LATE_SECONDS:,}, not {value:g}")
-    return value
+    seconds = None if value is None else as_number("seconds", value)
+    if seconds and not 0 < seconds <= LATE_SECONDS:
+        raise DataError(f"seconds is a time of reading, up to {LATE_SECONDS:,}, not {seconds:g}")
+    return seconds
 
 
 def as_json(what: str, fields: Mapping[str, Any] | None) -> str:

@@ -1,35 +1,43 @@
-"""A store of version 1 keeps its episodes."""
+"""A store of version 1 keeps its episodes, and its arm."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
+from dares.client.history import Event
 from dares.client.storage import store
+
+HISTORY = [Event(f"item-{n}", 0.0, True, source="imported") for n in range(6)]
+
+
+def first_version(path, monkeypatch, arms=(None,) * 6, cut=None):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(store, "MIGRATIONS", store.MIGRATIONS[:1])
+        store.Store(path).close()
+    with closing(sqlite3.connect(path)) as db, db:
+        assert db.execute("PRAGMA user_version").fetchone() == (1,)
+        rows = [(*event[:7], arm) for event, arm in zip(HISTORY, arms, strict=True)]
+        db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, -1, 1, 1)", rows)
+        db.executemany("INSERT INTO episodes (cut) VALUES (?)", [[json.dumps(cut)]] if cut else [])
+    return path
 
 
 @pytest.mark.parametrize(("ending", "sent"), [([], 1), ([False], 1), ([True], 0)])
 def test_a_stored_episode_is_sent_unless_it_needs_noise(federation, monkeypatch, ending, sent):
     running = federation()
-    with monkeypatch.context() as earlier:
-        earlier.setattr(store, "MIGRATIONS", store.MIGRATIONS[:1])
-        old = running.reader(store=running.folder / "old.db")
-        history = [*old._events.everything()]
-        old.store.run("UPDATE events SET planned = 1")
-        cut = json.dumps([[1, 2, 3], [], [], *ending])
-        old.store.run("INSERT INTO episodes (cut) VALUES (?)", cut)
-        assert old.store.run("PRAGMA user_version") == [(1,)]
-        old.close()
-    client = running.client(store=running.folder / "old.db")
-    assert client.store.run("PRAGMA user_version") == [(4,)]
-    assert [*client._events.everything()] == history
+    old = first_version(running.folder / "old.db", monkeypatch, cut=[[1, 2, 3], [], [], *ending])
+    client = running.client(store=old)
+    assert client.store.run("PRAGMA user_version") == [(5,)]
+    assert [*client._events.everything()] == HISTORY
     assert client.sync().sent == sent
 
 
-def test_a_store_of_version_1_stays_in_the_arm_of_its_latest_event(federation, monkeypatch):
-    running = federation()
-    with monkeypatch.context() as earlier:
-        earlier.setattr(store, "MIGRATIONS", store.MIGRATIONS[:1])
-        old = running.reader(store=running.folder / "old.db")
-        old.store.run("UPDATE events SET arm = iif(id < 3, 'agent', 'control') WHERE id < 5")
-        old.close()
-    assert running.client(store=running.folder / "old.db").arm == "control"
+@pytest.mark.parametrize(("latest", "in_trial"), [("control", "control"), ("agent", "newest")])
+def test_only_a_chosen_arm_outlasts_a_trials_draw(federation, monkeypatch, latest, in_trial):
+    running, arms = federation(arms={"newest": 1}), ["agent", "control", latest, None, None, None]
+    client = running.client(store=first_version(running.folder / "old.db", monkeypatch, arms))
+    assert client.arm == latest
+    client.sync()
+    assert client.arm == in_trial
