@@ -11,6 +11,7 @@ from fastapi.middleware.cors import CORSMiddleware
 
 from dares.server.api.metrics import Metrics
 from dares.server.api.model import OWN_HEADERS, catalog_routes, model_routes
+from dares.server.api.modules import module_routes
 from dares.server.api.operator import operator_routes
 from dares.server.api.published import Published
 from dares.server.api.status import Arrivals, Monitor
@@ -18,6 +19,7 @@ from dares.server.api.updates import update_routes
 from dares.server.api.waiters import Waiters
 from dares.server.hosting.guards import DEFAULT_RATE, RateLimit
 from dares.server.hosting.keys import Roles
+from dares.server.hosting.origins import PREFLIGHT_SECONDS, as_origin
 from dares.server.hosting.web import new_app, refusals
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.head import Publication
@@ -66,15 +68,17 @@ def server_app(
     app.include_router(model_routes(published, roles))
     app.include_router(catalog_routes(published, roles))
     app.include_router(operator_routes(monitor, metrics, roles))
+    app.include_router(module_routes())
     if rate:
         app.add_middleware(RateLimit, rate=rate)
     app.add_middleware(metrics.middleware)
     if origins:
         app.add_middleware(
             CORSMiddleware,
-            allow_origins=origins,
+            allow_origins=list(map(as_origin, origins)),
             allow_methods=["GET", "POST"],
             allow_headers=["Authorization", "Content-Type", "If-None-Match"],
             expose_headers=["ETag", "Retry-After", *OWN_HEADERS],
+            max_age=PREFLIGHT_SECONDS,
         )
     return app

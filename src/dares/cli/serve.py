@@ -68,7 +68,7 @@ def serve(
     certificate: o.Certificate = None,
     private_key: o.PrivateKey = None,
     cors_origin: Annotated[
-        list[str] | None, Option(metavar="ORIGIN", help="A web origin that may call the API.")
+        list[str] | None, Option(metavar="ORIGIN", help="A site whose pages may call the API.")
     ] = None,
     join_key: o.JoinKey = None,
     admin_key: o.AdminKey = None,

@@ -1,0 +1,107 @@
+"""The browser client's modules, for any page to load.
+
+They lie under a name that is a hash of them all, so a browser may keep them for good, and never
+runs one release's module with another's. The plain name, such as /web/element.js, is a module of a
+few lines that leads there.
+"""
+
+import hashlib
+import posixpath
+import re
+from collections.abc import Mapping
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from fastapi import APIRouter, HTTPException, Request, Response
+
+from dares.server.api.model import GZIPPED, TAKES_GZIP, VARY
+from dares.shared.io.compression import compressed
+
+FOR_GOOD = "public, max-age=31536000, immutable"
+# A returning reader runs the release that they have, and the next page gets the new one.
+BRIEFLY = "public, max-age=600, stale-while-revalidate=2592000"
+FOR_ANY_PAGE = {
+    "Access-Control-Allow-Origin": "*",
+    "Cross-Origin-Resource-Policy": "cross-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+COMMENT = re.compile(
+    r"^[ \t]*(//[^\n]*|/\*((?!\*/).)*\*/[ \t]*)$|/\*\* @((?!\*/).)*\*/ ?", re.MULTILINE | re.DOTALL
+)
+STATIC_IMPORT = re.compile(r'(?:^import|\bfrom) "(\.[^"]+)";$', re.MULTILINE)
+
+
+class ServedModule(NamedTuple):
+    plain: bytes
+    gzipped: bytes
+    headers: dict[str, str]
+
+
+def stripped(source: str) -> str:
+    """Without whole-line comments, type annotations, indentation and empty lines."""
+    lines = (line.strip() for line in COMMENT.sub("", source).split("\n"))
+    return "".join(f"{line}\n" for line in lines if line)
+
+
+def served_modules(folder: Path) -> dict[str, ServedModule]:
+    """By their paths below /web/."""
+    sources = {
+        path.relative_to(folder).as_posix(): stripped(path.read_text("utf-8"))
+        for path in sorted(folder.rglob("*.js"))
+        if "node_modules" not in path.relative_to(folder).parts
+    }
+    release = _digest(repr(sources).encode())
+    modules = {f"{release}/{name}": _served(text, FOR_GOOD) for name, text in sources.items()}
+    return modules | {name: _served(_entry(name, release, sources), BRIEFLY) for name in sources}
+
+
+@cache
+def installed_modules() -> dict[str, ServedModule]:
+    """They are found without importing the Python client, beside which they lie."""
+    client = find_spec("dares.client")
+    assert client is not None
+    return served_modules(Path(str(client.origin)).with_name("web"))
+
+
+def module_routes() -> APIRouter:
+    router, modules = APIRouter(include_in_schema=False), installed_modules()
+
+    @router.api_route("/web/{name:path}", methods=["GET", "HEAD"])
+    async def web_module(request: Request, name: str) -> Response:
+        if (module := modules.get(name)) is None:
+            raise HTTPException(404, "no such module", FOR_ANY_PAGE | {"Cache-Control": "no-store"})
+        body, headers = module.plain, module.headers
+        if headers["ETag"] in request.headers.get("if-none-match", ""):
+            return Response(status_code=304, headers=headers)
+        accepted = request.headers.get("accept-encoding", "")
+        if TAKES_GZIP.search(accepted) and len(module.gzipped) < len(body):
+            body, headers = module.gzipped, headers | GZIPPED
+        return Response(body, headers=headers, media_type="text/javascript")
+
+    return router
+
+
+def _entry(name: str, release: str, sources: Mapping[str, str]) -> str:
+    """It names all that the module needs, so that a browser fetches those at once."""
+    needed = [name]
+    for importer in needed:
+        for path in STATIC_IMPORT.findall(sources.get(importer, "")):
+            imported = posixpath.normpath(posixpath.join(posixpath.dirname(importer), path))
+            if imported not in needed:
+                needed.append(imported)
+    base = ("../" * name.count("/") or "./") + release
+    imports = "".join(f'import "{base}/{other}";\n' for other in needed[1:])
+    return f'export * from "{base}/{name}";\n{imports}'
+
+
+def _served(text: str, caching: str) -> ServedModule:
+    body = text.encode()
+    headers = FOR_ANY_PAGE | VARY | {"ETag": f'"{_digest(body)}"', "Cache-Control": caching}
+    return ServedModule(body, compressed(body, text=True), headers)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
