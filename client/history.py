@@ -1,13 +1,16 @@
 """What one person was shown and what they did: the rules for visits, credit and counting."""
 
 import json
+import math
 from collections.abc import Mapping
 from enum import StrEnum
+from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 from dares.shared.catalog.text import as_number, is_missing
 from dares.shared.errors import DataError
-from dares.shared.protocol.catalog import as_time, item_id
+from dares.shared.protocol.catalog import item_id
+from dares.shared.times import SMALL, as_time, is_count
 
 MAX_CONTEXT_BYTES = 16_384
 LATE_SECONDS = 7 * 86_400  # how long after an item was shown a click on it is still credited
@@ -101,6 +104,15 @@ def as_json(what: str, fields: Mapping[str, Any] | None) -> str:
     return text
 
 
+def _event_time(value: Any) -> float:
+    """A history may count on a clock of its own, and an export's floats come back as they were."""
+    if isinstance(value, float) and -math.inf < value < SMALL:
+        return value
+    if isinstance(value, Integral) and is_count(int(value), int(value)):
+        return float(value)
+    return as_time("timestamp", value) or 0.0
+
+
 def imported_event(entry: object) -> Event:
     """From an item's id, or a mapping with `item` and any of the other keys of an export."""
     if not isinstance(entry, Mapping):
@@ -109,7 +121,7 @@ def imported_event(entry: object) -> Event:
     clicked = as_flag("clicked", given.get("clicked", True))
     return Event(
         item=item_id(given.get("item")),
-        time=as_time("time", given.get("time", given.get("timestamp", 0))),
+        time=_event_time(given.get("time", given.get("timestamp", 0))),
         clicked=clicked,
         rating=as_number("rating", given["rating"]) if "rating" in given else None,
         context=as_json("a context", given.get("context")),

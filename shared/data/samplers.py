@@ -172,7 +172,7 @@ class ListSampler:
             raise DataError(
                 f"no group has {shortest + targets} positive interactions; lower length or targets"
             )
-        self.groups = queries.decoded(contents, names, f"FROM {found}")
+        self.groups = queries.frame(contents, names, found.whole())
 
         def collect(order: str, *, distinct: bool) -> Groups:
             match = " AND ".join(f"{key} IS NOT DISTINCT FROM k{key}" for key in keys)

@@ -18,6 +18,7 @@ from dares.shared.data.reading import engine
 from dares.shared.data.rows import queries
 from dares.shared.errors import DataError, SettingsError
 from dares.shared.sorting import stable_order
+from dares.shared.times import as_time
 
 Mask = NDArray[np.bool_]
 Counts = NDArray[np.int64]
@@ -76,7 +77,7 @@ def global_temporal(data: Dataset, test_ratio: float = 0.2, *, at: object = None
     time = data.sql_name("timestamp")
     table = data.contents.table
     if at is not None:
-        moment = queries.moment(at)
+        moment = as_time("moment", at)
     elif data.contents.order.startswith("time"):
         (moment,) = engine.row(f"SELECT {time} FROM {table} WHERE rowid = {cut}")
     else:

@@ -3,10 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from dares.shared.catalog.schema import RESERVED_ITEM_COLUMNS
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.reading import engine
-from dares.shared.data.reading.headers import INTERACTION_ROLES
 
 
 def describe(data: Dataset) -> dict[str, Any]:
@@ -16,8 +14,9 @@ def describe(data: Dataset) -> dict[str, Any]:
         f"""SELECT count(*), min(n), median(n), max(n)
         FROM (SELECT count(*) AS n FROM {table} GROUP BY c0)"""
     )
-    pairs = data.count("user", "item")
+    pairs, features = data.count("user", "item"), schema.item | schema.user | schema.context
     summary = {
+        "read": list(data.contents.notes),
         "name": data.name,
         "synthetic": data.synthetic,
         "users": len(data.users),
@@ -33,18 +32,11 @@ def describe(data: Dataset) -> dict[str, Any]:
         "rating": None,
         "clicks": None,
         "schema": schema.model_dump(),
-        "extra_columns": [
-            *_others(data.columns, *INTERACTION_ROLES, *schema.context),
-            *_others(tuple(data.items.columns), *RESERVED_ITEM_COLUMNS, *schema.item),
-            *_others(tuple(data.users.columns), "user", *schema.user),
-        ],
+        "extra_columns": [name for name in data.contents.fields if name not in features],
         "fingerprint": data.fingerprint(),
     }
-    if "timestamp" in data.columns and len(data):
-        summary["time"] = {
-            "first": _iso(data.min("timestamp")),
-            "last": _iso(data.max("timestamp")),
-        }
+    if (time := "timestamp") in data.columns and len(data):
+        summary["time"] = {"first": _iso(data.min(time)), "last": _iso(data.max(time))}
     if "rating" in data.columns:
         rating = data.sql_name("rating")
         values = engine.row(
@@ -56,10 +48,6 @@ def describe(data: Dataset) -> dict[str, Any]:
         query = f"SELECT count(*) FROM {table} WHERE {data.sql_name('clicked')}"
         summary["clicks"] = engine.row(query)[0]
     return summary
-
-
-def _others(columns: tuple[str, ...], *known: str) -> list[str]:
-    return [name for name in columns if name not in known]
 
 
 def _iso(seconds: float) -> str:
@@ -94,9 +82,6 @@ def as_text(summary: dict[str, Any]) -> str:
         rows[f"{owner} fields"] = listed or "none"
     if summary["extra_columns"]:
         rows["extra columns"] = ", ".join(summary["extra_columns"])
-    return "\n".join(f"{label:<16}{_escaped(text)}" for label, text in rows.items())
-
-
-def _escaped(text: str) -> str:
-    """A header must not be able to send escape codes to the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    lines = [*summary["read"], *(f"{label:<16}{text}" for label, text in rows.items())]
+    # A header must not be able to send escape codes to the terminal.
+    return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in s) for s in lines)

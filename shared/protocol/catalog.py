@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from numbers import Real
 from typing import Annotated, Any
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -21,11 +23,14 @@ from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import MARKS, Schema
 from dares.shared.catalog.text import as_number, as_text, is_missing
 from dares.shared.errors import DataError
+from dares.shared.times import NEVER, SMALL, TimeRole, as_time
 
 MAX_ITEMS = 1_000_000
 MAX_CATALOG_BYTES = 256 * 2**20
 MAX_ID_LENGTH = 1000
 MAX_FIELDS = 1000
+TIMES: tuple[TimeRole, ...] = ("published", "expires")
+_EPOCH = datetime.fromtimestamp(0, UTC)
 UNMARKED = frozenset(["", "0", "false", "f", "no", "n", "off", "none", "null", "-"])
 
 # Taking the first type that fits reads a catalogue in half the time of finding the best one.
@@ -41,7 +46,16 @@ def _with_compact_embedding(item: Any) -> Any:
     return item
 
 
-SentItem = Annotated[Item, BeforeValidator(_with_compact_embedding)]
+def _with_seconds(item: Item) -> Item:
+    """Times are judged here, as they enter. One that never comes removes the field."""
+    try:
+        given = [role for role in TIMES if not is_missing(item.get(role))]
+        return item | {role: as_time(role, item[role]) for role in given} if given else item
+    except DataError as error:
+        raise DataError(f"the item {item.get('item')!r:.60}: {error}") from None
+
+
+SentItem = Annotated[Item, BeforeValidator(_with_compact_embedding), AfterValidator(_with_seconds)]
 
 
 class CatalogEdit(BaseModel):
@@ -87,19 +101,21 @@ def item_id(value: object) -> str:
     return text
 
 
-def as_time(name: str, value: object) -> float:
-    """Unix seconds, from those, a datetime or ISO 8601 text. A time without a zone is in UTC."""
-    if isinstance(value, str) and "-" in value[1:]:
-        try:
-            value = datetime.fromisoformat(value)
-        except ValueError:
-            raise DataError(f"{name} takes Unix seconds or ISO 8601, not {value!r:.60}") from None
-    if isinstance(value, datetime):
-        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
-    seconds = as_number(name, value)
-    if abs(seconds) > 1e11:
-        raise DataError(f"{name} takes seconds, and {value!r:.60} looks like milliseconds")
-    return seconds
+def _stored_time(role: Any, value: object) -> float | None:
+    """A number has been read already, and stays as it is: a simulation's clock may start at 0."""
+    if isinstance(value, float | Real) and abs(seconds := as_number(role, value)) <= NEVER:
+        return seconds
+    return as_time(role, value)
+
+
+def for_sending(records: Iterable[Record]) -> list[Record]:
+    """Times around 1970 as ISO 8601, since a server would not believe such a small number."""
+
+    def dated(record: Record) -> Record:
+        near = [role for role in TIMES if abs(record.get(role, SMALL)) < SMALL]
+        return {**record, **{role: str(_EPOCH + timedelta(0, record[role])) for role in near}}
+
+    return list(map(dated, records))
 
 
 def as_mark(_: str, value: object) -> bool:
@@ -111,7 +127,7 @@ def checked_items(records: Iterable[Record], fields: Schema) -> dict[str, Record
     """Items by id, in one canonical form. Fields outside the schema are kept for display."""
     numbers = [name for name, kind in fields.item.items() if kind == "number"]
     readers: dict[str, Callable[[str, Any], Any]] = dict.fromkeys([*numbers, "priority"], as_number)
-    readers |= {"published": as_time, "expires": as_time}
+    readers |= dict.fromkeys(TIMES, _stored_time)
     # A model of release 0.1.0 may have features of these names.
     later: dict[str, Any] = {"embedding": as_embedding, **dict.fromkeys(MARKS, as_mark)}
     readers |= {name: read for name, read in later.items() if name not in fields.item}
@@ -131,6 +147,8 @@ def checked_items(records: Iterable[Record], fields: Schema) -> dict[str, Record
                     if isinstance(value, float) and not math.isfinite(value):
                         read = as_number
                     clean[name] = read(name, value) if read else value
+                    if clean[name] is None and name in TIMES:  # it never comes
+                        del clean[name]
         except DataError as error:
             raise DataError(f"the item {item!r:.60}: {error}") from None
         clean["item"] = item

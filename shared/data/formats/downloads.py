@@ -1,8 +1,8 @@
 """Data sets known by name: fetched once into the user's cache, and checked against their MD5."""
 
 import os
+import shutil
 import tempfile
-import zipfile
 from pathlib import Path
 
 from dares.shared.errors import DataError
@@ -33,17 +33,14 @@ def fetch(name: str) -> Path:
         cache.mkdir(parents=True, exist_ok=True)
         draft = tempfile.TemporaryDirectory(dir=cache)
     except OSError as error:
-        raise DataError(
-            f"cannot write to {cache}: {error.strerror}; set {CACHE_VARIABLE}"
-        ) from None
+        raise DataError(f"cannot write {cache}: {error.strerror}; set {CACHE_VARIABLE}") from None
     with draft:
         archive, unpacked = Path(draft.name, "download.zip"), Path(draft.name, name)
         try:
             pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)(url, str(archive), None)
             if pooch.file_hash(str(archive), "md5") != CHECKSUMS[name]:
                 raise DataError(f"{url} does not match its checksum; try again, or {by_hand}")
-            with zipfile.ZipFile(archive) as files:
-                files.extractall(unpacked)
+            shutil.unpack_archive(archive, unpacked)
             unpacked.rename(folder)
         except OSError as error:
             if not folder.is_dir():  # which another process may have filled meanwhile

@@ -1,7 +1,6 @@
 """Outbrain: page views are clicks on documents, and each shown ad is a click or a non-click on the
 document that it promotes."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from dares.shared.data.reading import engine
@@ -19,54 +18,41 @@ LOG_FILES = r"(page_views|page_views_sample|clicks_train)\.csv"
 _IDS = {name: [name] for name in ("documentid", "displayid", "adid")}
 _HEADERS = ("user", "timestamp", "platform", "country", "state", "area", "item", "clicked")
 _TAGS = {"categories": "category_id", "topics": "topic_id", "entities": "entity_id"}
-_KINDS: dict[str, ColumnKind] = {
-    **dict.fromkeys(("platform", "country", "state", "area", "source", "publisher"), "category"),
-    **dict.fromkeys(_TAGS, "tags"),
-    "display_id": "extra",
-    "traffic_source": "extra",
-}
+_KINDS: dict[str, ColumnKind] = dict.fromkeys((*_HEADERS[2:6], "source", "publisher"), "category")
+_KINDS |= {**dict.fromkeys(_TAGS, "tags"), "display_id": "extra", "traffic_source": "extra"}
 
 
 def read_outbrain(files: Files, options: ReadOptions) -> Sources:
-    wanted = None
-    meta = None
+    meta = wanted = None
     if options.publisher is not None or "documents_meta.csv" in files:
         meta = _read(files, "documents_meta.csv", options)
     if meta is not None and options.publisher is not None:
-        query = f"SELECT {meta.named('document_id').sql} FROM {meta.table}"
-        where = f"WHERE {meta.named('publisher_id').sql} = ?"
-        wanted = {row[0] for row in engine.rows(f"{query} {where}", [str(options.publisher)])}
-        if not wanted:
+        own = f"FROM {meta.table} WHERE {meta.named('publisher_id').sql} = ?"
+        query = f"SELECT {meta.named('document_id').sql} {own}"
+        if not (wanted := {row[0] for row in engine.rows(query, [str(options.publisher)])}):
             raise DataError(f"{meta.label} has no document of publisher {options.publisher}")
-    parts = [
-        _page_views(_read(files, name, options, wanted), options)
-        for name in [n for n in ("page_views.csv", "page_views_sample.csv") if n in files][:1]
-    ]
+    views = [name for name in ("page_views.csv", "page_views_sample.csv") if name in files]
+    parts = [_page_views(_read(files, name, options, wanted), options) for name in views[:1]]
     if "clicks_train.csv" in files:
         parts.append(_shown_ads(files, options, wanted))
     table = parts[0] if len(parts) == 1 else Table(f"FROM {parts[0]} UNION ALL FROM {parts[1]}")
-    headers = [*_HEADERS, "display_id", "traffic_source"]
-    log = Raw(table, headers, str(files.folder), kinds=_KINDS)
+    log = Raw(table, [*_HEADERS, "display_id", "traffic_source"], str(files.folder), kinds=_KINDS)
     return Sources(log, None if meta is None else _documents(files, meta, log, options))
 
 
 def _read(files: Files, name: str, options: ReadOptions, wanted: set[str] | None = None) -> Raw:
     """Rows about other documents than the `wanted` are dropped before anything stores them."""
-    path = files[name]
-    dialect = find_dialect(path, _IDS, encoding=options.encoding, delimiter=None, columns=None)
+    dialect = find_dialect(files[name], _IDS, options)
     names = [column_name(header) for header in dialect.headers]
-    if wanted is not None and "document_id" in names:
-        keep = _about(wanted, names.index("document_id"), dialect.delimiter)
-        dialect = replace(dialect, keep=keep)
-    return read_delimited(path, dialect)
+    if wanted is None or "document_id" not in names:
+        return read_delimited(files[name], dialect)
+    position = names.index("document_id")
 
-
-def _about(documents: set[str], position: int, delimiter: str) -> Callable[[str], bool]:
     def keep(line: str) -> bool:
-        cells = line.split(delimiter, position + 1)
-        return len(cells) <= position or cells[position].strip('" \n') in documents
+        cells = line.split(dialect.delimiter, position + 1)
+        return len(cells) <= position or cells[position].strip('" \n') in wanted
 
-    return keep
+    return read_delimited(files[name], replace(dialect, keep=keep))
 
 
 def _visit(raw: Raw, options: ReadOptions) -> dict[str, str]:
@@ -95,15 +81,10 @@ def _shown_ads(files: Files, options: ReadOptions, wanted: set[str] | None) -> T
     promoted = _read(files, "promoted_content.csv", options)
     displays = events.reshaped(_visit(events, options) | {"id": events.named("display_id").sql})
     ads = promoted.reshaped({name: promoted.named(name).sql for name in ("ad_id", "document_id")})
-    display, ad = shown.named("display_id"), shown.named("ad_id")
-    for column, known, name in (
-        (display, f"SELECT c6 FROM {displays.table}", "events.csv"),
-        (ad, f"SELECT c0 FROM {ads.table}", "promoted_content.csv"),
-    ):
-        column.refuse(f"{column.text} NOT IN ({known})", f"is not in {name}")
-    clicks = shown.reshaped(
-        {"display": display.sql, "ad": ad.sql, "clicked": boolean(shown.named("clicked"))}
-    )
+    visit, ad = shown.named("display_id"), shown.named("ad_id")
+    visit.refuse(f"{visit.text} NOT IN (SELECT c6 FROM {displays.table})", "is not in events.csv")
+    ad.refuse(f"{ad.text} NOT IN (SELECT c0 FROM {ads.table})", "is not in promoted_content.csv")
+    clicks = shown.reshaped(dict(enumerate([visit.sql, ad.sql, boolean(shown.named("clicked"))])))
     return Table(
         f"""SELECT d.c0, d.c1, d.c2, d.c3, d.c4, d.c5, a.c1 AS c6, s.c2 AS c7, s.c0 AS c8,
             NULL::VARCHAR AS c9, s.origin
@@ -118,15 +99,13 @@ def _documents(files: Files, meta: Raw, log: Raw, options: ReadOptions) -> Raw:
     """The documents that the log names, with their tags from the surest to the least sure."""
     names = {"item": "document_id", "source": "source_id", "publisher": "publisher_id"}
     columns = {name: meta.named(header).sql for name, header in names.items()}
-    documents = replace(meta, kinds=_KINDS).reshaped(
-        columns | {"published": meta.named("publish_time").sql},
-        where=f"{columns['item']} IN (SELECT c6 FROM {log.table})",
-    )
-    for name, header in _TAGS.items():
-        if f"documents_{name}.csv" not in files:
-            continue
+    time = meta.named("publish_time").sql  # scraped from the pages, so any year may turn up
+    columns["published"] = rf"if(regexp_matches({time}, '^[03-9]\d{{3}}-'), NULL, {time})"
+    logged = f"{columns['item']} IN (SELECT c6 FROM {log.table})"
+    documents = replace(meta, kinds=_KINDS).reshaped(columns, logged)
+    for name in [name for name in _TAGS if f"documents_{name}.csv" in files]:
         raw = _read(files, f"documents_{name}.csv", options)
-        document, tag = raw.named("document_id").sql, raw.named(header).sql
+        document, tag = raw.named("document_id").sql, raw.named(_TAGS[name]).sql
         confidence = number(raw.named("confidence_level"), options.decimal)
         table = Table(
             f"""SELECT d.*, tags AS c{len(documents.headers)} FROM {documents.table} d LEFT JOIN (

@@ -1,95 +1,75 @@
 """Book-Crossing, Jester and the Netflix Prize."""
 
-import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dares.shared.data.reading.delimited import find_dialect, read_delimited, table_of
-from dares.shared.data.reading.engine import Table
-from dares.shared.data.reading.files import Files, lines, open_text
-from dares.shared.data.reading.headers import INTERACTION_ROLES, ITEM_ROLES, USER_ROLES, Spellings
+from dares.shared.data.reading.delimited import find_dialect, read_delimited
+from dares.shared.data.reading.engine import Table, numbered
+from dares.shared.data.reading.files import LEGACY, Files, open_text
+from dares.shared.data.reading.headers import INTERACTION_ROLES, spelling
 from dares.shared.data.reading.numerals import number
 from dares.shared.data.reading.options import ColumnKind, ReadOptions
-from dares.shared.data.reading.raw import Raw, Sources
+from dares.shared.data.reading.raw import Raw, Sources, trimmed
+from dares.shared.data.reading.tables import TABLE_SUFFIX, read_lines, read_table
 from dares.shared.errors import DataError
 
 JOKES = 100
 NOT_RATED = 99
-JESTER_FILES = r"jester.*\.(csv|tsv|txt)"
+JESTER_FILES = f"jester.*{TABLE_SUFFIX}"
 NETFLIX_FILES = r"(combined_data_\d+|mv_\d+)\.txt"
-_BOOK_KINDS: dict[str, ColumnKind] = {
-    "title": "text",
-    "author": "category",
-    "year": "number",
-    "publisher": "category",
-    "location": "tags",
-    "age": "number",
-}
+_RATINGS = ("User-ID", "ISBN", "Book-Rating")
+_BOOKS = ("ISBN", "Book-Title", "Book-Author", "Year-Of-Publication", "Publisher", "", "", "")
+_KINDS: dict[str, ColumnKind] = {"title": "text", "year": "number", "age": "number"}
+_KINDS |= {"author": "category", "publisher": "category", "location": "tags"}
 
 
 def read_book_crossing(files: Files, options: ReadOptions) -> Sources:
-    """A rating of 0 is an implicit interaction, so it becomes a row without a rating."""
+    """Each file may lack its header."""
+    options = options.model_copy(update={"encoding": options.encoding or LEGACY})
 
-    def read(name: str, roles: Spellings) -> Raw:
-        path, encoding = files[name], options.encoding or "latin-1"
-        dialect = find_dialect(path, roles, encoding=encoding, delimiter=None, columns=None)
-        raw = read_delimited(path, replace(dialect, escape="\\"))
-        return replace(raw, kinds=_BOOK_KINDS)
+    def read(name: str, headers: Sequence[str]) -> Raw:
+        dialect = find_dialect(path := files[name], INTERACTION_ROLES, options)
+        if {"user", *map(spelling, headers[:3])}.isdisjoint(map(spelling, dialect.headers)):
+            dialect = find_dialect(path, INTERACTION_ROLES, options, headers)
+        return replace(read_delimited(path, replace(dialect, escape="\\")), kinds=_KINDS)
 
-    def cell(raw: Raw, header: str) -> str:
-        return f"nullif({raw.named(header).sql}, 'NULL')"
+    def cells(raw: Raw, names: str, headers: Sequence[str]) -> dict[str, str]:
+        values = (f"nullif({raw.named(header).sql}, 'NULL')" for header in headers if header)
+        return dict(zip(names.split(), values, strict=True))
 
-    raw = read("bx-book-ratings.csv", INTERACTION_ROLES)
-    rating = number(raw.named("Book-Rating"), options.decimal)
-    ids = {"user": raw.named("User-ID").sql, "item": raw.named("ISBN").sql}
-    ratings = raw.reshaped(ids | {"rating": f"nullif({rating}, 0)"})
+    ratings = read("bx-book-ratings.csv", options.columns or _RATINGS)
     books = users = None
     if "bx-books.csv" in files:
-        raw = read("bx-books.csv", ITEM_ROLES)
-        books = raw.reshaped(
-            {
-                "item": raw.named("ISBN").sql,
-                "title": cell(raw, "Book-Title"),
-                "author": cell(raw, "Book-Author"),
-                "year": f"nullif({cell(raw, 'Year-Of-Publication')}, '0')",
-                "publisher": cell(raw, "Publisher"),
-            }
-        )
+        raw = read("bx-books.csv", _BOOKS)
+        columns = cells(raw, "item title author year publisher", _BOOKS)
+        books = raw.reshaped(columns | {"year": f"nullif({columns['year']}, '0')"})
     if "bx-users.csv" in files:
-        raw = read("bx-users.csv", USER_ROLES)
-        location = f"replace({cell(raw, 'Location')}, ',', '|')"
-        users = raw.reshaped(
-            {"user": raw.named("User-ID").sql, "location": location, "age": cell(raw, "Age")}
-        )
-    return Sources(ratings, books, users)
+        raw = read("bx-users.csv", headers := ("User-ID", "Location", "Age"))
+        columns = cells(raw, "user location age", headers)
+        users = raw.reshaped(columns | {"location": f"replace({columns['location']}, ',', '|')"})
+    return Sources(replace(ratings, unrated="0"), books, users)
 
 
 def read_jester(files: Files, options: ReadOptions) -> Sources:
     """Users are numbered from 1 by row, through the files in name order, and jokes by column."""
     headers = ["count", *(f"joke {joke}" for joke in range(1, JOKES + 1))]
-    parts, queries, first_user = [], [], 1
+    cells = ", ".join(f"c{joke}" for joke in range(1, JOKES + 1))
+    parts: dict[Table, str] = {}
     for path in files.matching(JESTER_FILES):
-        dialect = find_dialect(
-            path, {}, encoding=options.encoding, delimiter=options.delimiter, columns=headers
-        )
-        wide = read_delimited(path, dialect)
+        wide = read_table(path, {}, options, headers)
         number(wide.named("count"), options.decimal)  # a title would shift every user's number
-        cells = ", ".join(f"c{joke}" for joke in range(1, JOKES + 1))
 
         def locate(index: int, wide: Raw = wide) -> str:
             return f"{wide.locate(index // JOKES)}, joke {index % JOKES + 1}"
 
         table = Table(f"SELECT unnest([{cells}]) AS c0 FROM {wide.table}")
         value = number(Raw(table, ["rating"], wide.label, locate).column(0), options.decimal)
-        parts.append(table)
-        queries.append(
-            f"""SELECT rowid // {JOKES} + {first_user} AS c0, rowid % {JOKES} + 1 AS c1,
-            {value} AS c2 FROM {table}"""
-        )
-        first_user += wide.table.size
-    ratings = Table(f"FROM ({' UNION ALL '.join(queries)}) WHERE c2 <> {NOT_RATED} ORDER BY c0, c1")
+        user = f"(rowid + {sum(earlier.size for earlier in parts)}) // {JOKES} + 1"
+        parts[table] = f"SELECT {numbered([user, f'rowid % {JOKES} + 1', value])} FROM {table}"
+    rows = " UNION ALL ".join(parts.values())
+    ratings = Table(f"FROM ({rows}) WHERE c2 <> {NOT_RATED} ORDER BY c0, c1")
     jokes = Table(f"SELECT range AS c0 FROM range(1, {JOKES + 1})")
     label = str(files.folder)
     return Sources(Raw(ratings, ["user", "item", "rating"], label), Raw(jokes, ["item"], label))
@@ -101,42 +81,31 @@ def starts_like_netflix(path: Path, encoding: str | None) -> bool:
 
 
 def read_netflix(files: Files, options: ReadOptions) -> Sources:
-    titles = files.matching(r"movie_titles\.(csv|txt)")
     paths = files.matching(NETFLIX_FILES)
     if not paths and (files.folder / "training_set").is_dir():
         paths = Files(files.folder / "training_set").matching(NETFLIX_FILES)
     if not paths:
         raise DataError(f"{files.folder} has no combined_data_N.txt and no training_set/mv_N.txt")
-    items = _read_titles(titles[0], options.encoding or "latin-1") if titles else None
+    items = None
+    if titles := files.matching(r"movie_titles\.(csv|txt)"):
+        raw = replace(read_lines(titles[:1], options.encoding or LEGACY), kinds=_KINDS)
+        raw.refuse(r"NOT regexp_matches(c0, '^\d+,')", "expected 'movie,year,title'")
+        title = "regexp_extract(c0, ',.*?,(.*)', 1)"  # it may hold commas, and is not quoted
+        items = raw.reshaped({"item": _part(1), "year": _part(2), "title": trimmed(title)})
     return Sources(read_netflix_ratings(paths, options.encoding), items)
 
 
 def read_netflix_ratings(paths: Sequence[Path], encoding: str | None) -> Raw:
-    def numbered() -> Iterator[tuple[Path, int, list[str]]]:
-        for path in paths:
-            movie = ""
-            with open_text(path, encoding) as text:
-                for row, line in enumerate(map(str.strip, lines(path, text)), 1):
-                    if line.endswith(":"):
-                        movie = line[:-1]
-                    elif movie and line.count(",") == 2:
-                        yield path, row, [movie, *line.split(",")]
-                    elif line:
-                        raise DataError(
-                            f"{path}, row {row}: expected 'movie:', then lines 'user,rating,date'"
-                        )
-
-    def locate(index: int) -> str:
-        path, row, _ = next(itertools.islice(numbered(), index, None))
-        return f"{path.name}, row {row}"
-
-    table = table_of((cells for _, _, cells in numbered()), 4)
-    return Raw(table, ["item", "user", "rating", "date"], str(paths[0].parent), locate)
+    raw, is_movie = read_lines(paths, encoding), "suffix(c0, ':')"
+    is_bad = f"NOT {is_movie} AND (rowid = 0 OR len(string_split(c0, ',')) <> 3)"
+    raw.refuse(is_bad, "expected 'movie:', then lines 'user,rating,date'")
+    movies = f"SELECT rowid AS start, c0[:-2] AS movie FROM {raw.table} WHERE {is_movie}"
+    table = Table(
+        f"""SELECT {numbered(["movie", *map(_part, (1, 2, 3))])}, rowid AS origin FROM {raw.table}
+        ASOF JOIN ({movies}) ON rowid >= start WHERE NOT {is_movie} ORDER BY origin"""
+    )
+    return raw.derived(table, ["item", "user", "rating", "date"])
 
 
-def _read_titles(path: Path, encoding: str) -> Raw:
-    """Titles hold commas and are not quoted."""
-    with open_text(path, encoding) as text:
-        records = [[*line.strip().split(",", 2), "", ""][:3] for line in lines(path, text)]
-    kinds: dict[str, ColumnKind] = {"year": "number", "title": "text"}
-    return Raw(table_of(records, 3), ["item", "year", "title"], str(path), kinds=kinds)
+def _part(number: int) -> str:
+    return trimmed(f"split_part(c0, ',', {number})")

@@ -11,7 +11,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -41,19 +41,12 @@ def _database() -> duckdb.DuckDBPyConnection:
     threads = int(wanted) if wanted.isdecimal() else os.cpu_count() or 1
     spill = tempfile.mkdtemp(prefix="dares-")  # readable by its owner only: it holds histories
     atexit.register(shutil.rmtree, spill, ignore_errors=True)
+    config: dict[str, Any] = {"memory_limit": memory, "temp_directory": spill}
+    config |= {"autoinstall_known_extensions": False, "threads": max(1, min(threads, MAX_THREADS))}
     try:
-        database = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "memory_limit": memory,
-                "threads": max(1, min(threads, MAX_THREADS)),
-                "temp_directory": spill,
-            }
-        )
+        database = duckdb.connect(config=config)
     except duckdb.Error:
-        raise SettingsError(
-            f"{MEMORY_VARIABLE} must be a size such as 4GB, not {memory!r}"
-        ) from None
+        raise SettingsError(f"{MEMORY_VARIABLE} takes a size such as 4GB, not {memory!r}") from None
     database.execute("SET GLOBAL TimeZone = 'UTC'")
     atexit.register(database.close)
     return database
@@ -69,10 +62,8 @@ def _cursor(frames: Frames | None) -> Iterator[duckdb.DuckDBPyConnection]:
         try:
             yield cursor
         except duckdb.OutOfMemoryException:
-            raise DataError(
-                f"the data needs more memory or disk: raise {MEMORY_VARIABLE}, or point TMPDIR "
-                "at a larger disk"
-            ) from None
+            fix = f"raise {MEMORY_VARIABLE}, or point TMPDIR at a larger disk"
+            raise DataError(f"the data needs more memory or disk: {fix}") from None
 
 
 def rows(sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
@@ -87,11 +78,12 @@ def row(sql: str, parameters: Parameters = ()) -> tuple[Any, ...]:
 def arrays(sql: str, parameters: Parameters = ()) -> list[NDArray[Any]]:
     """One array per selected column. A missing number is NaN."""
     with _cursor(None) as cursor:
-        return [_plain(column) for column in cursor.execute(sql, parameters).fetchnumpy().values()]
+        columns: Any = cursor.execute(sql, parameters).fetchnumpy().values()
+    return [np.asarray(c.filled(np.nan) if np.ma.isMaskedArray(c) else c) for c in columns]
 
 
-def _plain(column: Any) -> NDArray[Any]:
-    return np.asarray(column.filled(np.nan) if np.ma.isMaskedArray(column) else column)
+def numbered(values: Iterable[str]) -> str:
+    return ", ".join(f"{value} AS c{at}" for at, value in enumerate(values))
 
 
 def _shared(values: NDArray[Any]) -> NDArray[Any]:
@@ -114,6 +106,7 @@ class Table:
             self.size: int = created.fetchall()[0][0]
             described = cursor.execute(f"FROM {self.name} LIMIT 0").description
         self.types = {column[0]: str(column[1]) for column in described}
+        self.lookups: list[Table] = []  # which SQL over this table may name, so they last as long
         weakref.finalize(self, _unused.append, self.name)
 
     def __str__(self) -> str:
@@ -122,10 +115,8 @@ class Table:
     def batches(self, selection: str) -> Iterator[list[NDArray[Any]]]:
         """Yield the selected expressions in row order, a bounded number of rows at a time."""
         for start in range(0, self.size, BATCH_ROWS):
-            stop = start + BATCH_ROWS
-            yield arrays(
-                f"SELECT {selection} FROM {self} WHERE rowid >= {start} AND rowid < {stop}"
-            )
+            within = f"rowid >= {start} AND rowid < {start + BATCH_ROWS}"
+            yield arrays(f"SELECT {selection} FROM {self} WHERE {within}")
 
     def whole(self) -> list[NDArray[Any]]:
         """Every column. Equal texts of a batch are one object, which saves most of their memory."""
@@ -137,7 +128,5 @@ class Table:
         ]
 
     def take(self, mask: NDArray[np.bool_]) -> "Table":
-        return Table(
-            f"SELECT {self}.* FROM {self} POSITIONAL JOIN mask WHERE keep",
-            frames={"mask": pd.DataFrame({"keep": mask}, copy=False)},
-        )
+        frames = {"mask": pd.DataFrame({"keep": mask}, copy=False)}
+        return Table(f"SELECT {self}.* FROM {self} POSITIONAL JOIN mask WHERE keep", frames=frames)

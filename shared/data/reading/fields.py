@@ -1,8 +1,8 @@
 """Feature columns: infer each one's kind, and read an items or users table into a frame."""
 
-import codecs
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,70 +13,74 @@ from numpy.typing import NDArray
 from dares.shared.catalog.embeddings import FORMS, as_embedding, is_compact, numbers_in
 from dares.shared.catalog.schema import TAG_SEPARATOR, Kind
 from dares.shared.catalog.scripts import UNSPACED_LETTERS, UNSPACED_SYLLABLES
-from dares.shared.data.reading import engine, headers
-from dares.shared.data.reading.headers import assign_roles, column_name, listing
-from dares.shared.data.reading.numerals import ROUNDED, is_placeholder, looks_numeric, number
-from dares.shared.data.reading.options import ColumnKind, ReadOptions
+from dares.shared.data.reading import engine
+from dares.shared.data.reading.headers import ITEM_ROLES, USER_ROLES, column_name
+from dares.shared.data.reading.numerals import is_placeholder, looks_numeric, number
+from dares.shared.data.reading.options import ReadOptions
 from dares.shared.data.reading.raw import Raw, RawColumn
-from dares.shared.data.reading.times import seconds
+from dares.shared.data.reading.roles import Columns, assign_roles
+from dares.shared.data.reading.times import is_counted, seconds
 from dares.shared.errors import DataError
 
-MOSTLY = 0.98
-_TEXT_NAMES = re.compile(r"(^|[\W_])(title|headline|description|abstract|summary|text|body)$")
-_TAG_NAMES = re.compile(r"(^|[\W_])(tags|genres|keywords|categories|topics)$")
-_CODE_NAMES = re.compile(r"(^|[\W_])(id|zip|zipcode|postcode|code|isbn)$")
+# By a header's last word. That of a code may be joined to the one before, unless they spell a word.
+_NAMED: dict[Kind, str] = {
+    "text": r"\b(title|headline|description|abstract|summary|text|body)$",
+    "tags": r"\b(tags|genres|keywords|categories|topics)$",
+    "category": r"^id\b|\b(zip|isbn|sku|ean|upc|gtin)$|code$|id$(?<!paid|grid|acid)(?<!\b[bklm]id)"
+    r"(?<!valid|solid|fluid|covid|humid|rapid|lipid)(?<!liquid|hybrid)",
+}
 # Roughly a word, in scripts without spaces. DuckDB takes the characters, but not Python's escapes.
-_UNSPACED_WORD = codecs.decode(
-    f"[{UNSPACED_SYLLABLES}]{{2}}|[{UNSPACED_LETTERS}]{{5}}", "unicode_escape"
-)
+_WORD = f"[{UNSPACED_SYLLABLES}]{{2}}|[{UNSPACED_LETTERS}]{{5}}".encode().decode("unicode_escape")
 
 
-def infer_kind(name: str, column: RawColumn) -> Kind:
-    if _TEXT_NAMES.search(name):
-        return "text"
-    if _TAG_NAMES.search(name) or column.is_list:
-        return "tags"
-    if _CODE_NAMES.search(name):
-        return "category"
-    if column.is_numeric:
+def infer_kind(column: RawColumn) -> Kind:
+    header = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", column.header)
+    words = " ".join(re.findall(r"\w+", column_name(header)))
+    named = next((kind for kind, pattern in _NAMED.items() if re.search(pattern, words)), None)
+    if named := "tags" if column.is_list and named != "text" else named:
+        return named
+    exact = f"bool_and(abs({column.sql}::DOUBLE) < 2 ** 53) IS NOT false"
+    if column.is_numeric and ("INT" not in column.type or column.ask(exact)[0]):
         return "number"
     column, text = column.distinct(), column.text
-    present, numeric, padded, tagged, words, distinct = engine.row(
-        f"""SELECT coalesce(sum(n), 0), sum(n * {looks_numeric(column)}::INT),
-            bool_or(regexp_matches({text}, '^0\\d')),
+    # A float would lose the leading zero of a code, and merge two long ids.
+    code = rf"regexp_matches({text}, '^0\d|^-?\d{{16,}}$')"
+    present, numeric, coded, sizes, tagged, length, distinct = engine.row(
+        f"""SELECT coalesce(sum(n), 0), sum(n * numeric::INT), bool_or({code}),
+            count(*) FILTER (NOT numeric) > 1 AND bool_and(regexp_full_match({text}, '[-A-Z\\d]+')),
             sum(n * contains({text}, '{TAG_SEPARATOR}')::INT),
             avg(len(regexp_extract_all({text}, ?)) + len(string_split({text}, ' '))), count(*)
-        FROM {column.raw.table} WHERE NOT {is_placeholder(column)}""",
-        [_UNSPACED_WORD],
+        FROM (SELECT *, {looks_numeric(column)} AS numeric FROM {column.raw.table})
+        WHERE NOT {is_placeholder(column)}""",
+        [_WORD],
     )
     if not present:
         return "category"
-    if numeric >= MOSTLY * present and not padded:
-        column.refuse(
-            f"NOT {is_placeholder(column)} AND NOT {looks_numeric(column)}",
-            "is not a number, unlike the rest; correct it, or set the column's kind to category",
-        )
-        return "number"
     if tagged > 0.02 * present:
         return "tags"
-    return "text" if words >= 3 and distinct > 0.5 * present else "category"
+    # Sizes such as 38, 40, XL and XXL mix numbers and capitals on purpose.
+    if numeric >= (0.98 if sizes else 0.5) * present and not coded:
+        problem = "is not a number, unlike the rest; correct it, or set the option kinds (category)"
+        column.refuse(f"NOT {is_placeholder(column)} AND NOT {looks_numeric(column)}", problem)
+        return "number"
+    return "text" if length >= 3 and distinct > 0.5 * present else "category"
 
 
 def read_features(
-    raw: Raw, positions: Mapping[str, int], options: ReadOptions
+    columns: Mapping[str, RawColumn], options: ReadOptions
 ) -> tuple[dict[str, str], dict[str, Kind]]:
     """SQL for each column's values, and the kinds of those that belong in the schema."""
-    declared: dict[str, ColumnKind] = {
-        column_name(name): kind for name, kind in (*raw.kinds.items(), *options.kinds.items())
-    }
     values: dict[str, str] = {}
     kinds: dict[str, Kind] = {}
-    for name, position in positions.items():
-        column = raw.column(position)
-        wanted = declared.get(name)
-        kind = infer_kind(name, column) if wanted is None or wanted == "extra" else wanted
+    for name, column in columns.items():
+        declared = {column_name(n): k for n, k in (column.raw.kinds | options.kinds).items()}
+        wanted = declared.get(name) or declared.get(column_name(column.header))
+        kind: Kind = "category"
         if wanted != "extra":
-            kinds[name] = kind
+            kind = kinds[name] = wanted or infer_kind(column)
+        else:
+            with suppress(DataError):  # no model reads it, so it may mix numbers and words
+                kind = infer_kind(column)
         if kind == "number":
             values[name] = number(column, options.decimal, feature=True)
         elif kind == "tags":
@@ -86,71 +90,36 @@ def read_features(
     return values, kinds
 
 
-def read_id(raw: Raw, positions: Mapping[str, int], role: str) -> RawColumn:
-    if role not in positions:
-        raise DataError(
-            f"{raw.label} has no {role} column among {listing(raw.headers)}; name it with the "
-            f"option {role}, or give the option columns if the file has no header"
-        )
-    column = raw.column(positions[role])
-    blank = f"{column.sql} IS NULL" if column.type == "VARCHAR" else f"{column.text} = ''"
-    column.refuse(blank, f"is not an id; every row needs its {role}")
-    if column.type in ("FLOAT", "DOUBLE"):
-        exact = 2 ** (24 if column.type == "FLOAT" else 53)
-        column.refuse(f"abs({column.sql}) >= {exact}", "is too long for a float; read ids as text")
-    elif column.type == "VARCHAR" and column.ask(f"bool_or(contains({column.sql}, '.'))")[0]:
-        column.refuse(
-            rf"regexp_full_match({column.sql}, '{ROUNDED}')",
-            "was rounded by a spreadsheet; export the column as text",
-        )
-        # pandas writes whole numbers this way once their column has held a blank.
-        if column.ask(rf"bool_and(regexp_full_match({column.sql}, '-?\d+\.0'))")[0]:
-            return replace(column, without_point=True)
-    return column
-
-
 def frame_of(columns: Mapping[str, NDArray[Any]]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            name: pd.Series(values, dtype=str if values.dtype.kind in "OU" else None)
-            for name, values in columns.items()
-        }
-    )
+    types = {name: str if values.dtype.kind in "OU" else None for name, values in columns.items()}
+    return pd.DataFrame({name: pd.Series(columns[name], dtype=types[name]) for name in columns})
 
 
 def read_entities(
-    raw: Raw | None, role: str, options: ReadOptions
+    raw: Raw | None, role: str, options: ReadOptions, notes: list[str], log: Columns | None = None
 ) -> tuple[pd.DataFrame, dict[str, Kind]]:
-    """The table of items or of users, in its file's order, and the kinds of its features."""
+    """The items or users in their file's order, and their features' kinds. The interactions, if
+    there are any, say which column is likelier the id, and whether times may be counts."""
     if raw is None:
         return frame_of({role: np.array([], object)}), {}
-    roles = headers.ITEM_ROLES if role == "item" else headers.USER_ROLES
-    if "embedding" in map(column_name, [*raw.kinds, *options.kinds]):  # then it is no vector
-        roles = {name: spellings for name, spellings in roles.items() if name != "embedding"}
-    chosen = getattr(options, role)
-    if chosen is not None and column_name(chosen) not in map(column_name, raw.headers):
-        chosen = None  # the option named the interactions' column only
-    positions = assign_roles(raw.label, raw.headers, roles, {role: chosen})
-    values = {role: read_id(raw, positions, role).text}
-    features, kinds = read_features(
-        raw, {name: at for name, at in positions.items() if name not in roles}, options
-    )
-    values |= features
-    times = options.model_copy(update={"time_format": None})
-    for name in roles:
-        if name in positions and name != role:
-            column = raw.column(positions[name])
-            if name in ("published", "expires"):
-                values[name] = _item_time(column, options, times)
-            elif name == "embedding":
-                values[name] = f"CASE WHEN {is_placeholder(column)} THEN '' ELSE {column.text} END"
-            else:
-                values[name] = column.text if name == "link" else number(column, options.decimal)
-    selection = ", ".join(f"{value} AS v{at}" for at, value in enumerate(values.values()))
-    arrays = dict(zip(values, engine.arrays(f"SELECT {selection} FROM {raw.table}"), strict=True))
-    if "embedding" in roles and "embedding" in positions:
-        arrays["embedding"] = _embeddings(raw.column(positions["embedding"]), arrays["embedding"])
-    return _without_repeats(frame_of(arrays), role, raw), kinds
+    raw = replace(raw, kinds={**raw.kinds, **options.known}) if role == "item" else raw
+    usual, clock = (log.roles[role].header, log.roles.get("timestamp")) if log else ("", None)
+    found = assign_roles(raw, ITEM_ROLES if role == "item" else USER_ROLES, options, usual)
+    notes.append(found.note)
+    features, kinds = read_features(found.features, options)
+    values = {role: ""} | features
+    for name, column in found.roles.items():
+        if name in ("published", "expires"):
+            values[name] = _item_time(column, options, name, bool(clock and is_counted(clock)))
+        elif name == "embedding":
+            values[name] = f"CASE WHEN {is_placeholder(column)} THEN '' ELSE {column.text} END"
+        else:
+            values[name] = number(column, options.decimal) if name == "priority" else column.text
+    rows = f"(FROM {found.raw.table} SELECT {engine.numbered(values.values())} ORDER BY rowid)"
+    arrays = dict(zip(values, engine.arrays(rows), strict=True))
+    if "embedding" in found.roles:
+        arrays["embedding"] = _embeddings(found.roles["embedding"], arrays["embedding"])
+    return _without_repeats(frame_of(arrays), role, found.raw), kinds
 
 
 def _embeddings(column: RawColumn, cells: NDArray[Any]) -> NDArray[Any]:
@@ -167,26 +136,18 @@ def _embeddings(column: RawColumn, cells: NDArray[Any]) -> NDArray[Any]:
     return compact
 
 
-def _item_time(column: RawColumn, options: ReadOptions, without_format: ReadOptions) -> str:
-    """`time_format` may have been meant for the interactions alone."""
-    try:
-        return seconds(column, options, required=False)
-    except DataError:
-        if options.time_format is None:
-            raise
-        return seconds(column, without_format, required=False)
+def _item_time(column: RawColumn, options: ReadOptions, role: Any, counts: bool) -> str:
+    """`time_format` may be meant for the interactions alone, and `unix` would fit any number."""
+    tries = [options, options.model_copy(update={"time_format": None})]
+    first, second = tries[::-1] if options.time_format in ("unix", "excel") else tries
+    with suppress(DataError):
+        return seconds(column, first, role, counts=counts)
+    return seconds(column, second, role, counts=counts)
 
 
 def _without_repeats(frame: pd.DataFrame, role: str, raw: Raw) -> pd.DataFrame:
-    if frame[role].is_unique:
-        return frame
-    frame = frame.drop_duplicates()
-    clashes = frame[frame.duplicated(role)]
-    if len(clashes):
-        repeated = clashes[role].iloc[0]
-        first, second = frame.index[frame[role] == repeated][:2]
-        raise DataError(
-            f"{raw.label}: {raw.locate(first)} and {raw.locate(second)} describe {role} "
-            f"{repeated!r} differently; keep one"
-        )
+    frame = frame if frame[role].is_unique else frame.drop_duplicates()
+    for repeated in frame[role][frame.duplicated(role)]:
+        rows = " and ".join(map(raw.locate, frame.index[frame[role] == repeated][:2]))
+        raise DataError(f"{raw.label}: {rows} describe {role} {repeated!r} differently; keep one")
     return frame.reset_index(drop=True)

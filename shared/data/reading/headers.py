@@ -1,45 +1,66 @@
-"""Which column is which, from the usual spellings of their headers."""
+"""What a header may mean, by its words in any case and however they are joined."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from dares.shared.errors import DataError
+from dares.shared.catalog.schema import MARKS
 
-Spellings = Mapping[str, Sequence[str]]
+# For each role, patterns over a header's `spelling`, the best first. What a group `guess` matches
+# has the role only if the column's values look the part.
+Roles = Mapping[str, Sequence[str]]
+
+USERS = "(user|customer|reader|visitor|member|reviewer|subscriber|shopper|buyer|listener)"
+ITEMS = "(item|movie|product|article|book|document|news|song|track|video|film|episode)"
+_WHEN = "(at|on|date|time|timestamp|ts|unix|iso|epoch|utc|gmt|sec|ms|us|ns|seconds|millis|micros)"
+_PUBLISHING = "pub(lish(ing)?|lication)?"
+_OPEN = "(valid|available|live|visible|publish(ed)?)"
+_NOT_OF_THE_EVENT = f"birth|sign|regist|join|releas|publi|expir|first|previous|ship|deliver|{USERS}"
 
 
-def _ids(nouns: str) -> list[str]:
-    return [noun + suffix for noun in nouns.split() for suffix in ("", "id")]
+def _ids(nouns: str, codes: str, lesser: str) -> list[str]:
+    """An id beats a number, which beats the bare noun, which beats a name."""
+    return [
+        f"(full|unique|external)?{nouns}(pseudo|unique)?(id|uuid|guid)(?P<guess>s)?|id{nouns}|{codes}",
+        f"{nouns}(key|code|number|num|no|nr|idx|ref|hash)",
+        f"{nouns}|{lesser}|(?P<guess>{nouns}s)",
+        f"{nouns}(name|title|email)",
+    ]
 
 
-# Earlier spellings win when a file has several.
-USER = [*_ids("user customer reader visitor member reviewer"), "uid", "uuid", "clientid"]
-ITEM = [
-    *_ids("item movie product article book document news song track video film"),
-    *("iid", "isbn", "sku", "asin", "stockcode", "contentid"),
-]
-TIME = [
-    *("timestamp", "datetime", "time", "date", "ts", "eventtime", "createdat", "unixtime"),
-    *("invoicedate", "unixreviewtime"),
-]
-INTERACTION_ROLES: Spellings = {
-    "user": USER,
-    "item": ITEM,
-    "timestamp": TIME,
-    "rating": ["rating", "bookrating", "stars", "score"],
-    "clicked": ["clicked", "click", "isclick", "isclicked"],
+def _times(verbs: str, nouns: str) -> list[str]:
+    """A column in UTC beats its twin in local time."""
+    after = f"(first|{ITEMS})?(({verbs}){_WHEN}*|({nouns}){_WHEN}+)"
+    words = f"{after}|(date|time)(of)?({verbs}|{nouns})"
+    return [f"(?=.*(utc|gmt))({words})", words]
+
+
+_USER = ("uid|clientid", "uuid|(anonymous|account|person|profile)id")
+_CODES = "iid|contentid|stockcode|(item|product|variant)?(isbn|sku|asin)"
+_ITEM = "(post|page|story|listing|recipe|game|course|joke|business)id"
+INTERACTION_ROLES: Roles = {
+    "user": _ids(USERS, *_USER),
+    "item": _ids(ITEMS, _CODES, _ITEM),
+    "timestamp": [
+        f"(event|interaction|utc|epoch|unix(review)?)?(timestamp|datetime|time|ts){_WHEN}*",
+        f"(?!.*({_NOT_OF_THE_EVENT}|updat|modif|last))((.*timestamp|.*(?<!i)date|createdat){_WHEN}*"
+        f"|(?P<guess>(.*(time|stamp|ts|(ed|read|seen)(at|on))|created|when){_WHEN}*|(date|time).*))",
+        f"(?!.*({_NOT_OF_THE_EVENT}))(?P<guess>.*(updated|modified){_WHEN}*)",
+    ],
+    "rating": [f"({USERS}|book|movie|review|star)?rating(value)?|stars|score|(?P<guess>overall)"],
+    "clicked": ["(is|was|has|did)?click(ed)?", "(?P<guess>label)"],
 }
-ITEM_ROLES: Spellings = {
-    "item": [*ITEM, "id"],
-    "published": ["published", "publishedat", "publishtime", "publishdate", "pubdate"],
-    "expires": ["expires", "expiresat", "expiry", "expirydate", "expiretime", "validuntil"],
+ITEM_ROLES: Roles = {
+    "item": _ids(ITEMS, f"id|{_CODES}", _ITEM),
+    "published": _times(f"published|posted|{_OPEN}from|embargo(until)?", f"{_PUBLISHING}|post"),
+    "expires": _times(f"expir(es?|y|ation)|{_OPEN}(until|till|to|through)", "expired|unpublish"),
     "priority": ["priority"],
-    "link": ["link", "url", "href", "permalink"],
-    "embedding": ["embedding", "embeddings"],
+    "link": ["link|url|href|permalink", "(item|product|article|post|page|canonical)(link|url)"],
+    "embedding": ["embeddings?"],
+    **{mark: [mark] for mark in MARKS},
 }
-USER_ROLES: Spellings = {"user": [*USER, "id"]}
+USER_ROLES: Roles = {"user": _ids(USERS, f"id|{_USER[0]}", _USER[1])}
 
-_RECBOLE_TYPE = re.compile(r":(token|token_seq|float|float_seq)$")
+_RECBOLE_TYPE = re.compile(r"\s*:(token|token_seq|float|float_seq)\s*$", re.IGNORECASE)
 
 
 def column_name(header: str) -> str:
@@ -48,49 +69,13 @@ def column_name(header: str) -> str:
 
 
 def spelling(header: str) -> str:
-    return re.sub(r"[\W_]", "", column_name(header))
+    """`User ID`, `userId` and `USER_ID` are all `userid`."""
+    return re.sub(r"[\W_]", "", column_name(header[:200]))
 
 
-def count_roles(headers: Sequence[str], roles: Spellings) -> int:
-    present = {spelling(header) for header in headers}
-    return sum(not present.isdisjoint(spellings) for spellings in roles.values())
-
-
-def assign_roles(
-    label: str,
-    headers: Sequence[str],
-    roles: Spellings,
-    chosen: Mapping[str, str | None],
-    features: Iterable[str] = (),
-) -> dict[str, int]:
-    """Map each column's name to its position: the roles that are present, then the others.
-
-    Columns named in `features` take no role that is merely a guess, such as `time` or `score`.
-    """
-    names = [column_name(header) for header in headers]
-    for name in names:
-        if names.count(name) > 1:
-            raise DataError(f"{label} has two columns called {name!r}; rename or remove one")
-    found: dict[str, int] = {}
-    for role in roles:
-        if (wanted := chosen.get(role)) is not None:
-            if column_name(wanted) not in names:
-                raise DataError(f"{label} has no column {wanted!r}; it has {listing(headers)}")
-            found[role] = names.index(column_name(wanted))
-    declared = set(map(column_name, features)) - set(roles)
-    spelled = ["" if name in declared else spelling(name) for name in names]
-    for role, spellings in roles.items():
-        matches = (at for s in spellings for at, other in enumerate(spelled) if other == s)
-        free = [at for at in matches if at not in found.values()]
-        if role not in found and free:
-            found[role] = free[0]
-    columns = {role: found[role] for role in roles if role in found}
-    for position, name in enumerate(names):
-        if position not in found.values():
-            while name in columns or name in roles:  # another column was chosen for this role
-                name += "_"
-            columns[name] = position
-    return columns
+def count_roles(headers: Sequence[str], roles: Roles) -> int:
+    present = set(map(spelling, headers))
+    return sum(any(re.fullmatch(p, n) for p in own for n in present) for own in roles.values())
 
 
 def listing(headers: Sequence[str], most: int = 12) -> str:

@@ -6,7 +6,7 @@ ROUNDED = r"-?\d[.,]\d{1,5}E\+(0[89]|[1-9]\d)"  # how a spreadsheet shows a long
 _MISSING = r"('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', '\n')"
 _YES = "('1', '1.0', '1,0', 'true', 't', 'yes', 'y')"
 _NO = "('0', '0.0', '0,0', 'false', 'f', 'no', 'n')"
-_SET_DECIMAL = "set the option decimal to ',' or '.'"
+_OTHER_ROLE = "correct it, or make the column a feature with the option kinds"
 _CURRENCY = "[$€£¥]"
 
 _TYPESET = "".join(map(chr, (*range(0xFF10, 0xFF1A), 0xFF0E, 0xFF0C, 0xFF0D, 0x2212)))
@@ -55,22 +55,22 @@ def number(column: RawColumn, decimal: str | None, *, feature: bool = False) -> 
 
     In a `feature`, placeholders such as `-` also mean that the value is missing.
     """
-    plain = plain_number(column)
     if column.is_numeric or column.type == "BOOLEAN":
         column.refuse(f"isinf({column.sql}::DOUBLE)", "is not a finite number")
         return f"nullif({column.sql}::DOUBLE, 'NaN')"
-    if decimal != "," and column.ask(f"count({plain}) = count({column.sql})")[0]:
-        if decimal is None and column.raw.semicolons:
-            _refuse_if_only_thousands(column)
+    # Where semicolons part the columns, a point may group thousands.
+    is_open = decimal == "," or (decimal is None and column.raw.semicolons)
+    pointed = f"bool_or(contains({column.text}, '.'))" if is_open else "false"
+    plain, unsure = column.ask(f"count({plain_number(column)}) = count({column.sql}), {pointed}")
+    if plain and not (unsure and (decimal or _decimal_mark(column.distinct())) == ","):
         return f"try_cast({column.text} AS DOUBLE)"
     column = column.distinct()
     present = f"NOT {is_placeholder(column) if feature else is_missing(column)}"
-    column.refuse(f"{present} AND NOT {looks_numeric(column)}", "is not a number")
+    problem = "is not a number" if feature else f"is not a number; {_OTHER_ROLE}"
+    column.refuse(f"{present} AND NOT {looks_numeric(column)}", problem)
     decimal = decimal or _decimal_mark(column)
-    column.refuse(
-        f"{present} AND NOT {_fits(column, decimal)}",
-        f"is not a number with the decimal mark {decimal!r}, which the column is read with",
-    )
+    problem = f"is not a number with the decimal mark {decimal!r}, which the column is read with"
+    column.refuse(f"{present} AND NOT {_fits(column, decimal)}", problem)
     digits = f"regexp_replace({_bare(column)}, '[^-+0-9eE{decimal}]', '', 'g')"
     value = f"CASE WHEN {present} THEN replace({digits}, ',', '.')::DOUBLE END"
     column.refuse(f"isinf({value})", "is not a finite number")
@@ -79,31 +79,17 @@ def number(column: RawColumn, decimal: str | None, *, feature: bool = False) -> 
 
 def _decimal_mark(column: RawColumn) -> str:
     point, comma = _fits(column, "."), _fits(column, ",")
-    only_point, only_comma = column.ask(
-        f"sum(n * ({point} AND NOT {comma})::INT), sum(n * ({comma} AND NOT {point})::INT)"
-    )
+    only = "sum(n * ({} AND NOT {})::INT)".format
+    only_point, only_comma = column.ask(f"{only(point, comma)}, {only(comma, point)}")
     if only_point or only_comma:
         return "." if only_point >= only_comma else ","
-    column.refuse(
-        f"{comma} AND contains({column.text}, ',')",
-        f"has either a decimal comma or a thousands separator; {_SET_DECIMAL}",
-    )
-    if column.raw.semicolons:
-        _refuse_if_only_thousands(column)
+    marks = "[,.]" if column.raw.semicolons else ","
+    problem = "has either a decimal mark or a thousands separator; set the option decimal to , or ."
+    column.refuse(f"{comma} AND regexp_matches({column.text}, '{marks}')", problem)
     return "."
 
 
-def _refuse_if_only_thousands(column: RawColumn) -> None:
-    dotted = f"contains({column.text}, '.')"
-    if column.ask(f"bool_and(CASE WHEN {dotted} THEN {_fits(column, ',')} END)")[0]:
-        column.refuse(
-            dotted, f"has either a decimal point or a thousands separator; {_SET_DECIMAL}"
-        )
-
-
 def boolean(column: RawColumn) -> str:
-    text = f"lower({column.text})"
-    column.refuse(
-        f"{text} NOT IN {_YES} AND {text} NOT IN {_NO}", "is not 1 or 0, true or false, yes or no"
-    )
+    text, problem = f"lower({column.text})", "is not 1 or 0, true or false, yes or no"
+    column.refuse(f"{text} NOT IN {_YES} AND {text} NOT IN {_NO}", f"{problem}; {_OTHER_ROLE}")
     return f"{text} IN {_YES}"

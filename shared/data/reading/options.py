@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from dares.shared.catalog.schema import Kind
 from dares.shared.errors import SettingsError
-from dares.shared.io.parsing import Checked
+from dares.shared.io.parsing import Checked, parse
 
 # An "extra" column stays in the data but out of the schema, so no model reads it.
 ColumnKind = Kind | Literal["extra"]
@@ -21,6 +21,10 @@ class ReadOptions(Checked):
     timestamp: str | None = None
     rating: str | None = None
     clicked: str | None = None
+    published: str | None = None
+    expires: str | None = None
+    link: str | None = None
+    sheet: str | None = None
     columns: list[Annotated[str, Field(min_length=1)]] | None = Field(default=None, min_length=1)
     kinds: dict[str, ColumnKind] = Field(default={})
     encoding: str | None = None
@@ -35,17 +39,11 @@ class ReadOptions(Checked):
     min_interactions: int = Field(default=0, ge=0)
     publisher: str | int | None = None
     embed: str | None = Field(default=None, min_length=1)
+    known: dict[str, Kind] = Field(default={}, exclude=True)  # a running model's item fields
 
 
 def read_options(options: dict[str, object]) -> ReadOptions:
-    try:
-        return ReadOptions.model_validate(options)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        name = problem["loc"][0]
-        if problem["type"] == "extra_forbidden":
-            known = ", ".join(ReadOptions.model_fields)
-            raise SettingsError(f"unknown data option {name!r}; choose from {known}") from None
-        raise SettingsError(
-            f"data option {name}: {problem['msg'].lower()}, not {problem['input']!r}"
-        ) from None
+    names = [name for name, field in ReadOptions.model_fields.items() if not field.exclude]
+    if unknown := options.keys() - {*names, "known"}:
+        raise SettingsError(f"unknown data option {min(unknown)!r}; choose from {', '.join(names)}")
+    return parse(ReadOptions, options, "data option", SettingsError)

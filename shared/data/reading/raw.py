@@ -1,13 +1,15 @@
 """A table as it was read, before any value is interpreted, and the way back to its source."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import duckdb
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_string_dtype
+from pandas.api.types import is_object_dtype, is_string_dtype
 
 from dares.shared.catalog.schema import TAG_SEPARATOR
 from dares.shared.catalog.text import as_text, is_missing
@@ -18,11 +20,8 @@ from dares.shared.data.reading.options import ColumnKind
 from dares.shared.errors import DataError
 
 MAX_COLUMNS = 1000
+LISTED = "\x1f"  # before each element of a list, while it travels as text
 _NUMERIC = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
-
-
-def _nth_row(index: int) -> str:
-    return f"row {index + 1}"
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,10 @@ class Raw:
     table: Table
     headers: Sequence[str]
     label: str
-    locate: Callable[[int], str] = _nth_row
-    kinds: Mapping[str, ColumnKind] = field(default_factory=dict)  # those that the format fixes
+    locate: Callable[[int], str] = lambda index: f"row {index + 1}"
+    kinds: dict[str, ColumnKind] = field(default_factory=dict)  # those that the format fixes
     semicolons: bool = False  # as spreadsheets save CSV where the comma is the decimal mark
+    unrated: str = "NULL"  # SQL for the rating that stands for none
 
     def column(self, position: int) -> "RawColumn":
         return RawColumn(self, position)
@@ -43,21 +43,26 @@ class Raw:
         """The column that a published format promises."""
         spelled = [spelling(other) for other in self.headers]
         if spelling(header) not in spelled:
-            raise DataError(
-                f"{self.label} has no column {header!r}; it has {listing(self.headers)}"
-            )
+            raise self.lacks(header)
         return RawColumn(self, spelled.index(spelling(header)))
 
-    def reshaped(self, columns: Mapping[str, str], where: str = "true") -> "Raw":
+    def lacks(self, header: str) -> DataError:
+        return DataError(f"{self.label} has no column {header!r}; it has {listing(self.headers)}")
+
+    def refuse(self, condition: str, problem: str) -> None:
+        for (index,) in engine.rows(f"SELECT rowid FROM {self.table} WHERE {condition} LIMIT 1"):
+            raise DataError(f"{self.label}, {self.locate(index)}: {problem}")
+
+    def reshaped(self, columns: Mapping[Any, str], where: str = "true") -> "Raw":
         """New columns, given as SQL over the old, whose errors still name the source's rows."""
-        values = ", ".join(f"{value} AS v{at}" for at, value in enumerate(columns.values()))
-        names = ", ".join(f"v{at} AS c{at}" for at in range(len(columns)))
-        table = Table(
-            f"""SELECT {names}, origin
-            FROM (SELECT {values}, rowid AS origin FROM {self.table} WHERE {where})
-            ORDER BY origin"""
-        )
-        return self.derived(table, list(columns))
+        values = f"{engine.numbered(columns.values())}, rowid AS origin"
+        return self.derived(Table(f"SELECT {values} FROM {self.table} WHERE {where}"), [*columns])
+
+    def changed(self, values: Mapping[int, str], where: str = "true") -> "Raw":
+        """The same columns, but for those whose positions are given new SQL."""
+        columns = {at: values.get(at, f"c{at}") for at in range(len(self.headers))}
+        same = not values and where == "true"
+        return self if same else replace(self.reshaped(columns, where), headers=self.headers)
 
     def derived(self, table: Table, headers: Sequence[str]) -> "Raw":
         """`table` has a column `origin`: the row of this table from which each row came."""
@@ -66,7 +71,7 @@ class Raw:
         def via_origin(index: int) -> str:
             return locate(engine.row(f"SELECT origin FROM {table} WHERE rowid = {index}")[0])
 
-        return Raw(table, headers, self.label, via_origin, self.kinds, self.semicolons)
+        return replace(self, table=table, headers=headers, locate=via_origin)
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,7 @@ class Sources:
     interactions: Raw
     items: Raw | None = None
     users: Raw | None = None
+    ignored: Sequence[str] = ()  # the names of other tables beside them
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,10 @@ class RawColumn:
     @property
     def sql(self) -> str:
         return f"c{self.position}"
+
+    @property
+    def header(self) -> str:
+        return self.raw.headers[self.position]
 
     @property
     def type(self) -> str:
@@ -111,8 +121,13 @@ class RawColumn:
             value = rf"regexp_replace({value}::VARCHAR, '\.0$|^-?nan$', '')"
         return f"coalesce({value}::VARCHAR, '')"
 
-    def ask(self, aggregates: str, parameters: engine.Parameters = ()) -> tuple[Any, ...]:
-        return engine.row(f"SELECT {aggregates} FROM {self.raw.table}", parameters)
+    def ask(self, aggregates: str) -> tuple[Any, ...]:
+        return engine.row(f"SELECT {aggregates} FROM {self.raw.table}")
+
+    def first(self, value: str, count: int = 1) -> list[Any]:
+        """SQL's value in the first rows in which this column is filled."""
+        filled = f"FROM {self.raw.table} WHERE {self.sql} IS NOT NULL LIMIT {count}"
+        return [found for (found,) in engine.rows(f"SELECT {value} FROM ({filled})")]
 
     def distinct(self) -> "RawColumn":
         """Each value once, with its number of rows in `n`, so that a costly check runs once."""
@@ -124,17 +139,11 @@ class RawColumn:
 
     def refuse(self, condition: str, problem: str) -> None:
         """Raise at the first row that meets the condition, naming file, row, column and value."""
-        found = engine.rows(
-            f"SELECT rowid, {self.text} FROM {self.raw.table} WHERE {condition} "
-            "ORDER BY rowid LIMIT 1"
-        )
-        if found:
-            index, value = found[0]
+        first = f"FROM {self.raw.table} WHERE {condition} ORDER BY rowid LIMIT 1"
+        for index, value in engine.rows(f"SELECT rowid, {self.text} {first}"):
             shown = repr(value if len(value) <= 60 else value[:60] + "...") if value else "a blank"
-            header = self.raw.headers[self.position]
-            raise DataError(
-                f"{self.raw.label}, {self.raw.locate(index)}, column {header!r}: {shown} {problem}"
-            )
+            place = f"{self.raw.label}, {self.raw.locate(index)}, column {self.header!r}"
+            raise DataError(f"{place}: {shown} {problem}")
 
 
 def check_width(label: str, count: int) -> None:
@@ -153,15 +162,21 @@ def from_frame(frame: pd.DataFrame, label: str) -> Raw:
     check_width(label, frame.shape[1])
     columns = {f"c{at}": _storable(frame.iloc[:, at]) for at in range(frame.shape[1])}
     stored = pd.DataFrame({name: values.array for name, values in columns.items()}, copy=False)
-    casts = (
-        f"{trimmed(f'{name}::VARCHAR')} AS {name}" if values.dtype.kind == "O" else name
-        for name, values in columns.items()
-    )
+    casts = (trimmed(f"{c}::VARCHAR") if columns[c].dtype.kind == "O" else c for c in columns)
     try:
-        table = Table(f"SELECT {', '.join(casts)} FROM frame", frames={"frame": stored})
+        table = Table(f"SELECT {engine.numbered(casts)} FROM frame", frames={"frame": stored})
     except (duckdb.InvalidInputException, duckdb.NotImplementedException) as error:
         raise DataError(f"cannot store {label}: {str(error).splitlines()[0]}") from None
-    return Raw(table, [str(header) for header in frame.columns], label)
+    mixed = [at for at, dtype in enumerate(frame.dtypes) if is_object_dtype(dtype)]
+    return with_lists(Raw(table, [str(header) for header in frame.columns], label), mixed)
+
+
+def with_lists(raw: Raw, positions: Sequence[int]) -> Raw:
+    """Of these columns, each that has a `LISTED` value becomes a column of lists."""
+    tests = ", ".join(f"bool_or(prefix(c{at}, '{LISTED}'))" for at in positions)
+    found = itertools.compress(positions, raw.column(0).ask(tests) if positions else ())
+    split = f"list_filter(string_split(c{{}}, '{LISTED}'), lambda part: part <> '')"
+    return raw.changed({at: split.format(at) for at in found})
 
 
 def trimmed(text: str) -> str:
@@ -176,17 +191,18 @@ def _storable(values: "pd.Series[float]") -> "pd.Series[float] | pd.Series[str]"
         return values
     if isinstance(values.dtype, pd.CategoricalDtype) and is_string_dtype(values.cat.categories):
         return values if len(values.cat.categories) else values.astype(object)
-    return values.astype(object).map(cell_text).astype(object)
+    return values.astype(object).map(partial(cell_text, listed=True)).astype(object)
 
 
-def cell_text(value: object) -> str:
+def cell_text(value: object, *, listed: bool = False) -> str:
     """A Python value as a file would spell it, so that 196, 196.0 and "196" are one id."""
     if isinstance(value, str):
         return value
     if isinstance(value, set | frozenset):
         value = sorted(map(str, value))
     if isinstance(value, list | tuple | np.ndarray):
-        return TAG_SEPARATOR.join(map(as_text, value))
+        parts = map(as_text, value)
+        return LISTED + LISTED.join(parts) if listed else TAG_SEPARATOR.join(parts)
     if isinstance(value, np.floating):
         value = float(str(value))  # by way of text, or a float32's 0.1 would gain digits
     return "" if value is pd.NA or value is pd.NaT or is_missing(value) else as_text(value)

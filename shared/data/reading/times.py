@@ -1,138 +1,123 @@
-"""SQL that reads a column as Unix seconds. A time without a zone is UTC."""
+"""SQL for a column's Unix seconds, as `dares.shared.times` reads each of its values."""
+
+import re
+from contextlib import suppress
 
 import duckdb
+import pandas as pd
 
-from dares.shared.data.reading import numerals
+from dares.shared import times
+from dares.shared.data.reading import engine, numerals
+from dares.shared.data.reading.engine import Table
 from dares.shared.data.reading.options import ReadOptions
 from dares.shared.data.reading.raw import RawColumn
-from dares.shared.errors import SettingsError
+from dares.shared.errors import DataError, SettingsError
 
-_SHORT_DATE = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})\b,?"
-_ZONE = r"(:\d\d(?: [AP]M)?) ?(?:GMT|UTC|([-+])(\d\d):?(\d\d))$"
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_NAMED_MONTHS = [
-    date.replace("%b", month)
-    for date in ("%d %b %y", "%d %b %Y", "%b %d %Y", "%a %d %b %Y", "%A %b %d %Y")
-    for month in ("%b", "%B")
-]
-_FORMATS = [
-    *(date + clock for date in ("%Y %m %d", *_NAMED_MONTHS) for clock in _CLOCKS),
-    *("%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ"),
-]
-_SPREADSHEET_DAYS = (25569, 73051)  # 1970 and 2100, counted from the end of 1899
-_UNREADABLE = "is not a time; use Unix time or ISO 8601, or set the option time_format"
+_TYPES = ("TIMESTAMP", "DATE")
+_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?(Z| UTC|[-+][01]\d(:?[0-5]\d)?)?)?)?"
+_CASTS = {_ISO: "try_cast({} AS TIMESTAMPTZ)", r"\d{14}": "try_strptime({}, '%Y%m%d%H%M%S')"}
+_TYPESET = r"\d+,\d+|\d{1,3}(\W\d{3}){2,}([.,]\d+)?"  # a number with a comma, or in groups
+_PAST_THE_HOUR = r"([ T]\d\d?)(:[0-5]\d(:[0-5]\d(\.\d+)?)?)"
+_SET_FORMAT = "correct it, or set the option time_format to excel or unix, or to a pattern"
+_SET_ORDER = "no row settles it, so set the option dayfirst (--dayfirst or --monthfirst)"
 
 
-def seconds(column: RawColumn, options: ReadOptions, *, required: bool) -> str:
-    """A DOUBLE, NULL where the value is missing and need not be there."""
-    if options.time_format is None and not column.type.startswith(("TIMESTAMP", "DATE")):
-        plain = numerals.plain_number(column)
-        count, low, high, exponents = column.ask(
-            f"count({plain}), min({plain}), max({plain}), bool_or(contains({column.text}, 'E+'))"
-        )
-        if exponents:
-            column.refuse(
-                f"regexp_full_match({column.text}, '{numerals.ROUNDED}')",
-                "was rounded by a spreadsheet; export the column in full",
-            )
-        if count == column.raw.table.size and count and not _might_be_dates(low, high):
-            return plain if max(-low, high) < 1e11 else _rescaled(plain)
-        year_first = rf"regexp_matches({column.text}, '^\d{{4}}-[^Mm]*$')"  # and not AM or PM
-        iso = f"epoch(try_cast({column.text} AS TIMESTAMPTZ))"
-        if not count and column.ask(f"bool_and({year_first} AND {iso} IS NOT NULL)")[0]:
-            return iso
-    if required:
-        column.refuse(numerals.is_missing(column), "is not a time; fill it in or remove the row")
-    value = _value(column, options)
-    column.refuse(f"NOT {numerals.is_missing(column)} AND ({value}) IS NULL", _UNREADABLE)
+def is_counted(column: RawColumn, role: times.TimeRole = "timestamp") -> bool:
+    """Whether the column counts on a clock of its own, as 1, 2, 3 do."""
+    plain = numerals.plain_number(column)
+    if column.first(f"abs({plain}) < {times.SMALL}") != [True]:
+        return False
+    others = f"count(*) FILTER ({plain} IS NULL AND NOT {numerals.is_missing(column)})"
+    low, high, unread = column.ask(f"min({plain}), max({plain}), {others}")
+    return not unread and times.is_count(low, high, role)
+
+
+def seconds(column: RawColumn, options: ReadOptions, role: times.TimeRole, *, counts: bool) -> str:
+    """A DOUBLE; NULL where an item has no such time. Small numbers are refused unless `counts`.
+
+    The SQL may hold a join, so a query that needs the rows' order must sort them.
+    """
+    missing = "false" if role in ("timestamp", "moment") else numerals.is_missing(column)
+    if options.time_format is not None and not column.type.startswith(_TYPES):
+        value = _as_told(column, options)
+    elif counts and is_counted(column, role):
+        value = numerals.plain_number(column)
+    else:
+        return _in_bulk(column, options, role, missing) or _by_hour(column, options, role, missing)
+    column.refuse(f"NOT {missing} AND ({value}) IS NULL", f"is not a time; {_SET_FORMAT}")
+    return f"nullif(least({value}, {times.NEVER}), {times.NEVER})" if role == "expires" else value
+
+
+def _as_told(column: RawColumn, options: ReadOptions) -> str:
+    if options.time_format in ("unix", "excel"):
+        number = numerals.number(column, options.decimal)
+        if options.time_format == "excel":
+            return f"round(({number} - {times.SPREADSHEET_DAYS[0]}) * 86400, 3)"
+        units = (f"WHEN abs({number}) < '{size}' THEN {unit}" for size, unit in times.UNITS.items())
+        return f"({number}) / CASE {' '.join(units)} END"
+    # The one piece of a caller's text inside SQL: strptime wants a constant.
+    pattern = str(options.time_format).replace("'", "''")
+    if "%Z" in pattern:  # which takes BST for Bangladesh
+        abbreviated = rf"regexp_matches(upper({column.text}), '[\d ][A-Z]{{1,3}}[SD]T\b')"
+        column.refuse(abbreviated, "has a zone's abbreviation, which is ambiguous in a pattern")
+    value = f"epoch(try_strptime({column.text}, '{pattern}'))"
+    try:
+        column.first(value)
+    except duckdb.Error:
+        raise SettingsError(f"time_format {pattern!r} is no pattern such as '%d/%m/%Y'") from None
     return value
 
 
-def _might_be_dates(low: float, high: float) -> bool:
-    spans = (_SPREADSHEET_DAYS, (19000101, 21001231), (19000101e6, 21001232e6))
-    return any(first <= low and high <= last for first, last in spans)
-
-
-def _rescaled(value: str) -> str:
-    """Seconds, milliseconds, microseconds or nanoseconds: each is unmistakable from 1973 on."""
-    size = f"abs({value})"
-    return f"""({value}) / CASE WHEN {size} < 1e11 THEN 1 WHEN {size} < 1e14 THEN 1e3
-        WHEN {size} < 1e17 THEN 1e6 ELSE 1e9 END"""
-
-
-def _value(column: RawColumn, options: ReadOptions) -> str:
-    text = column.text
-    if column.type.startswith(("TIMESTAMP", "DATE")):
-        return f"epoch({column.sql})"
-    if options.time_format == "unix":
-        return _rescaled(numerals.number(column, options.decimal))
-    if options.time_format == "excel":
-        days = numerals.number(column, options.decimal)
-        return f"round(({days} - {_SPREADSHEET_DAYS[0]}) * 86400, 3)"
-    if options.time_format is not None:
-        # The one piece of a caller's text inside SQL: strptime wants a constant.
-        literal = options.time_format.replace("'", "''")
-        value = f"epoch(try_strptime({text}, '{literal}'))"
-        try:
-            column.ask(f"count({value}) FILTER (rowid = 0)")
-        except duckdb.Error:
-            raise SettingsError(
-                f"time_format {options.time_format!r} is not a pattern such as '%d/%m/%Y %H:%M'"
-            ) from None
-        return value
-    compact = f"CASE WHEN regexp_full_match({text}, '(19|20)(\\d{{6}}){{1,2}}') THEN {text} END"
-    compact = f"epoch(try_strptime({compact}, ['%Y%m%d', '%Y%m%d%H%M%S']))"
-    present = f"FILTER (NOT {numerals.is_missing(column)})"
-    all_compact, numeric, total = column.ask(
-        f"bool_and({compact} IS NOT NULL) {present}, "
-        f"count(*) FILTER ({numerals.looks_numeric(column)}), count(*) {present}"
-    )
-    if all_compact:
-        return compact
-    if 2 * numeric > total:
+def _in_bulk(column: RawColumn, options: ReadOptions, role: times.TimeRole, missing: str) -> str:
+    """DuckDB reads the forms that programs write, if the parser agrees on the first and last."""
+    text, first = column.text, "".join(column.first(column.text))[:100]
+    form = next((form for form in _CASTS if re.fullmatch(form, first)), "")
+    if is_typed := column.type.startswith(_TYPES):
+        value = f"epoch({column.sql})"
+    elif form:
+        value = f"if(regexp_full_match({text}, '{form}'), epoch({_CASTS[form].format(text)}), NULL)"
+    elif re.fullmatch(_TYPESET, first):
         value = numerals.number(column, options.decimal)
-        if column.ask(f"bool_and({value} BETWEEN ? AND ?)", _SPREADSHEET_DAYS)[0]:
-            column.refuse(
-                f"{value} IS NOT NULL",
-                "could be a spreadsheet's day number; set the option time_format to excel or unix",
-            )
-        return _rescaled(value)
-    return _written(column, options.dayfirst)
-
-
-def _written(column: RawColumn, dayfirst: bool | None) -> str:
-    order = r"\3-\2-\1" if _day_comes_first(column, dayfirst) else r"\3-\1-\2"
-    text = f"regexp_replace({column.text}, '{_SHORT_DATE}', '{order}')"
-    # Two-digit years turn at 1969, as in POSIX.
-    text = rf"regexp_replace({text}, '^(69|[7-9]\d)(-\d+-\d+)', '19\1\2')"
-    text = rf"regexp_replace({text}, '^(\d\d-\d+-\d+)', '20\1')"
-    # The zone is read here: with %z among its formats, strptime turns 30 February into 1 March.
-    sign, hours, minutes = (f"regexp_extract({column.text}, '{_ZONE}', {n})" for n in (2, 3, 4))
-    offset = (
-        f"try_cast({sign} || {hours} AS INT) * 3600 + try_cast({sign} || {minutes} AS INT) * 60"
+    else:
+        value = numerals.plain_number(column)
+    rounded = f"bool_or(contains({column.sql}, 'E+'))" if column.type == "VARCHAR" else "false"
+    count, low, high, wanted, exponents = column.ask(
+        f"count({value}), min({value}), max({value}), count(*) FILTER (NOT {missing}), {rounded}"
     )
-    local = rf"regexp_replace({text}, '{_ZONE}', '\1')"
-    spaced = rf"regexp_replace({local}, '([[:alnum:]])(?:[-/]|[,.]? +)', '\1 ', 'g')"
-    spaced = rf"regexp_replace({spaced}, '^(\d{{4}})\.(\d+)\.', '\1 \2 ')"
-    iso = rf"regexp_matches({text}, '^\d{{4}}[-/]') AND NOT regexp_matches({text}, '(?i)[ap]m$')"
-    return f"""coalesce(
-        CASE WHEN {iso} THEN epoch(try_cast({text} AS TIMESTAMPTZ)) END,
-        epoch(try_strptime({spaced}, {_FORMATS})) - coalesce({offset}, 0)
-    )"""
+    if exponents:
+        problem = "was rounded by a spreadsheet; export the column in full"
+        column.refuse(f"regexp_full_match({text}, '{numerals.ROUNDED}')", problem)
+    if count and count == wanted and low >= times.SMALL:
+        unit = 1 if is_typed or form else times.unit_of(high)
+        with suppress(DataError):
+            if all(times.read_time(role, end) == end / unit for end in (low, high)):
+                return f"({value}) / {unit}"
+    if count:  # a bad value is most likely at an end, or unread, and is found without the others
+        _by_hour(column, options, role, f"({missing} OR ({value} NOT IN ({low}, {high})) IS true)")
+    return ""
 
 
-def _day_comes_first(column: RawColumn, dayfirst: bool | None) -> bool:
-    if dayfirst is not None:
-        return dayfirst
-    first, second = (
-        f"try_cast(regexp_extract({column.text}, '{_SHORT_DATE}', {part}) AS INTEGER)"
-        for part in (1, 2)
+def _by_hour(column: RawColumn, options: ReadOptions, role: times.TimeRole, missing: str) -> str:
+    """The parser reads one value of each hour, and the others differ by minutes and seconds."""
+    hour = rf"regexp_replace({column.text}, '{_PAST_THE_HOUR}', '\1:')"
+    past = f"'0' || regexp_extract({column.text}, '{_PAST_THE_HOUR}', 2)"
+    past = f"coalesce(epoch(try_cast({past} AS TIME)), 0)"
+    rows, hours, texts, rests = engine.arrays(
+        f"""SELECT row, hour, {column.text}, {past} FROM (
+            SELECT min(rowid) AS row, {hour} AS hour, arg_min_null({column.sql}, rowid) AS
+            {column.sql} FROM {column.raw.table} WHERE NOT {missing} GROUP BY 2
+        ) ORDER BY row"""
     )
-    days, months = column.ask(f"count(*) FILTER ({first} > 12), count(*) FILTER ({second} > 12)")
-    if not days and not months:
-        column.refuse(
-            f"{first} <> {second}",
-            "could be day/month or month/day, and no row settles it; set the option dayfirst "
-            "(--dayfirst or --monthfirst)",
-        )
-    return bool(days >= months)
+    dayfirst = times.day_comes_first(texts) if options.dayfirst is None else options.dayfirst
+    starts = []
+    for row, text, rest in zip(rows, texts, rests.tolist(), strict=True):
+        try:
+            time = times.read_time(role, text, dayfirst)
+            starts.append(round(time - rest, 0) if time is not None and rest else time)
+        except DataError as problem:
+            advice = _SET_ORDER if "day/month" in str(problem) else _SET_FORMAT
+            column.refuse(f"rowid = {row}", f"{problem}; {advice}")
+    frame = pd.DataFrame({"hour": hours, "start": pd.Series(starts, dtype=float)})
+    known = Table("SELECT hour::VARCHAR AS hour, start FROM frame", frames={"frame": frame})
+    column.raw.table.lookups.append(known)
+    return f"(SELECT start FROM {known} WHERE hour = {hour}) + {past}"

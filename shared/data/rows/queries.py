@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dares.shared.catalog.schema import RESERVED_ITEM_COLUMNS, Kind, Schema
+from dares.shared.catalog.schema import Kind, Schema
 from dares.shared.data.reading import engine
 from dares.shared.data.reading.assembly import Contents, check_kinds_used
 from dares.shared.data.reading.engine import Table
@@ -19,11 +19,10 @@ from dares.shared.data.reading.headers import INTERACTION_ROLES, column_name, li
 from dares.shared.data.reading.numerals import boolean, number
 from dares.shared.data.reading.options import ColumnKind, ReadOptions, read_options
 from dares.shared.data.reading.raw import Raw, cell_text, from_frame
+from dares.shared.data.reading.roles import IDS
 from dares.shared.data.reading.times import seconds
 from dares.shared.data.rows.conditions import Condition, parse
 from dares.shared.errors import DataError, SettingsError
-
-IDS = ("user", "item")
 
 
 def sql_name(contents: Contents, column: str) -> str:
@@ -32,22 +31,11 @@ def sql_name(contents: Contents, column: str) -> str:
     return f"c{contents.columns.index(column_name(column))}"
 
 
-def id_column(contents: Contents, role: str) -> "pd.Series[str]":
-    return (contents.users if role == "user" else contents.items)[role]
-
-
 def frame(contents: Contents, names: Sequence[str], arrays: Sequence[NDArray[Any]]) -> pd.DataFrame:
     """Columns as they are stored, with positions turned back into ids."""
-    return frame_of(
-        {
-            name: id_column(contents, name).to_numpy()[values] if name in IDS else values
-            for name, values in zip(names, arrays, strict=True)
-        }
-    )
-
-
-def decoded(contents: Contents, names: Sequence[str], sql: str) -> pd.DataFrame:
-    return frame(contents, names, engine.arrays(sql))
+    columns = dict(zip(names, arrays, strict=True))
+    ids = {"user": contents.users["user"], "item": contents.items["item"]}
+    return frame_of(columns | {n: ids[n].to_numpy()[columns[n]] for n in IDS if n in columns})
 
 
 def select(contents: Contents, condition: str, equal: Mapping[str, object]) -> Table:
@@ -58,11 +46,9 @@ def select(contents: Contents, condition: str, equal: Mapping[str, object]) -> T
     clauses, parameters = ["true"], []
     for comparison in comparisons:
         column, operator = sql_name(contents, comparison.column), comparison.operator
-        bound = _operands(contents, comparison, contents.table.types[column])
+        bound = _operands(contents, comparison, stored := contents.table.types[column])
         if operator.endswith("in"):
-            member = (
-                f"coalesce({column} IN (SELECT unnest(?::{contents.table.types[column]}[])), false)"
-            )
+            member = f"coalesce({column} IN (SELECT unnest(?::{stored}[])), false)"
             clauses.append(member if operator == "in" else f"NOT {member}")
             parameters.append(bound)
         else:
@@ -83,30 +69,20 @@ def _operands(contents: Contents, comparison: Condition, stored: str) -> list[An
         return values
     raw = from_frame(pd.DataFrame({name: values}, dtype=str), "the condition")
     raw = replace(raw, locate=lambda index: f"value {index + 1}")
-    value = _typed(name, raw)
-    return [operand for (operand,) in engine.rows(f"SELECT {value} FROM {raw.table}")]
+    return [value for (value,) in engine.rows(f"SELECT {_typed(name, raw)} FROM {raw.table}")]
 
 
 def _typed(name: str, raw: Raw) -> str:
     if name == "timestamp":
-        return seconds(raw.column(0), ReadOptions(), required=True)
+        return seconds(raw.column(0), ReadOptions(), "moment", counts=True)
     return boolean(raw.column(0)) if name == "clicked" else number(raw.column(0), None)
-
-
-def moment(value: object) -> float:
-    """Unix seconds, from anything that a timestamp column may hold."""
-    raw = from_frame(pd.DataFrame({"timestamp": [cell_text(value)]}), "the moment")
-    return float(engine.row(f"SELECT {_typed('timestamp', raw)} FROM {raw.table}")[0])
 
 
 def counts(contents: Contents, columns: Sequence[str]) -> pd.DataFrame:
     names = list(dict.fromkeys(map(column_name, columns)))
     keys = ", ".join(sql_name(contents, name) for name in names)
-    return decoded(
-        contents,
-        [*names, "count_" if "count" in names else "count"],
-        f"SELECT {keys}, count(*) FROM {contents.table} GROUP BY {keys} ORDER BY min(rowid)",
-    )
+    sql = f"SELECT {keys}, count(*) FROM {contents.table} GROUP BY {keys} ORDER BY min(rowid)"
+    return frame(contents, [*names, "count_" if "count" in names else "count"], engine.arrays(sql))
 
 
 def extreme(contents: Contents, column: str, function: str) -> Any:
@@ -122,14 +98,10 @@ def drop(contents: Contents, columns: Sequence[str]) -> Contents:
     if dropped & {"c0", "c1"}:
         raise DataError("the user and item columns cannot be dropped")
     kept = {name: f"c{at}" for at, name in enumerate(contents.columns) if f"c{at}" not in dropped}
-    selection = ", ".join(f"{old} AS c{at}" for at, old in enumerate(kept.values()))
+    table = Table(f"SELECT {engine.numbered(kept.values())} FROM {contents.table}")
     context = {name: kind for name, kind in contents.schema.context.items() if name in kept}
-    return replace(
-        contents,
-        table=Table(f"SELECT {selection} FROM {contents.table}"),
-        columns=tuple(kept),
-        schema=contents.schema.model_copy(update={"context": context}),
-    )
+    schema = contents.schema.model_copy(update={"context": context})
+    return replace(contents, table=table, columns=tuple(kept), schema=schema)
 
 
 def apply(contents: Contents, column: str, function: Callable[[Any], object]) -> Contents:
@@ -163,15 +135,12 @@ def apply(contents: Contents, column: str, function: Callable[[Any], object]) ->
 
 def with_kinds(contents: Contents, kinds: Mapping[str, ColumnKind]) -> Contents:
     options = read_options({"kinds": kinds})
-    context = [name for name in contents.columns if name not in INTERACTION_ROLES]
-    item_fields = [name for name in contents.items if name not in RESERVED_ITEM_COLUMNS]
-    user_fields = list(contents.users.columns[1:])
-    check_kinds_used(options, [*context, *map(str, item_fields), *user_fields])
-    wanted = set(map(column_name, kinds))
+    schema, wanted = contents.schema, set(map(column_name, kinds))
+    check_kinds_used(options, contents.fields)
 
     def convert(raw: Raw, old: Mapping[str, Kind]) -> tuple[dict[str, str], dict[str, Kind]]:
-        changed = {name: at for at, name in enumerate(raw.headers) if name in wanted}
-        values, new = read_features(raw, changed, options)
+        changed = {name: raw.column(at) for at, name in enumerate(raw.headers) if name in wanted}
+        values, new = read_features(changed, options)
         merged = {name: kind for name, kind in old.items() if name not in wanted} | new
         return values, {name: merged[name] for name in raw.headers if name in merged}
 
@@ -181,12 +150,10 @@ def with_kinds(contents: Contents, kinds: Mapping[str, ColumnKind]) -> Contents:
         arrays = {n: engine.arrays(f"SELECT {v} FROM {raw.table}")[0] for n, v in values.items()}
         return frame_of({name: table[name].to_numpy() for name in table.columns} | arrays), new
 
-    users, user_kinds = entities(contents.users, contents.schema.user)
-    items, item_kinds = entities(contents.items, contents.schema.item)
+    users, user_kinds = entities(contents.users, schema.user)
+    items, item_kinds = entities(contents.items, schema.item)
     table = contents.table
-    values, context_kinds = convert(
-        Raw(table, contents.columns, "the data"), contents.schema.context
-    )
+    values, context_kinds = convert(Raw(table, contents.columns, "the data"), schema.context)
     if values:
         changes = ", ".join(f"{value} AS {sql_name(contents, n)}" for n, value in values.items())
         table = Table(f"SELECT * REPLACE ({changes}) FROM {table}")
@@ -221,9 +188,7 @@ def is_positive(contents: Contents, threshold: float | None) -> str:
 
 def value_of(contents: Contents) -> str:
     """SQL for what an interaction is worth: 0 if not clicked, else its rating, else 1."""
-    value = "1"
-    if "rating" in contents.columns:
-        value = f"coalesce({sql_name(contents, 'rating')}, 1)"
+    value = f"coalesce({sql_name(contents, 'rating')}, 1)" if "rating" in contents.columns else "1"
     if "clicked" in contents.columns:
         value = f"CASE WHEN {sql_name(contents, 'clicked')} THEN {value} ELSE 0 END"
     return f"({value})::DOUBLE"
@@ -237,7 +202,7 @@ def cells(contents: Contents, where: str = "true") -> str:
 def vector(contents: Contents, role: str, position: int) -> "pd.Series[float]":
     own = IDS.index(role)
     *codes, values = engine.arrays(cells(contents, f"c{own} = {position}"))
-    index = pd.Index(id_column(contents, IDS[1 - own]))
+    index = pd.Index((contents.items, contents.users)[own].iloc[:, 0])
     dense = np.zeros(len(index))
     dense[codes[1 - own]] = values
     return pd.Series(dense, index=index)

@@ -14,7 +14,7 @@ from dares.shared.data.reading.assembly import Contents
 from dares.shared.data.reading.engine import Table
 from dares.shared.data.reading.fields import frame_of
 from dares.shared.data.reading.raw import from_frame
-from dares.shared.data.reading.tables import PARQUET, parquet_argument
+from dares.shared.data.reading.tables import parquet_source
 from dares.shared.errors import DataError
 
 MANIFEST = "dataset.json"
@@ -32,28 +32,23 @@ class Manifest(_Versioned):
     fields: Schema
     columns: dict[str, list[str]]  # of interactions, users and items
     fingerprint: str
+    notes: tuple[str, ...] = ()
 
 
 def save(folder: Path, contents: Contents, name: str, synthetic: bool, fingerprint: str) -> None:
     """Write beside the folder and rename, so that a failed save leaves an older one whole."""
+    sides = {"users": contents.users, "items": contents.items}
     manifest = Manifest(
         format=FORMAT,
         name=name,
         synthetic=synthetic,
         order=contents.order,
         fields=contents.schema,
-        columns={
-            "interactions": list(contents.columns),
-            "users": list(contents.users.columns),
-            "items": list(contents.items.columns),
-        },
+        columns={"interactions": [*contents.columns]} | {n: [*sides[n].columns] for n in sides},
         fingerprint=fingerprint,
+        notes=contents.notes,
     )
-    tables = {
-        "interactions": contents.table,
-        "users": from_frame(contents.users, "users").table,
-        "items": from_frame(contents.items, "items").table,
-    }
+    tables = {"interactions": contents.table} | {n: from_frame(sides[n], n).table for n in sides}
     try:
         if folder.exists() and any(folder.iterdir()) and not (folder / MANIFEST).exists():
             raise DataError(f"{folder} holds other files; save to a new or empty folder")
@@ -69,41 +64,28 @@ def save(folder: Path, contents: Contents, name: str, synthetic: bool, fingerpri
         raise DataError(f"cannot save to {folder}: {getattr(error, 'strerror', error)}") from None
 
 
-def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
+def load(folder: Path) -> tuple[Contents, Manifest]:
+    """The caller compares the fingerprint, which is what finds a file that was changed."""
+    path, parts = folder / MANIFEST, {}
     try:
         text = path.read_bytes()
         if (found := _Versioned.model_validate_json(text).format) != FORMAT:
             raise DataError(f"{path} has format {found}, but this version of dares reads {FORMAT}")
-        return Manifest.model_validate_json(text)
-    except (OSError, ValidationError):
-        raise DataError(f"{path} is damaged; save the data set again") from None
+        saved = Manifest.model_validate_json(text)
+        for part in ("interactions", "users", "items"):
+            source, files = parquet_source(path := folder / f"{part}.parquet")
+            parts[part] = Table(f"FROM {source}", files)
+            if [*parts[part].types] != [f"c{at}" for at in range(len(saved.columns[part]))]:
+                raise KeyError(part)
+    except (OSError, KeyError, ValidationError, duckdb.Error):
+        raise DataError(f"{path} is missing or damaged; save the data set again") from None
 
+    def frame(part: str) -> pd.DataFrame:
+        types = parts[part].types
+        values = (f"coalesce({c}, '')" if types[c] == "VARCHAR" else c for c in types)
+        arrays = engine.arrays(f"SELECT {', '.join(values)} FROM {parts[part]}")
+        return frame_of(dict(zip(saved.columns[part], arrays, strict=True)))
 
-def _read_part(folder: Path, part: str, manifest: Manifest) -> Table:
-    path = folder / f"{part}.parquet"
-    try:
-        table = Table(f"FROM {PARQUET}", [parquet_argument(path)])
-        if list(table.types) == [f"c{at}" for at in range(len(manifest.columns.get(part, ())))]:
-            return table
-    except duckdb.Error:
-        pass
-    raise DataError(f"{path} is missing or damaged; save the data set again")
-
-
-def read_frame(folder: Path, part: str, manifest: Manifest) -> pd.DataFrame:
-    table = _read_part(folder, part, manifest)
-    values = (f"coalesce({c}, '')" if t == "VARCHAR" else c for c, t in table.types.items())
-    arrays = engine.arrays(f"SELECT {', '.join(values)} FROM {table}")
-    return frame_of(dict(zip(manifest.columns[part], arrays, strict=True)))
-
-
-def read_contents(folder: Path, manifest: Manifest) -> Contents:
-    return Contents(
-        _read_part(folder, "interactions", manifest),
-        tuple(manifest.columns["interactions"]),
-        read_frame(folder, "users", manifest),
-        read_frame(folder, "items", manifest),
-        manifest.fields,
-        manifest.order,
-    )
+    rows = parts["interactions"], tuple(saved.columns["interactions"])
+    sides = frame("users"), frame("items")
+    return Contents(*rows, *sides, saved.fields, saved.order, saved.notes), saved

@@ -31,6 +31,10 @@ def describe(
     timestamp: Annotated[str | None, _reading("The column of times.")] = None,
     rating: Annotated[str | None, _reading("The column of ratings.")] = None,
     clicked: Annotated[str | None, _reading("The column of clicks and non-clicks.")] = None,
+    published: Annotated[str | None, _reading("The column of items' publication times.")] = None,
+    expires: Annotated[str | None, _reading("The column of items' expiry times.")] = None,
+    link: Annotated[str | None, _reading("The column of items' addresses.")] = None,
+    sheet: Annotated[str | None, _reading("The sheet of a workbook.")] = None,
     columns: Annotated[
         str | None, _reading("Names for a file without a header.", metavar="A,B,C")
     ] = None,
@@ -38,7 +42,7 @@ def describe(
         list[str] | None,
         _reading("number, category, tags, text or extra. Repeatable.", metavar="COLUMN=KIND"),
     ] = None,
-    encoding: Annotated[str | None, _reading("Such as cp1252 or utf-16. Default: UTF-8.")] = None,
+    encoding: Annotated[str | None, _reading("Such as cp1252. Default: UTF-8.")] = None,
     delimiter: Annotated[str | None, _reading("Default: the one in the header.")] = None,
     decimal: Annotated[str | None, _reading("The decimal mark: '.' or ','.")] = None,
     dayfirst: Annotated[

@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Option, echo
 
 from dares.shared.errors import SettingsError
+from dares.shared.io.printing import printable
 
 SECRET = "Or file:PATH."
 
@@ -66,6 +67,12 @@ def pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
 
 def reading(texts: list[str] | None, embed: str | None) -> dict[str, Any]:
     return pairs("--read", texts) | ({"embed": embed} if embed else {})
+
+
+def note(*lines: str, as_json: bool) -> None:
+    """Say how data was read. With `--json`, standard output holds the one object alone."""
+    for line in lines:
+        echo(printable(line), err=as_json)
 
 
 def settings_from(texts: list[str] | None, **named: object) -> dict[str, Any]:

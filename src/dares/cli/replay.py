@@ -27,6 +27,7 @@ def replay(
 
     chosen = ReplaySettings.of(**o.settings_from(settings, agent=agent, seed=seed))
     dataset = load_dataset(data, **o.reading(read, embed))
+    o.note(*dataset.contents.notes, as_json=as_json)
     with runs.run_folder(out) as folder:
         with progress_bar("clicks replayed") as update:
             finished = summary.summarized(dataset, chosen, update)

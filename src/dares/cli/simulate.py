@@ -54,6 +54,7 @@ def simulate(
         driver = partial(live_driver, redis=redis)
     model = Dares(**o.settings_from(settings, agent=agent, preset=preset, seed=seed))
     dataset = load_dataset(data, **o.reading(read, embed))
+    o.note(*dataset.contents.notes, as_json=as_json)
     with runs.run_folder(out) as folder:
         with progress_bar("updates applied") as update:
             summary = runs.simulate(

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from harness import run_dares
 from typer.testing import CliRunner
 
 from dares.cli.data import app
@@ -29,6 +30,27 @@ def test_text_shows_kinds_and_no_escape_codes(write):
     text = describe(write("log.csv", LOG), "--user", "Who", "--monthfirst")
     assert "2020-03-04" in text
     assert r"zone\x1b (number)" in text
+
+
+def test_the_first_lines_say_which_column_got_which_role(write):
+    write("all_articles.csv", "id,pub_date\nx,2024\n")
+    write("authors.csv", "name\n")
+    folder = write("reader_interactions.csv", "reader,reader_id,article\nJo,1,x\n").parent
+    assert describe(folder).splitlines()[:3] == [
+        "reader_interactions.csv: user = reader_id, item = article; no timestamp",
+        "all_articles.csv: item = id, published = pub_date",
+        "ignored: authors.csv",
+    ]
+
+
+@pytest.mark.parametrize("command", ["simulate", "replay"])
+def test_so_do_those_of_a_run_but_never_in_its_json(write, command):
+    path = write("log.csv", "customer_id,sku\n1,a\n")
+    arguments = [command, "--data", path, "--out", write("taken", "")]
+    line = "log.csv: user = customer_id, item = sku; no timestamp\n"
+    assert run_dares(*arguments).stdout.startswith(line)
+    done = run_dares(*arguments, "--json")
+    assert (done.stdout, done.stderr[: len(line)]) == ("", line)
 
 
 def test_generated_data_is_labelled():

@@ -78,6 +78,35 @@ def test_book_crossing(write):
     assert data.users["location"][0] == "oslo|norway"
 
 
+@pytest.mark.parametrize(
+    "columns", [None, ["user", "item", "rating"], ["User-ID", "ISBN", "score"]]
+)
+def test_book_crossing_without_headers_keeps_its_rules(write, columns):
+    write("BX-Books.csv", '"034X";"The \\"Café\\"";"A. Writer";"0";NULL\n', "latin-1")
+    write("BX-Users.csv", '"1";"oslo, norway";NULL\n')
+    path = write("BX-Book-Ratings.csv", '"1";"034X";"0"\n"2";"034X";"8"\n')
+    data = load_dataset(path.parent, columns=columns)
+    assert (data.items["title"][0], data.users["location"][0]) == ('The "Café"', "oslo|norway")
+    renamed = write("other/Ratings.csv", "User-ID,ISBN,Book-Rating\n1,034X,0\n2,034X,8\n")
+    for found in (data, load_dataset(path, columns=columns), load_dataset(renamed)):
+        np.testing.assert_array_equal(found.codes().rating, [np.nan, 8])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])
+def test_a_formats_encoding_is_only_a_default(write, encoding):
+    title, flags = "Léon “à” Zürich", "|0" * 19
+    for folder, files in enumerate(
+        [
+            {"u.data": "1\t1\t3\t881250949", "u.item": f"1|{title}|||{flags}"},
+            {"ratings.dat": "1::1::3::978300760", "movies.dat": f"1::{title}::", "users.dat": ""},
+            {"BX-Book-Ratings.csv": "1;1;3", "BX-Books.csv": f"1;{title};A;0;B"},
+            {"mv_1.txt": "1:\n1,3,2005-09-06", "movie_titles.txt": f"1,1994,{title}"},
+        ]
+    ):
+        paths = [write(f"{folder}/{name}", text, encoding) for name, text in files.items()]
+        assert load_dataset(paths[0].parent).items["title"].tolist() == [title]
+
+
 def test_jester(write):
     first, second = ["2", "-7.82", *["99"] * 98, "0"], ["1", "99", "8,5", *["99"] * 98]
     write("jester-data-1.csv", ",".join(first))
@@ -111,7 +140,15 @@ def test_adressa(write):
         "category1": "news|local",
         "author": ["one", "two"],
         "publishtime": "2017-01-01T08:00:00.000Z",
-        "profile": [{"item": "coast", "groups": [{"group": "place", "count": 1, "weight": 0.5}]}],
+        "profile": [
+            {"item": item, "groups": [{"group": group, "weight": 0.5} for group in groups.split()]}
+            for item, groups in (
+                ("paper.example", "site"),
+                ("coast", "concept location"),
+                ("negative", "sentiment"),
+                ("article", "pageclass"),
+            )
+        ],
     }
     day = [
         {"userId": "cx:1", "time": 1483260000, "os": "Android", "sessionStart": True},

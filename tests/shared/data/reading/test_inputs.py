@@ -131,7 +131,7 @@ def test_a_column_with_a_declared_kind_is_not_mistaken_for_the_time(write):
     assert data.to_pandas()["user"].tolist() == ["a", "b"]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 def test_another_encoding_needs_its_option(write, encoding):
     path = write("log.csv", CLEAN, encoding)
     with pytest.raises(DataError, match="option encoding"):
@@ -239,7 +239,8 @@ def test_a_bad_file_gets_one_line_that_names_the_cause(write, text, message):
         pytest.param("log.json", "[" * 100_000, "more than 32 deep", id="deep"),
         ("log.json", "[1,\n2", "row 2: not JSON"),
         ("log.parquet", CLEAN, "not a readable Parquet"),
-        ("log.xlsx", CLEAN, "save the sheet as CSV"),
+        ("log.xlsx", CLEAN, "not a readable workbook"),
+        ("log.xls", CLEAN, "save it as .xlsx or CSV"),
     ],
 )
 def test_bad_files_of_other_formats(write, name, text, message):
