@@ -1,4 +1,4 @@
-# A whole federation on one machine, with synthetic news and simulated readers in a trial.
+# A whole federation on one machine, with a synthetic news site and simulated readers in a trial.
 # One party runs both the server and the keyholder here, so this shows the protocol but protects
 # nobody. docs/deploy.md has the two files for real use.
 name: dares
@@ -58,6 +58,7 @@ services:
       DARES_CATALOG: news-today
       DARES_SET: 'arms={"agent":0.5,"most_read":0.5}'
       DARES_RATE_LIMIT: "0"  # all the simulated devices share one address
+      DARES_CORS_ORIGIN: http://127.0.0.1:8080 http://localhost:8080
       DARES_REDIS: redis://redis:6379
       DARES_KEYHOLDER: http://keyholder:8001
       DARES_ALLOW_HTTP: "true"
@@ -74,6 +75,16 @@ services:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
       interval: 2s
       retries: 60
+
+  site:
+    <<: *fleet
+    command: [site, --host, 0.0.0.0, --port, "8080", --public-server, "http://127.0.0.1:8000"]
+    ports: ["127.0.0.1:8080:8080"]
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/healthz')"]
+      interval: 2s
+      retries: 30
 
   readers:
     <<: *fleet

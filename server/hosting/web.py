@@ -93,7 +93,7 @@ def new_app(title: str, **options: Any) -> FastAPI:
     return app
 
 
-def listen(address: Address) -> socket.socket:
+def listen(address: Address, option: str = "--port") -> socket.socket:
     """Take the port before anything else, so that a taken one fails at once."""
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
@@ -101,7 +101,7 @@ def listen(address: Address) -> socket.socket:
     except (OSError, OverflowError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (")[0]
         raise ServiceError(
-            f"cannot listen on {address.host}:{address.port}: {reason}; choose another --port"
+            f"cannot listen on {address.host}:{address.port}: {reason}; choose another {option}"
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

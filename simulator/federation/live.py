@@ -3,7 +3,7 @@
 import copy
 import secrets
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -75,6 +75,7 @@ def local_federation(
     port: int = 0,
     join_key: str | None = None,
     admin_key: str | None = None,
+    origins: Sequence[str] = (),
 ) -> Iterator[LocalFederation]:
     """Serve this learner on loopback. All of its state is temporary, in Redis too."""
     settings, terms = learner.settings, learner.terms
@@ -108,6 +109,7 @@ def local_federation(
             *("serve", "--state", storage.state, "--port", port, *mode),
             *("--namespace", storage.namespace, "--volatile"),
             *("--rate-limit", 0),  # the whole fleet shares one address
+            *(f"--cors-origin={origin}" for origin in origins),
             DARES_JOIN_KEY=join_key,
             DARES_ADMIN_KEY=admin_key,
             **({"DARES_REDIS": redis} if redis else {}),

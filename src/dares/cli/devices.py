@@ -1,9 +1,9 @@
-"""`dares devices` and `dares up`."""
+"""`dares devices`, `dares site` and `dares up`."""
 
 import json
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option, echo
@@ -12,23 +12,29 @@ from dares.cli import options as o
 from dares.shared.errors import SettingsError
 
 if TYPE_CHECKING:
+    from fastapi import FastAPI
+
     from dares.shared.data.dataset import Dataset
     from dares.shared.io.connection import Connection
     from dares.shared.protocol.status import Status
     from dares.simulator.federation.fleet import Fleet, FleetProgress
+    from dares.simulator.federation.live import LocalFederation
 
 TRIAL = {"agent": 0.5, "most_read": 0.5}
 VISITS_A_SECOND = 10.0
 REPORT_SECONDS = 5.0, 60.0  # between the terminal's reports: at first, and at most
+LOOPBACK = "127.0.0.1", "localhost"
+SITE_LINE = "Demonstration news site (synthetic): {}"
+KeyholderKey = Annotated[
+    str | None, Option(metavar="KEY", help=f"The keyholder's public key. {o.SECRET}")
+]
 
 
 def devices(
     server: o.Server,
     data: o.Data = "news-today",
     plain: Annotated[bool, Option("--plain", help="Agree to send plain updates.")] = False,
-    keyholder_key: Annotated[
-        str | None, Option(metavar="KEY", help=f"The keyholder's public key. {o.SECRET}")
-    ] = None,
+    keyholder_key: KeyholderKey = None,
     join_key: o.JoinKey = None,
     visit_rate: Annotated[
         float | None,
@@ -90,6 +96,41 @@ def devices(
         echo(json.dumps(result) if as_json else _outcome(result))
 
 
+def site(
+    server: o.Server,
+    public_server: Annotated[
+        str | None, Option(metavar="URL", help="The server's address for browsers, if it differs.")
+    ] = None,
+    join_key: o.JoinKey = None,
+    keyholder_key: KeyholderKey = None,
+    host: o.Host = "127.0.0.1",
+    port: o.Port = 8080,
+    allow_http: o.AllowHttp = False,
+    as_json: o.Json = False,
+) -> None:
+    """Serve a synthetic news site of a server's catalogue. Its --cors-origin must name the site."""
+    from dares.server.hosting import web
+    from dares.shared.io.connection import Connection
+    from dares.shared.io.files import read_secret
+    from dares.shared.protocol.status import fetch_status
+    from dares.simulator.site.app import Snippet, site_app
+    from dares.simulator.site.newsstand import Newsstand
+
+    key = read_secret(join_key, "--join-key")
+    keyholder = read_secret(keyholder_key, "--keyholder-key")
+    connection = Connection(server, key, allow_http=allow_http)
+    if fetch_status(connection).arms is not None:
+        raise SettingsError("--join-key is the admin key, which the site's pages would publish")
+    snippet = Snippet((public_server or server).rstrip("/"), key, keyholder, {"arm": "agent"})
+
+    def announce(url: str) -> None:
+        url = url.replace("//0.0.0.0:", "//127.0.0.1:")
+        echo(json.dumps({"url": url}) if as_json else SITE_LINE.format(url))
+
+    with web.listen(address := web.Address(host, port)) as listener:
+        web.run(site_app(Newsstand(connection), snippet), listener, address, announce)
+
+
 def up(
     data: o.Data = "news-today",
     agent: o.AgentName = None,
@@ -100,13 +141,17 @@ def up(
     ] = VISITS_A_SECOND,
     redis: o.Redis = None,
     port: o.Port = 8000,
+    site_port: Annotated[
+        int, Option(min=0, max=65535, help="Of the demonstration site; 0 picks a free one.")
+    ] = 0,
     join_key: o.JoinKey = None,
     admin_key: o.AdminKey = None,
     seed: o.Seed = None,
     read: o.Read = None,
     as_json: o.Json = False,
 ) -> None:
-    """Run a keyholder, a server and simulated readers in a trial until Ctrl-C. Nothing is kept."""
+    """Run a keyholder, a server, a news site and simulated readers, and keep nothing."""
+    from dares.server.hosting import web
     from dares.server.learning.learner import Learner
     from dares.shared.data.loading import load_dataset
     from dares.shared.io.connection import Connection
@@ -114,6 +159,7 @@ def up(
     from dares.simulator.federation.live import local_federation
     from dares.simulator.population import catalog_of
     from dares.simulator.settings import SimulatorSettings
+    from dares.simulator.site.app import in_background
 
     _check_rate(visit_rate)
     given = o.settings_from(settings, agent=agent, preset=preset, seed=seed)
@@ -124,8 +170,15 @@ def up(
         catalog = postponed(catalog, lag)
         echo(f"Most items have expired, so all dates move on {lag / 86_400:,.1f} days.", err=True)
     learner = Learner.start(config, fields, catalog)
-    keys = {"join_key": join_key, "admin_key": admin_key}
-    with local_federation(learner, catalog, redis=redis, port=port, **keys) as federation:
+    serving: dict[str, Any] = {"port": port, "join_key": join_key, "admin_key": admin_key}
+    with ExitStack() as stack:
+        listener = stack.enter_context(web.listen(web.Address(port=site_port), "--site-port"))
+        origins = [f"http://{host}:{listener.getsockname()[1]}" for host in LOOPBACK]
+        federation = stack.enter_context(
+            local_federation(learner, catalog, redis=redis, origins=origins, **serving)
+        )
+        fleet = federation.fleet(config.simulation, visit_rate)
+        stack.enter_context(in_background(_site_of(federation, fleet), listener))
         access = {
             "server": federation.url,
             "join_key": federation.join_key,
@@ -135,11 +188,24 @@ def up(
         exports = [
             f"export DARES_{name.upper()}={value}" for name, value in access.items() if value
         ]
-        echo(json.dumps(access) if as_json else "\n".join(exports))
+        echo(json.dumps(access | {"site": origins[0]}) if as_json else "\n".join(exports))
         echo(f"Dashboard: {federation.url}/#key={federation.admin_key}", err=True)
-        fleet = federation.fleet(config.simulation, visit_rate)
+        echo(SITE_LINE.format(origins[0]), err=True)
         admin = Connection(federation.url, federation.admin_key)
         _watch(fleet, dataset, admin, federation.check_running)
+
+
+def _site_of(federation: "LocalFederation", fleet: "Fleet") -> "FastAPI":
+    """Its visitors agree to what the simulated readers do, but are all in the agent's arm."""
+    from pydantic.alias_generators import to_camel
+
+    from dares.shared.io.connection import Connection
+    from dares.simulator.site.app import Snippet, site_app
+    from dares.simulator.site.newsstand import Newsstand
+
+    options = {to_camel(name): value for name, value in fleet.client.items()} | {"arm": "agent"}
+    snippet = Snippet(federation.url, federation.join_key, options.pop("keyholder"), options)
+    return site_app(Newsstand(Connection(federation.url, federation.join_key)), snippet)
 
 
 def _check_rate(visit_rate: float | None) -> None:

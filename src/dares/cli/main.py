@@ -47,6 +47,7 @@ for command in (
     keyholder.keyholder,
     keyholder.public_key,
     devices.devices,
+    devices.site,
     backup.rollback,
 ):
     app.command()(command)

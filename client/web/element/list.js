@@ -1,0 +1,164 @@
+// <dares-list>: which list it asks for, when it may change, and what counts as shown and clicked.
+
+import { isSeen } from "./article.js";
+import { labelsOf, look, make, placeOf } from "./look.js";
+import * as reader from "./reader.js";
+
+/** @import {Result} from "./look.js" */
+
+const OWN = "count by where context heading heading-level reasons labels link".split(" ");
+const KINDS = ["related", "personal", "most_read", "newest"];
+const USUAL_COUNT = 5;
+/** Of a place, that must be on screen for it to count. */
+const SHOWN_SHARE = 0.5;
+/** A page that is still here so long after a click has not been left. */
+const LEAVING_SECONDS = 1;
+
+export class DaresList extends reader.DaresElement {
+  static observedAttributes = ["consent", "item", ...OWN];
+
+  /**
+   * The items that it reader.lists.
+   * @type {Result[]}
+   */
+  results = [];
+  /**
+   * The places that have not been counted as shown.
+   * @type {Map<Element, Result>}
+   */
+  #unshown = new Map();
+  #observer = new IntersectionObserver((entries) => this.#noticed(entries), {
+    threshold: [0, SHOWN_SHARE],
+  });
+  #occasion = "";
+  #glimpsed = false;
+  #root = this.attachShadow({ mode: "open" });
+  #places = make("ol");
+
+  constructor() {
+    super();
+    this.#root.adoptedStyleSheets = [look];
+    this.#root.append(make("slot"));
+  }
+
+  connectedCallback() {
+    // Its height is settled before there is a list.
+    this.#reserve();
+    super.connectedCallback();
+  }
+
+  /** Draw it again, for the page as it is now. */
+  refresh() {
+    this.#occasion = "";
+    return reader.update();
+  }
+
+  /** @param {import("./reader.js").Drawing} drawing */
+  async draw({ article, occasion, tried }) {
+    occasion += JSON.stringify(OWN.map((name) => this.getAttribute(name)));
+    const stays = () => this.results.length && occasion === this.#occasion && this.#isInSight();
+    this.#reserve();
+    try {
+      if (stays()) return;
+      const results = await this.#recommended(article);
+      if (stays()) return;
+      this.#render(results);
+      this.#occasion = occasion;
+    } finally {
+      this.setAttribute("state", this.results.length ? "ready" : tried ? "empty" : "loading");
+      // Observing again reports a place that was in view while its tab was not.
+      this.#observer.disconnect();
+      for (const place of isSeen() ? this.#unshown.keys() : []) this.#observer.observe(place);
+    }
+  }
+
+  get #count() {
+    return Number(this.getAttribute("count") || USUAL_COUNT);
+  }
+
+  #reserve() {
+    this.style.setProperty("--dares-count", `${this.#count}`);
+  }
+
+  /** Whether the reader has seen any of it. */
+  #isInSight() {
+    const { top, bottom } = this.getBoundingClientRect();
+    return (this.#glimpsed ||= isSeen() && bottom > 0 && top < innerHeight);
+  }
+
+  /** @param {import("./article.js").Article | undefined} article */
+  async #recommended(article) {
+    const kind = this.getAttribute("by") || "related";
+    if (!KINDS.includes(kind)) throw new Error(`by is ${KINDS.join(", ")}, not ${kind}`);
+    const others = /** @type {DaresList[]} */ (reader.lists()).filter((list) => list !== this);
+    const elsewhere = [...others.flatMap((list) => list.results), ...(article ? [article] : [])];
+    const results = await reader.client.recommend(this.#count, {
+      relatedTo: kind === "related" ? article : undefined,
+      by: kind === "most_read" || kind === "newest" ? kind : undefined,
+      where: this.json("where"),
+      context: reader.contextOfPage(),
+      exclude: elsewhere.map(({ item }) => item),
+      shown: "later",
+    });
+    if (results.fallback?.reason.startsWith("no item has")) reader.warn(results.fallback.reason);
+    return results;
+  }
+
+  /** @param {Result[]} results */
+  #render(results) {
+    const labels = labelsOf(this.json("labels"));
+    const template = this.querySelector("template");
+    const unshown = new Map(results.map((own) => [placeOf(own, this, template, labels), own]));
+    for (const [place, result] of unshown) {
+      const clicked = (/** @type {MouseEvent} */ event) => this.#clicked(event, place, result);
+      place.addEventListener("click", clicked);
+      place.addEventListener("auxclick", clicked);
+    }
+    this.#places.remove();
+    this.#places = make("ol", "list", ...unshown.keys());
+    // Safari announces no list whose markers are off.
+    this.#places.role = "list";
+    const title =
+      this.getAttribute("heading") ?? labels[`${this.getAttribute("by")}`] ?? labels.heading;
+    const heading = make("div", "heading", title);
+    heading.role = "heading";
+    heading.ariaLevel = this.getAttribute("heading-level") ?? "2";
+    // A template's places lie in the page, where its styles reach them.
+    const slot = Object.assign(make("slot"), { name: (this.#places.slot = "list") });
+    const box = make("nav", "box", title && heading, template ? slot : this.#places);
+    box.ariaLabel = title || labels.heading;
+    if (template) this.append(this.#places);
+    this.#root.replaceChildren(results.length ? box : make("slot"));
+    [this.results, this.#unshown, this.#glimpsed] = [results, unshown, false];
+  }
+
+  /** @param {IntersectionObserverEntry[]} entries */
+  #noticed(entries) {
+    if (!isSeen()) return;
+    this.#glimpsed ||= entries.some((entry) => entry.isIntersecting);
+    const seen = entries.filter((entry) => entry.intersectionRatio >= SHOWN_SHARE);
+    this.#show(seen.map((entry) => entry.target));
+  }
+
+  /** @param {Element[]} places */
+  #show(places) {
+    const results = places.flatMap((place) => this.#unshown.get(place) ?? []);
+    for (const place of places) this.#unshown.delete(place);
+    if (results.length) reader.client.show(results).catch(reader.warn);
+  }
+
+  /**
+   * Enter on a link is a click too. Nothing is awaited, since the page may be gone at once.
+   * @type {(event: MouseEvent, place: Element, result: Result) => void}
+   */
+  #clicked(event, place, { item }) {
+    const link = /** @type {Element} */ (event.target).closest("a[data-item][href]");
+    if (!link || event.button > 1) return;
+    this.#show([place]);
+    reader.record(item).catch(reader.warn);
+    reader.syncSoon(LEAVING_SECONDS);
+    const elsewhere = event.button || event.ctrlKey || event.metaKey || event.shiftKey;
+    const detail = { item, link: link.getAttribute("href") };
+    if (!elsewhere && !reader.announce(this, "click", detail)) event.preventDefault();
+  }
+}

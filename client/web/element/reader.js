@@ -1,0 +1,316 @@
+// What all elements of a page share: one Client, the consent, the article, and when to sync.
+
+import { Client } from "../client.js";
+import { ServiceError } from "../errors.js";
+import { articleOfPage, canonicalAddress, isSeen, timeReading } from "./article.js";
+
+/**
+ * @import {Article} from "./article.js"
+ * @typedef {"none" | "remember" | "contribute"} Consent
+ *
+ * @typedef {object} Drawing
+ * @property {Article} [article]
+ * @property {string} occasion A list that is on screen is drawn again only when this changes.
+ * @property {boolean} tried Whether a download has ended, well or not.
+ */
+
+export const LEVELS = ["none", "remember", "contribute"];
+/** In localStorage: the reader's yes to a panel that asks. */
+const CHOICE = "dares-consent";
+// Seconds between tries, while a download fails or an update waits for its batch.
+const FIRST_PAUSE = 2;
+const LAST_PAUSE = 32;
+const FRESH_SECONDS = 60;
+
+/** @type {Client} */
+export let client;
+/**
+ * The latest `consent` that any element was given.
+ * @type {string | undefined}
+ */
+export let granted;
+/** @type {string | undefined} */
+let applied;
+/**
+ * The reader's answer, if it holds for this page only.
+ * @type {string | undefined}
+ */
+let unstored;
+/** @type {{item: string, stop: (saving: boolean) => void} | undefined} */
+let reading;
+let erasures = 0;
+let downloadedAt = 0;
+let started = false;
+let tried = false;
+let unsent = true;
+let timer = 0;
+let syncing = Promise.resolve();
+const warned = new Set();
+
+/** The page never sees an error: its console does, once. */
+export function warn(/** @type {any} */ error) {
+  const hint = `. If it is running, it needs --cors-origin ${origin}, and any CSP must allow it.`;
+  const message = `dares: ${error?.message ?? error}${error?.cause instanceof TypeError ? hint : ""}`;
+  if (!warned.has(message)) console.warn(message);
+  warned.add(message);
+}
+
+/** @type {(target: EventTarget, name: string, detail: unknown) => boolean} */
+export const announce = (target, name, detail) =>
+  target.dispatchEvent(
+    new CustomEvent(`dares-${name}`, { detail, bubbles: true, composed: true, cancelable: true }),
+  );
+
+/**
+ * Those that are in the page, in the order in which they came.
+ * @type {Set<DaresElement>}
+ */
+const elements = new Set();
+
+export const lists = () => [...elements].filter(({ localName }) => localName === "dares-list");
+
+export class DaresElement extends HTMLElement {
+  /** @type {Consent | null} */
+  get consent() {
+    return /** @type {Consent | null} */ (this.getAttribute("consent"));
+  }
+
+  set consent(level) {
+    this.reflect("consent", level);
+  }
+
+  /** The page's id in the catalogue, if it is not its canonical address. */
+  get item() {
+    return this.getAttribute("item");
+  }
+
+  set item(id) {
+    this.reflect("item", id);
+  }
+
+  /**
+   * The page's Client, once the elements have started.
+   * @returns {Client | undefined}
+   */
+  get client() {
+    return client;
+  }
+
+  connectedCallback() {
+    // A property that was set before this script had loaded hides the accessor.
+    for (const name of ["consent", "item"].filter((name) => Object.hasOwn(this, name))) {
+      const value = /** @type {any} */ (this)[name];
+      Reflect.deleteProperty(this, name);
+      this.reflect(name, value);
+    }
+    elements.add(this);
+    update();
+  }
+
+  disconnectedCallback() {
+    elements.delete(this);
+    update();
+  }
+
+  /** @type {(name: string, before: string | null, value: string | null) => void} */
+  attributeChangedCallback(name, before, value) {
+    if (name === "consent") {
+      if (value && !LEVELS.includes(value)) warn(`consent is ${LEVELS.join(", ")}, not ${value}`);
+      // A page that does not know yet must not erase what the reader once agreed to.
+      granted = LEVELS.includes(`${value}`) ? `${value}` : granted && "none";
+    }
+    if (value !== before) update();
+  }
+
+  /** @type {(name: string, value: string | null) => void} */
+  reflect(name, value) {
+    if (value === null || value === undefined) this.removeAttribute(name);
+    else this.setAttribute(name, value);
+  }
+
+  /** @type {(name: string) => any} */
+  json(name) {
+    try {
+      return JSON.parse(this.getAttribute(name) || "null") ?? undefined;
+    } catch {
+      throw new Error(`the attribute ${name} is not JSON`);
+    }
+  }
+
+  /** @type {(drawing: Drawing) => Promise<void>} */
+  async draw() {}
+}
+
+/** @param {string} name */
+const withAttribute = (name) => [...elements].find((element) => element.hasAttribute(name));
+
+/** @param {string} name */
+const setting = (name) => withAttribute(name)?.getAttribute(name) ?? undefined;
+
+/** The page's word comes first. */
+function consentOfPage() {
+  const stored = inStorage(() => LEVELS.find((level) => level === localStorage[CHOICE]));
+  return granted ?? stored ?? unstored ?? (applied && "none");
+}
+
+/**
+ * The reader's answer to a panel. A no leaves nothing behind, not even itself.
+ * @param {Consent} level
+ */
+export function choose(level) {
+  inStorage(() => delete localStorage[CHOICE]);
+  const stored = level !== "none" && inStorage(() => (localStorage[CHOICE] = level));
+  unstored = stored ? undefined : level;
+  return update();
+}
+
+/** @type {<T>(use: () => T) => T | undefined} */
+function inStorage(use) {
+  try {
+    return use();
+  } catch {
+    // It is full or forbidden.
+  }
+}
+
+function connect() {
+  const server = setting("server") ?? import.meta.url.match(/(.*)\/web\/\w{12}\/element\//)?.[1];
+  if (!server) throw new Error("an element needs the attribute server");
+  const made = new Client(new URL(server, document.baseURI).href, {
+    key: setting("join-key"),
+    keyholder: setting("keyholder") || undefined,
+    ...withAttribute("options")?.json("options"),
+    fetch: fetchAndAnnounce,
+  });
+  // The reader may have chosen in another tab, or while this page was in the back button's cache.
+  const resume = () => update().then(() => unsent && isSeen() && syncSoon());
+  document.addEventListener("visibilitychange", resume);
+  document.addEventListener("prerenderingchange", resume);
+  addEventListener("storage", ({ key }) => (key ?? CHOICE) === CHOICE && update());
+  addEventListener("online", resume);
+  return made;
+}
+
+/** @type {typeof fetch} */
+async function fetchAndAnnounce(address, request) {
+  const response = await fetch(address, request);
+  if (response.ok && `${address}`.includes("/v1/updates")) {
+    const receipt = response.clone().json();
+    receipt.then((detail) => announce(document, "update", detail), warn);
+  }
+  return response;
+}
+
+/** A script that is `async` may run before the page's links and templates are there. */
+let updating = new Promise((resolve) => {
+  if (document.readyState !== "loading") resolve(null);
+  document.addEventListener("readystatechange", resolve);
+});
+let outdated = false;
+
+/** Bring the consent, the lists and the read up to date. Changes that come together cost one. */
+export function update() {
+  if (!outdated) updating = updating.then(updateNow).catch(warn);
+  outdated = true;
+  return updating;
+}
+
+async function updateNow() {
+  outdated = false;
+  client ??= connect();
+  const consent = consentOfPage();
+  const changed = consent !== applied;
+  if (changed) {
+    if (consent === "none" && applied) erasures++;
+    if (consent === "none") inStorage(() => delete localStorage[CHOICE]);
+    applied = consent;
+    await client.setConsent(/** @type {Consent} */ (consent)).catch(warn);
+  }
+  const named = setting("item");
+  const hasList = lists().length > 0;
+  const article = hasList ? await articleOfPage(client, named) : undefined;
+  const occasion = `${erasures} ${named ?? canonicalAddress()}`;
+  for (const element of elements) await element.draw({ article, occasion, tried }).catch(warn);
+  if (isSeen() && article?.item !== reading?.item) read(article?.item);
+  if (hasList && (changed || !started)) syncSoon();
+  started ||= hasList;
+}
+
+/** @param {string | undefined} item */
+function read(item) {
+  reading?.stop(true);
+  reading = undefined;
+  if (!item) return;
+  reading = { item, stop: timeReading((seconds) => record(item, seconds).catch(warn)) };
+  record(item).catch(warn);
+  syncSoon();
+}
+
+export const contextOfPage = () => withAttribute("context")?.json("context");
+
+/** @type {(item: string, seconds?: number) => Promise<void>} */
+export const record = async (item, seconds) =>
+  client.record(item, { seconds, context: contextOfPage() });
+
+/** The open article is forgotten too: its seconds would bring it back. */
+export async function erase() {
+  reading?.stop(false);
+  if (reading) reading.stop = () => {};
+  await client.erase();
+  erasures++;
+  await update();
+}
+
+/** Soon after a read or a click, since a page that is left can send nothing more. */
+export function syncSoon(seconds = 0) {
+  unsent = true;
+  syncIn(seconds, FIRST_PAUSE);
+}
+
+/** @type {(seconds: number, pause: number) => void} */
+function syncIn(seconds, pause) {
+  const attempt = async () => {
+    const again = await sync().catch((error) => {
+      warn(error);
+      return error instanceof ServiceError;
+    });
+    if (again && !timer && pause <= LAST_PAUSE) syncIn(pause, 2 * pause);
+  };
+  clearTimeout(timer);
+  timer = setTimeout(() => {
+    timer = 0;
+    syncing = syncing.then(attempt);
+  }, 1000 * seconds);
+}
+
+/** Gives whether an update is still to be sent, or waits for its batch. */
+async function sync() {
+  if (!lists().length) return false;
+  const sends = () => client.consent === "contribute" && isSeen();
+  const stale = Date.now() > downloadedAt + 1000 * FRESH_SECONDS;
+  // Sending downloads too, but an empty list should not wait for an update to be trained.
+  const blank = lists().some((list) => list.getAttribute("state") !== "ready");
+  if (stale && (blank || !sends())) await downloading(client.refresh());
+  if (!sends()) return false;
+  if (!unsent) return !(await client.settle());
+  unsent = false;
+  try {
+    const { waiting, outstanding } = await downloading(client.sync());
+    return (unsent ||= waiting > 0) || outstanding;
+  } catch (error) {
+    unsent = true;
+    throw error;
+  }
+}
+
+/** @type {<T>(request: Promise<T>) => Promise<T>} */
+async function downloading(request) {
+  try {
+    const result = await request;
+    downloadedAt = Date.now();
+    return result;
+  } finally {
+    tried = true;
+    await update();
+  }
+}

@@ -1,0 +1,1 @@
+"""A small synthetic news site, which embeds the browser client as a publisher would."""
