@@ -67,6 +67,7 @@ def find_dialect(
         for number, line in enumerate(head)
         for mark in delimiters
         if (mark in line or mark == delimiters[0]) and not re.fullmatch(r"sep=.\s*", line)
+        if mark != " " or options.delimiter or not re.search(r"[,;\t]", line)
         if any(cells := _cells(line, mark))
     ]
     return replace(find_header(str(path), splits, roles, columns), encoding=options.encoding)

@@ -14,7 +14,8 @@ ITEMS = "(item|movie|product|article|book|document|news|song|track|video|film|ep
 _WHEN = "(at|on|date|time|timestamp|ts|unix|iso|epoch|utc|gmt|sec|ms|us|ns|seconds|millis|micros)"
 _PUBLISHING = "pub(lish(ing)?|lication)?"
 _OPEN = "(valid|available|live|visible|publish(ed)?)"
-_NOT_OF_THE_EVENT = f"birth|sign|regist|join|releas|publi|expir|first|previous|ship|deliver|{USERS}"
+_NOT_OF_THE_EVENT = "birth|sign|regist|join|releas|publi|expir|first|previous|ship|deliver"
+_NOT_OF_THE_EVENT += f"|({USERS}|{ITEMS}|account)(creat|since)"
 
 
 def _ids(nouns: str, codes: str, lesser: str) -> list[str]:

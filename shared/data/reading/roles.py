@@ -21,7 +21,7 @@ _LOOKS = {
 }
 _TOTAL = re.compile(
     r"(grand |sub-?)?(totals?|sum|total[et]|totaal|summ[ae]|somme|gesamt(summe|ergebnis)?|итого"
-    r"|合[計计]|总计)( g[eé]n?[eé]?ral)?\W*(\d+ \w+\W*)?",
+    r"|average|mean|合[計计]|总计)( g[eé]n?[eé]?ral)?\W*(\d+ \w+\W*)?",
     re.IGNORECASE,
 )
 
@@ -119,7 +119,7 @@ def _totals(raw: Raw, id_position: int) -> int:
     for count, row in enumerate(rows):
         label, *others = [cell for cell in row if cell] or [""]
         is_total = len(row) > 1 and _TOTAL.fullmatch(label) and row[id_position] in ("", label)
-        if not is_total or not all(re.match(r"\W*(\d|$)", cell) for cell in others):
+        if not is_total or not all(re.match(r"=|\W*(\d|$)", cell) for cell in others):
             return count
     return len(rows)
 

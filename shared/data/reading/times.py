@@ -116,6 +116,8 @@ def _by_hour(column: RawColumn, options: ReadOptions, role: times.TimeRole, miss
             starts.append(round(time - rest, 0) if time is not None and rest else time)
         except DataError as problem:
             advice = _SET_ORDER if "day/month" in str(problem) else _SET_FORMAT
+            if row == 0 and role != "moment" and advice == _SET_FORMAT:
+                advice += f"; the options {role} and kinds give the role to another column"
             column.refuse(f"rowid = {row}", f"{problem}; {advice}")
     frame = pd.DataFrame({"hour": hours, "start": pd.Series(starts, dtype=float)})
     known = Table("SELECT hour::VARCHAR AS hour, start FROM frame", frames={"frame": frame})

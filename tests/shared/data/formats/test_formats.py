@@ -47,6 +47,14 @@ def test_movielens_20m_inside_its_archive_folder(write, tmp_path):
     assert (len(data), data.schema.item) == (1, {"title": "text", "genres": "tags"})
 
 
+def test_a_title_above_a_file_without_a_header_is_no_item(write):
+    with pytest.raises(DataError, match="row 1: expected data here"):
+        load_catalog(write("u.item", "Films" + "|" * 23))
+    write("mv_1.txt", "1:\n14,3,2005-09-06")
+    with pytest.raises(DataError, match="row 1: expected 'movie,year,title'"):
+        load_dataset(write("movie_titles.csv", "1;2003;Up").parent)
+
+
 def test_goodreads(write):
     data = load_dataset(write("goodreads.csv", "user_id,book_id,rating\n8842f,948,5\n").parent)
     assert table(data.to_pandas(), "user", "item", "rating") == [["8842f", "948", 5]]

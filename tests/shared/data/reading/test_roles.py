@@ -93,6 +93,11 @@ def test_a_catalogues_headers_do_too(write, seed):
             "user = Customer Email, item = SKU, timestamp = Order Date",
         ),
         (
+            f"user,item,user_created_at,customer_order_date,InvoiceNo\nu,a,{NOON - 9},{NOON},1\n"
+            f"u,b,{NOON - 9},{NOON},C2",
+            "user = user, item = item, timestamp = customer_order_date",
+        ),
+        (
             f"user,item,time,updated_at,created_at,label\nu,a,35,{NOON + 9},{NOON},Decca",
             "user = user, item = item, timestamp = created_at",
         ),
@@ -161,10 +166,21 @@ def test_a_flag_called_published_is_no_time(write):
     path = write(
         "items.csv", "ID,Published,post_date,post_date_gmt\n1,1,2024-07-14 14:00,20240714\n"
     )
-    with pytest.raises(DataError, match="column 'Published'"):
+    with pytest.raises(DataError, match=r"column 'Published'.*options published and kinds"):
         load_catalog(path)
     for options in ({"kinds": {"published": "extra"}}, {"published": "post_date_gmt"}):
         assert load_catalog(path, **options)[0]["published"][0] == NOON - 43200
+
+
+def test_a_header_without_ids_is_listed_as_it_stands(write):
+    with pytest.raises(DataError, match="no user column among 'Paid at', 'Lineitem sku'"):
+        load_dataset(write("orders.csv", "Paid at,Lineitem sku\n2024-07-14,M1\n"))
+
+
+def test_a_catalogue_that_shares_no_id_with_the_log_is_noted(write):
+    write("items.csv", "product_id,product\n10,Mug\n")
+    data = load_dataset(write("interactions.csv", "user,product\nu,Mug\n").parent)
+    assert data.contents.notes[-1].startswith("no item of the interactions is in the items table")
 
 
 def test_a_value_in_a_row_is_no_header(write):
@@ -223,7 +239,7 @@ def test_a_folders_tables_are_used_or_named_as_ignored(write, log, items, users)
 
 
 @pytest.mark.parametrize(
-    "end", ["Total,,9", "TOTAL:,,9\n,,", ",Grand Total,$9", "Subtotal,,9\nSumme,2 items,9"]
+    "end", ["Total,,9", "TOTAL:,,9\n,,", ",Grand Total,$9", "Summe,2 items,9\nAverage,,=C4/2"]
 )
 def test_a_row_of_totals_is_no_item(write, end):
     path = write("items.csv", f"item,title,price\nTotal,,4\nb,Mug,5\n{end}\n")
