@@ -1,0 +1,317 @@
+// The device's records, on any store or, without consent, on none.
+//
+// Every change to the history is a note. It waits in memory until the store has taken it, and each
+// read applies those that wait, so a store that is full or forbidden changes no answer.
+
+import { DaresError, ServiceError, UpgradeError } from "../errors.js";
+import { LATE_SECONDS, apply, byTime, contributes, isUnplanned } from "../history.js";
+
+/**
+ * @import {Click, Facts, History, Note} from "../history.js"
+ * @import {Store} from "./stores.js"
+ *
+ * @typedef {History & {clicks: Click[]} & Record<string, any>} Records By key. A page view reads
+ *   `facts`, `recent`, `notes` and `clicks`, which repeats the latest of the archived clicks.
+ *   The archive is `page 0` and so on. `model`, `catalog` and `upload` are not JSON.
+ * @typedef {(records: Records) => void} Edit
+ * @typedef {"none" | "remember" | "contribute"} Consent
+ */
+
+/** Raise it with any change to the records or to a View, and migrate older ones in `#parsed`. */
+const FORMAT = 1;
+export const HISTORY = ["recent", "clicks", "notes"];
+const BINARY = ["model", "catalog", "upload"];
+const MAX_NOTES = 20;
+const MAX_CLICKS = 10000;
+const PAGE_EVENTS = 200;
+
+/** @returns {Facts} */
+const newFacts = () => ({
+  format: FORMAT,
+  events: 0,
+  visit: 0,
+  pages: 0,
+  consentedAfter: 0,
+  armsAfter: 0,
+  hidden: [],
+});
+
+/** @type {(facts: Facts, first?: number) => string[]} */
+export const pageKeys = ({ pages }, first = 0) =>
+  Array.from({ length: pages - first }, (_, n) => `page ${first + n}`);
+
+/** @param {Records} records */
+export const clicksOf = ({ clicks, recent }) =>
+  [...clicks, ...recent.filter((event) => event.clicked)].sort(byTime);
+
+/**
+ * What happened before or during a refusal never enters an update.
+ * @type {(choice: Pick<Facts, "granted" | "refused">) => Edit}
+ */
+export const choose = (choice) => (records) => {
+  const { facts } = records;
+  const before = contributes(facts);
+  if (contributes(Object.assign(facts, choice)) || !before) return;
+  facts.consentedAfter = facts.events;
+  facts.unplanned = records.outbox = records.upload = undefined;
+};
+
+/**
+ * A refusal and an arm must outlive the data.
+ * @type {Edit}
+ */
+export function erase(records) {
+  const { granted, refused, arm, trial, downloads, stamp } = records.facts;
+  for (const key of [...pageKeys(records.facts), "outbox", "upload"]) records[key] = undefined;
+  records.facts = { ...newFacts(), granted, refused, arm, trial, downloads, stamp };
+  records.recent = [];
+  records.clicks = [];
+}
+
+export class Device {
+  /** @type {Consent} */
+  consent = "none";
+  /** As they were last read. */
+  facts = newFacts();
+  /** @type {(Note | Edit)[]} */
+  #pending = [];
+  /** @type {Set<Promise<unknown>>} */
+  #busy = new Set();
+  /** @type {Promise<unknown> | undefined} */
+  #opening;
+  /**
+   * The history as the store last gave it.
+   * @type {unknown[]}
+   */
+  #last = [];
+  /** Whether the store has been seen to hold this device. */
+  #known = false;
+  #store;
+  #clock;
+
+  /**
+   * @param {Store} store
+   * @param {() => number} clock
+   */
+  constructor(store, clock) {
+    this.#store = store;
+    this.#clock = clock;
+  }
+
+  get stored() {
+    return this.consent !== "none";
+  }
+
+  /**
+   * Begin to use the store. A page that grants what the last one did writes nothing.
+   * @param {Consent} consent
+   */
+  open(consent) {
+    const granted = consent === "contribute";
+    const pending = this.#pending;
+    this.consent = consent;
+    this.facts.granted = granted;
+    for (const note of pending) if (typeof note === "object") note.allowed = granted;
+    pending.unshift(choose({ granted }));
+    const opened = async () => {
+      const records = this.#applied(await this.read([]), []);
+      const { facts } = records;
+      const before = JSON.stringify(facts);
+      while (this.#known && typeof pending[0] === "function") {
+        pending[0](records);
+        if (records.facts !== facts || JSON.stringify(facts) !== before) break;
+        pending.shift();
+      }
+    };
+    this.#opening = opened()
+      .catch(() => {})
+      .then(() => (this.#opening = undefined));
+    return this.save();
+  }
+
+  /** Stop using the store, and delete all that it holds. */
+  withdraw() {
+    const { arm, refused } = this.facts;
+    if (this.stored) {
+      this.#pending = [({ facts }) => Object.assign(facts, arm && { arm }, refused && { refused })];
+    }
+    this.consent = "none";
+    this.#known = false;
+    this.#last = [];
+    return this.#using(() => this.#store.clear());
+  }
+
+  /**
+   * Store a change, or else keep it for the next try.
+   * @param {(Note | Edit)[]} notes
+   */
+  async save(...notes) {
+    this.#pending.push(...notes);
+    if (this.#opening) await this.#opening;
+    const pending = this.#pending;
+    const { append } = this.#store;
+    if (this.stored && this.#known && append && pending.every((n) => typeof n === "object")) {
+      const taken = pending.splice(0);
+      const appended = () => append.call(this.#store, taken);
+      const undo = () => pending.unshift(...taken);
+      if (taken.length) await this.#using(appended, undo).catch(() => {});
+    }
+    if (this.stored && pending.length) await this.update([], () => {}).catch(() => {});
+    await Promise.allSettled(this.#busy);
+  }
+
+  /**
+   * Like `save`, but it throws unless the change is durable, or nothing is stored at all.
+   * @param {Edit} edit
+   */
+  async commit(edit) {
+    this.#pending.push(edit);
+    if (this.stored) await this.update([], () => {});
+  }
+
+  /** The history, with all that has happened so far. It never throws. */
+  async load() {
+    do await this.save();
+    while (this.#busy.size);
+    const pending = [...this.#pending];
+    const keys = ["facts", ...HISTORY];
+    const records = await this.read(HISTORY).catch(() => this.#parsed(keys, this.#last));
+    if (records.notes?.length > MAX_NOTES) this.update(HISTORY, () => {}).catch(() => {});
+    return this.#applied(records, pending);
+  }
+
+  /**
+   * These keys and the facts, as they are stored.
+   * @param {string[]} wanted
+   */
+  async read(wanted) {
+    const keys = ["facts", ...wanted];
+    const known = this.#known;
+    const values = this.stored ? await this.#using(() => this.#store.read(keys)) : [];
+    const records = this.#checked(keys, values, known);
+    this.#known ||= !!values[0];
+    if (wanted === HISTORY) this.#last = values;
+    return records;
+  }
+
+  /**
+   * Change these keys and the facts in one transaction, after any notes that wait.
+   * @template T
+   * @param {string[]} wanted
+   * @param {(records: Records) => T} change It may set other keys too, without reading them.
+   * @returns {Promise<T>}
+   */
+  async update(wanted, change) {
+    if (this.#opening) await this.#opening;
+    if (!this.stored) throw new ServiceError("there is no consent to use the store");
+    const pending = this.#pending;
+    const known = this.#known;
+    const whole = pending.length > 0 || wanted.includes("recent");
+    const keys = [...new Set(["facts", ...(whole ? HISTORY : []), ...wanted])];
+    /** @type {(Note | Edit)[]} */
+    let taken = [];
+    let result;
+    /** @type {import("./stores.js").Change} */
+    const changed = (values) => {
+      const records = this.#checked(keys, values, known);
+      if (whole) this.#applied(records, (taken = pending.splice(0)));
+      result = change(records);
+      if (whole) archive(records, this.#clock());
+      this.facts = records.facts;
+      return writesOf(records, keys, values);
+    };
+    await this.#using(
+      () => this.#store.update(keys, changed),
+      () => pending.unshift(...taken),
+    );
+    this.#known = this.stored;
+    return /** @type {T} */ (result);
+  }
+
+  async close() {
+    await this.save();
+    this.#store.close?.();
+  }
+
+  /** @type {<T>(use: () => Promise<T>, undo?: () => void) => Promise<T>} */
+  async #using(use, undo) {
+    const using = (async () => use())();
+    this.#busy.add(using);
+    try {
+      return await using;
+    } catch (error) {
+      undo?.();
+      if (error instanceof DaresError) throw error;
+      throw new ServiceError(`the store cannot be used: ${error}`, { cause: error });
+    } finally {
+      this.#busy.delete(using);
+    }
+  }
+
+  /**
+   * A store that has vanished was deleted by another tab, or by the reader with the site's data.
+   * Either way, nothing more may be stored until a page grants it again.
+   * @type {(keys: string[], values: unknown[], known: boolean) => Records}
+   */
+  #checked(keys, values, known) {
+    if (known && !values[0] && this.stored) this.withdraw().catch(() => {});
+    if (!this.stored) throw new ServiceError("there is no consent to use the store");
+    return this.#parsed(keys, values);
+  }
+
+  /** @type {(keys: string[], values: unknown[]) => Records} */
+  #parsed(keys, values) {
+    /** @type {Record<string, any>} */
+    const records = {};
+    keys.forEach((key, n) => {
+      const value = values[n];
+      records[key] = typeof value === "string" ? JSON.parse(value) : value;
+    });
+    if ((records.facts ??= newFacts()).format !== FORMAT) {
+      throw new UpgradeError("the store was written by a later release of dares");
+    }
+    return /** @type {Records} */ (records);
+  }
+
+  /** @type {(records: Records, pending: (Note | Edit)[]) => Records} */
+  #applied(records, pending) {
+    records.recent ??= [];
+    records.clicks ??= [];
+    for (const note of [...(records.notes ?? []), ...pending]) {
+      if (typeof note === "function") note(records);
+      else apply(records, note);
+    }
+    records.notes = undefined;
+    this.facts = records.facts;
+    return records;
+  }
+}
+
+/**
+ * Move events that can no longer change out of what every page view reads.
+ * @type {(records: Records, now: number) => void}
+ */
+function archive(records, now) {
+  const { facts, recent } = records;
+  const isOld = (/** @type {History["recent"][0]} */ { time, visit }) =>
+    time <= now - LATE_SECONDS && visit !== facts.visit;
+  const old = recent.filter(isOld);
+  if (old.length < PAGE_EVENTS) return;
+  if (old.some((event) => isUnplanned(facts, event))) facts.unplanned ??= facts.pages;
+  records[`page ${facts.pages++}`] = old;
+  records.clicks = clicksOf({ ...records, recent: old })
+    .slice(-MAX_CLICKS)
+    .map(({ id, item, time, context, consented }) => ({ id, item, time, context, consented }));
+  records.recent = recent.filter((event) => !isOld(event));
+}
+
+/** @type {(records: Records, keys: string[], values: unknown[]) => Record<string, unknown>} */
+function writesOf(records, keys, values) {
+  /** @type {Record<string, unknown>} */
+  const writes = {};
+  for (const [key, record] of Object.entries(records)) {
+    const value = BINARY.includes(key) ? record : JSON.stringify(record);
+    if (!keys.includes(key) || value !== values[keys.indexOf(key)]) writes[key] = value;
+  }
+  return writes;
+}
