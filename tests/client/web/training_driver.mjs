@@ -1,10 +1,13 @@
 // Each line of input names one of these calls and its arguments. Bytes travel as {"hex": "..."}.
 import { createInterface } from "node:readline";
 import { DaresError } from "../../../client/web/errors.js";
+import { emptyView, withChange, withModel } from "../../../client/web/model/view.js";
 import { SECURE } from "../../../client/web/training/bytes.js";
+import { gradientOf } from "../../../client/web/training/loss.js";
 import { payloadOf } from "../../../client/web/training/payload.js";
 import { shard } from "../../../client/web/training/pine.js";
 import * as terms from "../../../client/web/training/terms.js";
+import { computeUpdate } from "../../../client/web/training/trainer.js";
 import { pineFor, writerFor } from "../../../client/web/training/update.js";
 
 /** The draws that are given by their purpose, and secure ones for the rest. */
@@ -27,6 +30,8 @@ function drawsOf(given = {}) {
   };
 }
 
+let view;
+
 const calls = {
   ...terms,
   pineFor,
@@ -42,6 +47,20 @@ const calls = {
     const [payload] = calls.payloads(model.card.terms, found, 1, given);
     return { ...(await write(payload)), ...payload };
   },
+
+  async load(model, changes) {
+    view = await withModel(emptyView(), model);
+    for (const change of changes) view = await withChange(view, change);
+    view = structuredClone(view);
+  },
+
+  gradients: (episode, count, given) =>
+    Array.from({ length: count }, () => {
+      const { gradient, counts } = gradientOf(view, episode, drawsOf(given));
+      return { gradient: new Uint8Array(gradient.buffer), counts };
+    }),
+
+  computeUpdate: (job) => computeUpdate({ view, ...job }),
 };
 
 const decoded = (_, value) =>
