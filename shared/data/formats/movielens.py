@@ -1,6 +1,7 @@
 """The MovieLens layouts that have no header: 100k's `u.data`, and the `::` files of 1M, 10M and
 MovieTweetings. The CSV files of 20M and later are the plain layout."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from dares.shared.catalog.schema import TAG_SEPARATOR
@@ -8,8 +9,8 @@ from dares.shared.data.reading.delimited import read_bare
 from dares.shared.data.reading.files import LEGACY, Files, plain_name
 from dares.shared.data.reading.headers import INTERACTION_ROLES
 from dares.shared.data.reading.options import ColumnKind, ReadOptions
-from dares.shared.data.reading.raw import Raw, Sources
-from dares.shared.data.reading.tables import read_table
+from dares.shared.data.reading.raw import Raw, Sources, trimmed
+from dares.shared.data.reading.tables import read_lines, read_table
 
 RATINGS = ("user", "item", "rating", "timestamp")
 GENRES = (
@@ -29,12 +30,15 @@ def read_items(path: Path, options: ReadOptions) -> Raw | None:
         )
     if plain_name(path) != "u.item":
         return None
-    headers = ("item", "title", "released", "video", "link", *GENRES)
-    raw = read_bare(path, headers, "|", _KINDS, options.encoding or LEGACY)
-    flags = (f"if({raw.named(genre).sql} IN ('1', '1.0'), $${genre}$$, NULL)" for genre in GENRES)
-    genres = f"concat_ws('{TAG_SEPARATOR}', {', '.join(flags)})"
-    columns = {"item": "c0", "title": "c1", "year": "right(c2, 4)", "genres": genres, "link": "c4"}
-    return raw.reshaped(columns)
+    raw = replace(read_lines([path], options.encoding or LEGACY), kinds=_KINDS)
+    cells, width = "string_split(c0, '|')", 5 + len(GENRES)  # faster than so many columns
+    flags = f"[try_cast(flag AS FLOAT)::BOOLEAN FOR flag IN {cells}[6:{width}]]"
+    raw.refuse(f"list_count({flags}) < {len(GENRES)}", f"expected {width} values, the last 0 or 1")
+    names = ", ".join(f"$${genre}$$" for genre in GENRES)
+    genres = f"array_to_string(list_where([{names}], {flags}), '{TAG_SEPARATOR}')"
+    item, title, released, _, link = (trimmed(f"{cells}[{at + 1}]") for at in range(5))
+    columns = {"item": item, "title": title, "year": f"right({released}, 4)", "genres": genres}
+    return raw.reshaped(columns | {"link": link})
 
 
 def read_movielens(files: Files, options: ReadOptions) -> Sources:

@@ -49,6 +49,8 @@ def test_movielens_20m_inside_its_archive_folder(write, tmp_path):
 
 def test_a_title_above_a_file_without_a_header_is_no_item(write):
     with pytest.raises(DataError, match="row 1: expected data here"):
+        load_catalog(write("movies.dat", "Films::::"))
+    with pytest.raises(DataError, match="row 1: expected 24 values"):
         load_catalog(write("u.item", "Films" + "|" * 23))
     write("mv_1.txt", "1:\n14,3,2005-09-06")
     with pytest.raises(DataError, match="row 1: expected 'movie,year,title'"):
