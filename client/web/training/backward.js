@@ -1,6 +1,5 @@
 // The backward pass of model/scores.js and model/state.js. `dX` is the loss's gradient in `x`, and
 // `d` has that of each weight.
-import { signOf } from "../model/catalog.js";
 import { addOverlaps, centred, shareWeights, unseenShare } from "../model/scores.js";
 import { addRow, BANDS, CONTENT_SCALE, dot, POOLS, SLOW } from "../model/state.js";
 import { placed } from "../model/view.js";
@@ -212,10 +211,15 @@ export class Backward {
         sums[256 * (cell & 31) + signs.columns[cell]] += dZ[column];
       }
     }
+    // From a byte's highest bit down: each is read off the sums, and then summed out of them.
     return typical.map((_, k) => {
+      const [start, bit] = [256 * (k >> 3), 128 >> (k & 7)];
       let sum = 0;
-      for (let byte = 0; byte < 256; byte++) sum += sums[256 * (k >> 3) + byte] * signOf(byte, k);
-      return sum;
+      for (let at = start; at < start + bit; at++) {
+        sum += sums[at + bit] - sums[at];
+        sums[at] += sums[at + bit];
+      }
+      return sum / 16;
     });
   }
 

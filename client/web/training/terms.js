@@ -1,22 +1,8 @@
 // The terms of a federation: what a device agrees to when it sends an update.
 import { PrivacyError, UpgradeError } from "../errors.js";
 
-/**
- * As the model's card has them.
- * @typedef {object} Terms
- * @property {boolean} masked
- * @property {number} batch_size
- * @property {number} size numbers in a gradient, with its cells
- * @property {number} [cells]
- * @property {number} [proof_version]
- * @property {number | null} clip
- * @property {string[]} arms
- * @property {Record<string, number>} [shares]
- * @property {number} counter_norm
- * @property {number} lifetime
- * @property {{epsilon: number, delta: number, contributions: number} | null} [budget]
- * @property {number} [noise]
- */
+/** @typedef {import("../model/card.js").Card} Card */
+/** @typedef {import("../model/card.js").Terms} Terms */
 
 /**
  * The least privacy that the application accepts. Nothing that a server says can weaken it.
@@ -26,14 +12,6 @@ import { PrivacyError, UpgradeError } from "../errors.js";
  * @property {number} [minBatchSize]
  * @property {number | null} [maxEpsilon]
  * @property {boolean} [weakEpisodes]
- */
-
-/**
- * @typedef {object} Card
- * @property {string} agent
- * @property {Terms} terms
- * @property {{episode_length: number, negatives: number, visit_gap: number}} episodes
- * @property {{row_noise: number}} options
  */
 
 /** Counts the policy's choices on imported history, which nobody saw. */

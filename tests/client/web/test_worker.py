@@ -76,11 +76,8 @@ def public():
         terms=learner.terms,
         model=[*learner.agent.download(learner.model())],
         change={"origin": "a", "version": 1, "full": True, "items": items},
-        files={
-            name.replace(release, "/web"): module.plain.decode()
-            for name, module in served.items()
-            if name.startswith(release)
-        },
+        files={f"/web/{name}": module.plain.decode() for name, module in served.items()},
+        release=f"/web/{release}",
     )
 
 
@@ -92,6 +89,7 @@ class Site:
         self.modules = Host(dict(public.files))
         self.web = f"{self.modules.url}/web"
         own = {ARTICLE: PAGE, "/page.js": SCRIPT, "/own.js": OWN_WORKER.format(web=self.web)}
+        own["/static.js"] = f'import "{self.web}/training/worker.js";'
         self.publisher = Host(public.files | own)
 
     def open(self, policy=""):
@@ -137,6 +135,7 @@ def site(browser, public, tmp_path):
         (f"{LISTED}; worker-src blob:", None),
         (LISTED, "/own.js"),
         (f"{LISTED}; worker-src 'self'", "/own.js"),
+        (f"{LISTED}; worker-src 'self' {{modules}}", "/static.js"),
         (TYPED, None),
         (f"{TYPED}; trusted-types dares", None),
         (f"{LISTED}; require-trusted-types-for 'script'; trusted-types dares", "/own.js"),
@@ -155,6 +154,7 @@ def test_policies_that_allow_training(site, policy, worker):
         (f"{STRICT}; worker-src 'none'", None, "blocked"),
         (f"{LISTED}; worker-src blob:", "/own.js", "worker-src 'self'"),
         (f"{TYPED}; trusted-types other", None, "TrustedScriptURL"),
+        (f"{LISTED}; worker-src 'self'", "/static.js", "blocked"),
         ("", "/missing.js", "did not load"),
         ("", "{web}/training/worker.js", "of the page's origin"),
     ],
@@ -170,9 +170,9 @@ def test_a_worker_that_cannot_start_is_named_and_the_page_does_not_train(
 
 def test_a_module_that_is_out_of_reach_is_tried_again(site):
     site.open()
-    text = site.modules.files.pop("/web/training/pine.js")
+    text = site.modules.files.pop(path := f"{site.public.release}/training/pine.js")
     assert "cannot start (Uncaught TypeError: Failed to fetch" in site.train()
-    site.modules.files["/web/training/pine.js"] = text
+    site.modules.files[path] = text
     assert site.train() is None
 
 
@@ -183,7 +183,7 @@ def test_requests_name_no_page_and_carry_no_cookie(site, origin):
     site.open()
     assert site.train() is None
     paths = [path for path, _ in host.requests]
-    workers = host.requests[paths.index("/web/training/worker.js") :]
+    workers = host.requests[paths.index(f"{site.public.release}/training/worker.js") :]
     assert len(workers) > 10
     for path, headers in workers:
         if path.startswith("/web/"):
@@ -201,7 +201,7 @@ def test_the_worker_serves_jobs_in_a_row_and_ends_when_idle(site):
     site.page.clock.install()
     site.open()
     assert site.train() is None and site.train() is None
-    assert [path for path, _ in site.modules.requests].count("/web/training/worker.js") == 1
+    assert sum(path.endswith("/worker.js") for path, _ in site.modules.requests) == 1
     site.page.clock.fast_forward(10_000)
     assert site.has_workers(0)
     both = site.page.evaluate("(x) => Promise.all([train(x), train({ ...x })])", site.given())
