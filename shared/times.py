@@ -1,4 +1,4 @@
-"""The one reading of a time, for files, the catalogue's API and a device's imported history."""
+"""The one reading of a time, for files, feeds, the catalogue's API and imported history."""
 
 import math
 import re
@@ -35,6 +35,7 @@ _FILLER = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|at|of|t|u
 _ZONES = {"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2}
 _ZONES |= {"EEST": 3, "MSK": 3, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11}
 _ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
+_ZONES |= {"MEZ": 1, "MESZ": 2, "NZST": 12, "NZDT": 13}
 _CLOCK = re.compile(
     r"""(?<![\d+])(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)
     (?::(?P<second>(?:[0-5]\d|60)(?:[.,]\d+)?))?(?![\d:])\s*(?:(?P<half>[ap])\.?m\b\.?)?\s*

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from lxml import etree
 
+from dares.shared.errors import DataError
 from dares.shared.feeds.links import web_address
+from dares.shared.times import read_time
 
 MAX_TEXT = 300  # characters: devices get that much whole
 MAX_ID = 1000  # as the catalogue allows
@@ -22,14 +22,6 @@ BLOCKS_AND_HEADINGS = (*BLOCKS, *(f"h{level}" for level in range(1, 7)))
 UNSEEN = ("script", "style", "noscript", "iframe", "svg", "figcaption")
 ENTITY, END_TAG = re.compile(r"&#?\w+;"), re.compile(r"</\w+>")
 SPACES = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
-# RFC 822 knows only North America's. One that means several, such as IST, is not here.
-ZONES = {"WET": "+0000", "WEST": "+0100", "BST": "+0100", "CET": "+0100", "CEST": "+0200"}
-ZONES |= {"MEZ": "+0100", "MESZ": "+0200", "EET": "+0200", "EEST": "+0300", "MSK": "+0300"}
-ZONES |= {"HKT": "+0800", "SGT": "+0800", "JST": "+0900", "KST": "+0900", "AEST": "+1000"}
-ZONES |= {"AEDT": "+1100", "NZST": "+1200", "NZDT": "+1300", "-0000": "+0000"}
-MAIL_TIME = re.compile(
-    r"(.*?\d:[\d:]+)(?:\s*(?:GMT|UTC)?([+-]\d\d):?(\d\d)|\s+([A-Z]+))?(?: \(.*\))?", re.IGNORECASE
-)
 
 
 @dataclass
@@ -90,27 +82,10 @@ def plain_text(text: str, *, markup: bool = False) -> str:
 
 
 def time_of(text: str) -> float | None:
-    """Unix seconds, of ISO 8601 or RFC 822. A time without a zone is in UTC."""
-    if not (text := text.strip()):
-        return None
-    moment = None
-    try:
-        moment = datetime.fromisoformat(text.upper())
-    except ValueError:
-        with suppress(ValueError, OverflowError):
-            moment = _mail_time(text)
-    seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else 0
-    return seconds if 0 < seconds < 1e11 else None  # generators write year 1 or 1970 for "unknown"
-
-
-def _mail_time(text: str) -> datetime | None:
-    """The library takes a zone that it does not know for UTC, which could embargo an article."""
-    if not (match := MAIL_TIME.fullmatch(text)):
-        return None if ":" in text else parsedate_to_datetime(f"{text} 00:00")
-    clock, hours, minutes, name = match.groups()
-    zone = hours + minutes if hours else (name or "UTC").upper()
-    moment = parsedate_to_datetime(f"{clock} {ZONES.get(zone, zone)}")
-    return moment if moment.tzinfo else None
+    """Unix seconds, or None if it is unreadable. Generators write 1970 for "unknown"."""
+    with suppress(DataError):
+        return seconds if (seconds := read_time("published", text)) and seconds > 0 else None
+    return None
 
 
 def _shortened(text: str) -> str:

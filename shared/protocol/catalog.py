@@ -31,7 +31,8 @@ MAX_ID_LENGTH = 1000
 MAX_FIELDS = 1000
 TIMES: tuple[TimeRole, ...] = ("published", "expires")
 _EPOCH = datetime.fromtimestamp(0, UTC)
-UNMARKED = frozenset(["", "0", "false", "f", "no", "n", "off", "none", "null", "-"])
+_YES, _NO = "true t yes y x on 1 1.0 ✓ ✔", "false f no n off 0 0.0 - none null na n/a nan"
+MARKED = dict.fromkeys(_YES.split(), True) | dict.fromkeys(["", *_NO.split()], False)
 
 # Taking the first type that fits reads a catalogue in half the time of finding the best one.
 Value = StrictStr | StrictInt | StrictFloat | StrictBool | list[str]
@@ -55,7 +56,26 @@ def _with_seconds(item: Item) -> Item:
         raise DataError(f"the item {item.get('item')!r:.60}: {error}") from None
 
 
-SentItem = Annotated[Item, BeforeValidator(_with_compact_embedding), AfterValidator(_with_seconds)]
+def check_marks(record: Record) -> Record:
+    """As an item enters. To guess at an unknown word could block a whole catalogue."""
+    for name in MARKS:
+        if not isinstance(value := _stored_mark(name, record.get(name)), bool):
+            item = record.get("item")
+            raise DataError(f"the item {item!r:.60}: {name} takes true or false, not {value!r:.60}")
+    return record
+
+
+def _stored_mark(_: str, value: object) -> object:
+    """Release 0.1.0 may have stored any other value under that name."""
+    return MARKED.get(str(value).strip().lower(), value)
+
+
+SentItem = Annotated[
+    Item,
+    BeforeValidator(_with_compact_embedding),
+    AfterValidator(_with_seconds),
+    AfterValidator(check_marks),
+]
 
 
 class CatalogEdit(BaseModel):
@@ -118,18 +138,13 @@ def for_sending(records: Iterable[Record]) -> list[Record]:
     return list(map(dated, records))
 
 
-def as_mark(_: str, value: object) -> bool:
-    """Editors tick a cell with a "yes", an "x" or their reason."""
-    return as_text(value).strip().lower() not in UNMARKED
-
-
 def checked_items(records: Iterable[Record], fields: Schema) -> dict[str, Record]:
     """Items by id, in one canonical form. Fields outside the schema are kept for display."""
     numbers = [name for name, kind in fields.item.items() if kind == "number"]
     readers: dict[str, Callable[[str, Any], Any]] = dict.fromkeys([*numbers, "priority"], as_number)
     readers |= dict.fromkeys(TIMES, _stored_time)
     # A model of release 0.1.0 may have features of these names.
-    later: dict[str, Any] = {"embedding": as_embedding, **dict.fromkeys(MARKS, as_mark)}
+    later: dict[str, Any] = {"embedding": as_embedding, **dict.fromkeys(MARKS, _stored_mark)}
     readers |= {name: read for name, read in later.items() if name not in fields.item}
     items: dict[str, Record] = {}
     for record in records:

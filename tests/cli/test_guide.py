@@ -48,7 +48,9 @@ def test_the_guide(shell, way):
 
     assert ("best simple list" if way == "replay" else "popularity") in outputs[1]
     assert "sent=1" in outputs[2]
-    assert outputs[3] == "40 items: 0 added, 0 changed, 11 retired; version 2\n"
+    roles, *_, outcome = outputs[3].splitlines()
+    assert "published" in roles
+    assert outcome == "40 items: 0 added, 0 changed, 11 retired; version 2"
     key = {"Authorization": "Bearer " + (shell.folder / "server/join.key").read_text().strip()}
     served = Model.from_bytes(httpx.get(f"http://127.0.0.1:{port}/v1/model", headers=key).content)
     trained = Model.from_bytes((shell.folder / "first-model/model.safetensors").read_bytes())

@@ -27,7 +27,7 @@ def test_a_replay_prints_json_and_leaves_a_report_and_a_model(tmp_path):
         assert sum(part["clicks"] for part in split) == found["clicks"]["ranked"]
 
     page = (out / "report.html").read_text()
-    assert page.partition("<p>")[2].startswith(f"dares {found['verdict']}")
+    assert page.partition('<p class="verdict">')[2].startswith(f"dares {found['verdict']}")
     assert "&lt;b&gt;site" in page and "<b>" not in page
     trained = runs.pretrained(out, None)
     assert (trained.model.step, len(trained.catalog)) == (found["steps"], 80)

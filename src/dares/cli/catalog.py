@@ -65,11 +65,14 @@ def push(
         method, (count, change) = "PATCH", _from_feed(connection, feed)
     else:
         from dares.shared.data.loading import read_catalog
+        from dares.shared.protocol.catalog import for_sending
         from dares.shared.protocol.model import Card
 
         card = connection.fetch(Card, "/v1/card", "the model's card")
-        items, _ = read_catalog(path, card.encoder.fields, reading)
-        method, count, change = "PATCH" if merge else "PUT", len(items), {"items": items}
+        items, _ = read_catalog(path, card.encoder.fields, reading, notes := list[str]())
+        o.note(*notes, as_json=as_json)
+        method, count = "PATCH" if merge else "PUT", len(items)
+        change = {"items": for_sending(items)}
     done = _write(connection, method, change, dry_run=dry_run, keep_half=not shrink)
     text = f"{count:,} items: {done.added:,} added, {done.changed:,} changed, "
     text += f"{done.retired:,} retired"
@@ -119,8 +122,6 @@ def _checked(values: dict[str, Any]) -> dict[str, Any]:
         close = difflib.get_close_matches(name.lower(), editorial, n=1, cutoff=0.65)
         if close and name not in editorial and name.lower()[:2] == close[0][:2]:
             raise SettingsError(f"{name!r} would be a field of no effect: did you mean {close[0]}?")
-        if name in MARKS and str(value).lower() not in ("true", "false", "yes", "no", "none"):
-            raise SettingsError(f"{name} takes true or false, not {value!r:.60}")
         try:
             json.dumps(value, allow_nan=False)
         except ValueError:

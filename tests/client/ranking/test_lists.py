@@ -328,3 +328,11 @@ def test_a_result_is_plain_data(trained):
     (shown,) = synced(trained).recommend(1)
     assert json.loads(json.dumps(dataclasses.asdict(shown)))["item"] == shown.item
     assert (twin := copy.deepcopy(shown)) == shown and twin.reason == shown.reason
+
+
+def test_a_mark_in_an_unknown_word_is_refused_and_blocks_nothing(site):
+    marks = [{"item": "a1", "blocked": "0.0"}, {"item": "a2", "blocked": "FALSCH"}]
+    reply = site.request("PATCH", "/v1/catalog", json={"items": marks})
+    assert reply.status_code == 422 and "'a2': blocked takes true or false" in reply.text
+    edit(site, marks[0], {"item": "a2", "blocked": "NA"})
+    assert len(synced(site).catalog()) == 80
