@@ -237,8 +237,7 @@ export class Client {
    * @param {Item} item
    */
   async item(item) {
-    await this.#mirror.load();
-    return fieldsOf(this.#mirror.view, idOf(item));
+    return fieldsOf(await this.#mirror.latest(), idOf(item));
   }
 
   /**
@@ -246,8 +245,7 @@ export class Client {
    * @param {Where} [where]
    */
   async catalog(where) {
-    await this.#mirror.load();
-    return catalogOf(this.#mirror.view, this.#options.clock(), where);
+    return catalogOf(await this.#mirror.latest(), this.#options.clock(), where);
   }
 
   /** Fetch the model and the catalogue's changes. Gives the model's version. */

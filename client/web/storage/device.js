@@ -25,6 +25,8 @@ const MAX_NOTES = 20;
 const MAX_CLICKS = 10000;
 const PAGE_EVENTS = 200;
 
+const noConsent = () => new ServiceError("there is no consent to use the store");
+
 /** @returns {Facts} */
 const newFacts = () => ({
   format: FORMAT,
@@ -186,9 +188,9 @@ export class Device {
    */
   async read(wanted) {
     const keys = ["facts", ...wanted];
-    const known = this.#known;
+    const check = this.#checker(keys);
     const values = this.stored ? await this.#using(() => this.#store.read(keys)) : [];
-    const records = this.#checked(keys, values, known);
+    const records = check(values);
     this.#known ||= !!values[0];
     if (wanted === HISTORY) this.#last = values;
     return records;
@@ -203,17 +205,17 @@ export class Device {
    */
   async update(wanted, change) {
     if (this.#opening) await this.#opening;
-    if (!this.stored) throw new ServiceError("there is no consent to use the store");
+    if (!this.stored) throw noConsent();
     const pending = this.#pending;
-    const known = this.#known;
     const whole = pending.length > 0 || wanted.includes("recent");
     const keys = [...new Set(["facts", ...(whole ? HISTORY : []), ...wanted])];
+    const check = this.#checker(keys);
     /** @type {(Note | Edit)[]} */
     let taken = [];
     let result;
     /** @type {import("./stores.js").Change} */
     const changed = (values) => {
-      const records = this.#checked(keys, values, known);
+      const records = check(values);
       if (whole) this.#applied(records, (taken = pending.splice(0)));
       result = change(records);
       if (whole) archive(records, this.#clock());
@@ -224,7 +226,7 @@ export class Device {
       () => this.#store.update(keys, changed),
       () => pending.unshift(...taken),
     );
-    this.#known = this.stored;
+    this.#known ||= pending === this.#pending;
     return /** @type {T} */ (result);
   }
 
@@ -251,12 +253,17 @@ export class Device {
   /**
    * A store that has vanished was deleted by another tab, or by the reader with the site's data.
    * Either way, nothing more may be stored until a page grants it again.
-   * @type {(keys: string[], values: unknown[], known: boolean) => Records}
+   * @type {(keys: string[]) => (values: unknown[]) => Records}
    */
-  #checked(keys, values, known) {
-    if (known && !values[0] && this.stored) this.withdraw().catch(() => {});
-    if (!this.stored) throw new ServiceError("there is no consent to use the store");
-    return this.#parsed(keys, values);
+  #checker(keys) {
+    const [known, pending] = [this.#known, this.#pending];
+    // A withdrawal begins a new list, so this also tells of one that was followed by a grant.
+    const allowed = () => this.stored && pending === this.#pending;
+    return (values) => {
+      if (known && !values[0] && allowed()) this.withdraw().catch(() => {});
+      if (!allowed()) throw noConsent();
+      return this.#parsed(keys, values);
+    };
   }
 
   /** @type {(keys: string[], values: unknown[]) => Records} */

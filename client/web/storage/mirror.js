@@ -60,18 +60,20 @@ export class Mirror {
       .then(() => (this.#reading = undefined)));
   }
 
+  /** What any tab last downloaded. */
+  async latest() {
+    await this.#reading;
+    await this.#follow((await this.#device.read([]).catch(() => this.#device)).facts.downloads);
+    return this.view;
+  }
+
   /**
    * The history, once `view` is what any tab last downloaded, and its trial has been drawn for.
    * @returns {Promise<Records>}
    */
   async load() {
     const records = await this.#device.load();
-    await this.#reading;
-    const mark = records.facts.downloads;
-    const stored = this.#stored;
-    if (mark !== stored.mark) await this.read();
-    // A copy that cannot be read is replaced by the next download.
-    if (mark !== stored.mark && this.#stored === stored) this.#stored = { mark };
+    await this.#follow(records.facts.downloads);
     const terms = this.view.model?.card.terms;
     const entries = Object.entries(terms?.shares ?? {}).sort();
     const shares = entries.join();
@@ -112,6 +114,15 @@ export class Mirror {
     }
     [this.view, this.#stamp] = [view, stamp];
     return true;
+  }
+
+  /** @param {string | undefined} mark Of the downloads in the store. */
+  async #follow(mark) {
+    await this.#reading;
+    const stored = this.#stored;
+    if (mark !== stored.mark) await this.read();
+    // A copy that cannot be read is replaced by the next download.
+    if (mark !== stored.mark && this.#stored === stored) this.#stored = { mark };
   }
 
   /** @returns {Promise<View>} */

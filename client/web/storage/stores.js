@@ -18,6 +18,7 @@
 
 const TABLE = "records";
 const PATIENCE = 3000;
+const NO_ANSWER = new Error("it does not answer");
 
 /** @returns {Store} */
 export function memoryStore() {
@@ -57,26 +58,25 @@ export function indexedDbStore(name = "dares") {
         ? request.result.createObjectStore(TABLE, { autoIncrement: true })
         : request.transaction?.abort();
     const database = await outcome(request);
-    // A page that is frozen, or in the back button's cache, could not let go when asked to.
     database.onversionchange = database.onclose = close;
-    globalThis.addEventListener("pagehide", close);
+    // A frozen page could not let go when asked to. At "pagehide", a note may be yet to come.
     globalThis.document?.addEventListener("freeze", close);
     return database;
   }
 
   /**
-   * Another tab can hold a store for ever. Give up on it, and fail at once for a while.
+   * Another tab can hold a store for ever. Give up on it, and fail sooner for a while.
    * @type {<T>(waiting: Promise<T>) => Promise<T>}
    */
   const inTime = (waiting) =>
     new Promise((resolve, reject) => {
-      const giveUp = () => reject(new Error("it does not answer"));
-      const timer = setTimeout(() => {
-        stalledUntil = Date.now() + PATIENCE;
-        giveUp();
-      }, PATIENCE);
+      const stalled = Date.now() < stalledUntil;
+      const giveUp = () => {
+        if (!stalled) stalledUntil = Date.now() + PATIENCE;
+        reject(NO_ANSWER);
+      };
+      const timer = setTimeout(giveUp, stalled ? PATIENCE / 30 : PATIENCE);
       waiting.then(resolve, reject).finally(() => clearTimeout(timer));
-      if (Date.now() < stalledUntil) giveUp();
     });
 
   /** @type {(mode: IDBTransactionMode, create?: boolean) => Promise<IDBObjectStore>} */
@@ -119,8 +119,9 @@ export function indexedDbStore(name = "dares") {
       const table = await begin("readwrite", false);
       for (const note of added) table.add(note);
       // Once committed, it is written when its turn comes, however long that takes.
-      const queued = new Promise((resolve) => setTimeout(resolve, PATIENCE));
-      return Promise.race([committed(table), queued]);
+      return inTime(committed(table)).catch((error) => {
+        if (error !== NO_ANSWER) throw error;
+      });
     },
     async clear() {
       close();

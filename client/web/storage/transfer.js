@@ -136,19 +136,18 @@ function importedEvent(entry) {
 }
 
 /**
- * Unix seconds, from those, a Date or ISO 8601 text. A time without a zone is in UTC.
+ * Unix seconds, from those, milliseconds, a Date or ISO 8601 text. A time without a zone is in UTC.
  * @param {unknown} value
  */
 function asTime(value) {
   let seconds = value instanceof Date ? +value / 1000 : value;
   if (typeof value === "string" && value.includes("-", 1)) {
-    const [, day, time = "00:00", zone = "Z"] = ISO_TIME.exec(value) ?? [];
-    seconds = day ? Date.parse(`${day}T${time}${zone}`) / 1000 : NaN;
+    const [, day, clock = "00:00", zone = "Z"] = ISO_TIME.exec(value) ?? [];
+    seconds = day ? Date.parse(`${day}T${clock}${zone}`) / 1000 : NaN;
     if (Number.isNaN(seconds)) throw new DataError("time takes Unix seconds or ISO 8601");
   }
-  const time = asNumber("time", seconds);
-  if (Math.abs(time) > 1e11) {
-    throw new DataError(`time takes seconds, and ${time} looks like milliseconds`);
-  }
+  let time = asNumber("time", seconds);
+  // From 1973 on, milliseconds cannot be mistaken for seconds, nor can finer units.
+  while (Math.abs(time) >= 1e11) time /= 1000;
   return time;
 }
