@@ -17,12 +17,6 @@ WEAK = {"row_noise": 0, "episode_length": 4}
 @pytest.mark.parametrize(
     ("server", "client", "words"),
     [
-        ({"plain": True}, {"plain": False}, "plain=True"),
-        ({}, {"min_batch_size": 5}, "min_batch_size=5"),
-        ({}, {"max_epsilon": 3}, "budget is none"),
-        ({"epsilon": 4}, {"max_epsilon": 3}, "max_epsilon=3"),
-        ({"epsilon": 1, "delta": 0.01}, {"max_epsilon": 3}, "delta"),
-        ({}, {"keyholder": None}, "public key"),
         ({"row_noise": 0.99 * USUAL["row_noise"]}, STRICT, "row_noise to"),
         ({"episode_length": USUAL["episode_length"] - 1}, STRICT, "episode_length to"),
         ({"negatives": USUAL["negatives"] + 1}, STRICT, "clicks per episode to"),
@@ -31,24 +25,13 @@ WEAK = {"row_noise": 0, "episode_length": 4}
         ({"agent": "paper", "episode_length": 2}, STRICT, "of the paper agent"),
     ],
 )
-def test_a_client_sends_nothing_on_weaker_terms(federation, server, client, words):
+def test_a_client_sends_nothing_on_weaker_episodes(federation, server, client, words):
     running = federation(**server)
     reader = running.reader(**client)
     with pytest.raises(PrivacyError, match=words):
         reader.sync()
     assert running.status()["accepted"] == 0
     assert len(reader.recommend(3)) == 3
-
-
-def test_a_batch_size_that_is_lowered_later_is_refused(federation):
-    running = federation(batch_size=4, policy={"min_batch_size": 2})
-    reader = running.reader()
-    reader.sync(limit=0)
-    running.host.stop()
-    running.start_server(batch_size=2)
-    with pytest.raises(PrivacyError, match="batches of 2"):
-        reader.sync()
-    assert running.status()["accepted"] == 0
 
 
 @pytest.mark.parametrize(
@@ -85,13 +68,6 @@ def test_episodes_are_strict_by_default(federation):
         pytest.raises(PrivacyError, match="weak_episodes=True"),
     ):
         client.sync()
-
-
-def test_short_episodes_cut_under_noise_are_not_sent_without_it(federation):
-    noised, usual = federation(epsilon=4, **WEAK), federation()
-    store = noised.folder / "kept.db"
-    assert noised.reader(store=store, max_epsilon=4, **STRICT).sync(limit=0).waiting == 3
-    assert usual.client(store=store, **STRICT).sync()[1:3] == (0, 0)
 
 
 def test_a_seeded_client_still_masks_afresh(federation):

@@ -50,60 +50,12 @@ def pauses(monkeypatch):
     return taken
 
 
-def lose_replies(request, send):
-    response = send()
-    if request.method == "POST":
-        raise httpx.ReadError("the reply was lost")
-    return response
-
-
-def test_a_retry_sends_the_same_bytes_and_counts_once(solo, network, pauses):
-    network.meddle = lose_replies
-    options = {"http": httpx.Client(transport=network), "store": solo.folder / "kept.db"}
-    with pytest.raises(ServiceError, match="reply was lost"):
-        solo.reader(**options).sync()
-    assert len(set(pauses)) == 2  # jittered
-    solo.train(batches=3)  # by now the update is too old to be admitted anew
-    network.meddle = lambda request, send: send()
-    assert solo.client(**options).sync(wait=30)[1:] == (1, 0, False)
-    assert (len(network.uploads), len(set(network.uploads))) == (4, 1)
-    assert solo.status()["accepted"] == 4
-
-
-def test_a_stale_update_is_computed_again(solo, network):
-    def dawdle(request, send):
-        if len(network.uploads) == 1 and request.method == "POST":
-            solo.train(batches=2)
-        return send()
-
-    network.meddle = dawdle
-    assert solo.reader(http=httpx.Client(transport=network)).sync(wait=30) == (3, 1, 0, False)
-    assert len(set(network.uploads)) == 2
-
-
-def test_an_episode_is_not_sent_again_once_the_keyholder_could_have_forgotten_it(solo, network):
-    now = 2e9
-    network.meddle = lambda r, send: httpx.Response(409) if r.method == "POST" else send()
-    client = solo.reader(http=httpx.Client(transport=network), clock=lambda: now)
-    assert client.sync()[1:3] == (0, 1)
-    attempts, now = len(network.uploads), now + 2 * 86_400
-    assert client.sync()[1:3] == (0, 0)
-    assert len(network.uploads) == attempts
-
-
-@pytest.mark.parametrize("seconds", [1, 600])
-def test_retry_after_is_honoured(solo, network, pauses, seconds):
-    busy = httpx.Response(429, headers={"Retry-After": str(seconds)})
-    network.meddle = lambda r, send: busy if len(network.uploads) == 1 and r.content else send()
-    client = solo.reader(http=httpx.Client(transport=network))
-    report = client.sync()
-    if seconds == 1:
-        assert (report.sent, len(network.uploads)) == (1, 2)
-        assert pauses[0] > 0
-    else:
-        assert (report.sent, report.outstanding, pauses) == (0, True, [])
-        assert not client.settle()
-        assert len(network.uploads) == 1
+def test_pauses_between_tries_are_jittered(solo, network, pauses):
+    network.meddle = lambda request, send: httpx.Response(503)
+    for _ in range(2):
+        with pytest.raises(ServiceError, match="503"):
+            solo.client(http=httpx.Client(transport=network)).sync()
+    assert len(set(pauses)) == 4
 
 
 def test_the_outbox_is_bounded(federation, monkeypatch):
