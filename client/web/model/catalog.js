@@ -1,8 +1,8 @@
 // The catalogue as a device holds it: a position for each item, and an array for each property.
 // Work that grows with it is a generator, which yields wherever it may be paused.
-import { DataError, ProtocolError } from "../errors.js";
-import { encode, itemId, itemKey, WORD_COLUMNS } from "./features.js";
-import { asNumber, asText, isMissing, isObject, quoted } from "./tokens.js";
+import { DataError } from "../errors.js";
+import { encode, FORM, itemId, itemKey, WORD_COLUMNS } from "./features.js";
+import { asNumber, isMissing, quoted } from "./tokens.js";
 
 /**
  * @typedef {import("./features.js").Encoder} Encoder
@@ -25,6 +25,9 @@ import { asNumber, asText, isMissing, isObject, quoted } from "./tokens.js";
  * @property {Uint8Array} pinned
  *
  * @typedef {object} Index What depends on all items, and is too slow to work out at each start.
+ * @property {number} form
+ * @property {Int32Array} byKey A hash table of each item's position plus 1.
+ * @property {number[]} boosted The items that have a priority.
  * @property {Int32Array} vocabulary The distinct words, ascending.
  * @property {Rows} holders The items that hold each of them.
  * @property {Float32Array} lengths Of each item's word weights.
@@ -33,12 +36,10 @@ import { asNumber, asText, isMissing, isObject, quoted } from "./tokens.js";
  * @typedef {Table & Index & {encoder: Encoder}} Catalog
  */
 
-const MAX_ITEMS = 1e6;
 const MAX_FIELDS = 1000;
-// Or as many as there are live items: a history may yet name them.
-const MIN_RETIRED_KEPT = 5000;
 const COMPACT = /^[A-Za-z0-9+/]{43}=$/;
-const UNMARKED = /^\s*(|0|false|f|no|n|off|none|null|-)\s*$/i;
+const MARKED = /^\s*(true|t|yes|y|x|on|1|1\.0|\u2713|\u2714)\s*$/i;
+const UNMARKED = /^\s*(|false|f|no|n|off|0|0\.0|-|none|null|na|n\/a|nan)\s*$/i;
 
 /**
  * `make`, worked out once for each object, which must never change.
@@ -52,12 +53,50 @@ export function derived(make) {
   return (owner) => made.get(owner) ?? made.set(owner, make(owner)).get(owner);
 }
 
+/**
+ * A loop from 0 that pauses only now and then, since its steps are short.
+ * @param {number} length
+ * @param {(at: number) => void} step
+ */
+export function* inStretches(length, step) {
+  for (let at = 0; at < length;) {
+    for (const end = Math.min(length, at + 1024); at < end; at++) step(at);
+    yield;
+  }
+}
+
 export const positionsOf = derived((/** @type {Catalog} */ { ids }) => {
   /** @type {Map<string, number>} */
   const positions = new Map();
   for (let at = 0; at < ids.length; at++) positions.set(ids[at], at);
   return positions;
 });
+
+/**
+ * Each key as two numbers, which are read many times faster than a BigInt.
+ * @param {BigUint64Array} keys
+ */
+const halvesOf = (keys) => new Int32Array(keys.buffer, keys.byteOffset, 2 * keys.length);
+
+/**
+ * Where each item's key stands among these, or -1.
+ * @param {Catalog} catalog
+ * @param {BigUint64Array} keys
+ */
+export function placesIn({ keys: held, byKey }, keys) {
+  const [own, wanted] = [held, keys].map(halvesOf);
+  const places = new Int32Array(held.length).fill(-1);
+  const mask = byKey.length - 1;
+  for (let place = 0; place < keys.length; place++) {
+    for (let at = wanted[2 * place]; byKey[at & mask]; at++) {
+      const item = byKey[at & mask] - 1;
+      if (own[2 * item] === wanted[2 * place] && own[2 * item + 1] === wanted[2 * place + 1]) {
+        places[item] = place;
+      }
+    }
+  }
+  return places;
+}
 
 /**
  * Unix seconds, from those or ISO 8601 text. A time without a zone is in UTC.
@@ -85,7 +124,9 @@ export function checkedItem(record, encoder) {
     if (name === "published" || name === "expires") return asTime(name, value);
     if (name === "priority" || kind === "number") return asNumber(name, value);
     // A model of release 0.1.0 may have features of these names.
-    if (!kind && (name === "pinned" || name === "blocked")) return !UNMARKED.test(asText(value));
+    if (!kind && (name === "pinned" || name === "blocked") && Object(value) !== value) {
+      return MARKED.test(value) || (!UNMARKED.test(value) && value);
+    }
     if (!kind && name === "embedding" && !signsOf(value).length) {
       throw new DataError(`embedding takes 32 bytes as base64, not ${quoted(value)}`);
     }
@@ -107,46 +148,12 @@ export function signsOf(embedding) {
   return compact ? [...atob(embedding)].map((byte) => byte.charCodeAt(0)) : [];
 }
 
-/** @param {unknown} x */
-const areTexts = (x) => Array.isArray(x) && x.every((part) => typeof part === "string");
-
-/**
- * The records of a download by id, as JSON.
- * @param {any} change
- * @param {Encoder} encoder
- */
-function* listedIn(change, encoder) {
-  const { origin, version, full, items, retired = [] } = change ?? {};
-  const stamped = typeof origin === "string" && origin.length <= 64 && Number.isInteger(version);
-  const lists = Array.isArray(items) && areTexts(retired);
-  /** @type {Map<string, string>} */
-  const listed = new Map();
-  try {
-    if (!(stamped && version >= 1 && typeof full === "boolean" && lists)) {
-      throw new DataError("it does not have the form that the protocol sets");
-    }
-    if (Math.max(items.length, retired.length) > MAX_ITEMS) throw new DataError("too many items");
-    for (const given of items) {
-      if (!isObject(given) || !Object.values(given).every((x) => Object(x) !== x || areTexts(x))) {
-        throw new DataError("an item's values are text, numbers, marks or lists of text");
-      }
-      const record = checkedItem(given, encoder);
-      if (listed.has(record.item)) throw new DataError(`${quoted(record.item)} is listed twice`);
-      listed.set(record.item, JSON.stringify(record));
-      yield;
-    }
-  } catch (error) {
-    throw new ProtocolError(`the catalogue: ${/** @type {Error} */ (error).message}`);
-  }
-  return listed;
-}
-
 /**
  * @param {string[]} records
  * @param {Encoder} encoder
  * @returns {Generator<void, Table>}
  */
-function* encoded(records, encoder) {
+export function* encoded(records, encoder) {
   const size = records.length;
   const keys = new BigUint64Array(size);
   const pinned = new Uint8Array(size);
@@ -185,86 +192,76 @@ function* encoded(records, encoder) {
 }
 
 /**
- * Some rows of one property of a table, and then all of another table's.
- * @param {any} old An array, a typed array or `Rows`.
- * @param {number[][]} runs Where each stretch of rows starts and ends.
- * @param {any} added
- * @returns {any}
- */
-function spliced(old, runs, added) {
-  if (old.offsets) {
-    const cells = runs.map((run) => run.map((row) => old.offsets[row]));
-    const offsets = spliced(
-      sizesOf(old.offsets),
-      [[0, 1], ...runs.map((run) => run.map((row) => row + 1))],
-      sizesOf(added.offsets).subarray(1),
-    );
-    for (let row = 1; row < offsets.length; row++) offsets[row] += offsets[row - 1];
-    const values = old.values && spliced(old.values, cells, added.values);
-    return { offsets, columns: spliced(old.columns, cells, added.columns), values };
-  }
-  const all = new old.constructor(runs.reduce((sum, [from, to]) => sum + to - from, added.length));
-  let at = 0;
-  for (const part of [...runs.map(([from, to]) => old.slice(from, to)), added]) {
-    if (all.set) all.set(part, at);
-    else for (let row = 0; row < part.length; row++) all[at + row] = part[row];
-    at += part.length;
-  }
-  return all;
-}
-
-/** @param {Int32Array} offsets */
-const sizesOf = (offsets) => offsets.map((end, row) => row && end - offsets[row - 1]);
-
-/**
  * The weight of a word that so many of all items hold.
  * @type {(holders: number, size: number) => number}
  */
 export const idfOf = (holders, size) => Math.log((1 + size) / holders);
 
 /**
- * @param {Table} table
- * @returns {Generator<void, Index>}
+ * @param {Rows} words
+ * @returns {Generator<void, Pick<Index, "vocabulary" | "holders" | "lengths">>}
  */
-function* indexed({ ids, words, signs }) {
-  const places = new Int32Array(words.columns.length && WORD_COLUMNS);
+function* wordIndex({ offsets: starts, columns: words }) {
+  const lengths = new Float32Array(starts.length - 1);
+  // At first how many items hold each word, and then its place in the vocabulary.
+  const places = new Int32Array(words.length && WORD_COLUMNS);
+  /** @type {number[]} */
   const distinct = [];
-  for (let cell = 0; cell < words.columns.length; cell++) {
-    if (!places[words.columns[cell]]++) distinct.push(words.columns[cell]);
-  }
-  yield;
+  yield* inStretches(words.length, (cell) => places[words[cell]]++ || distinct.push(words[cell]));
   const vocabulary = new Int32Array(distinct).sort();
   const offsets = new Int32Array(vocabulary.length + 1);
   const squares = new Float64Array(vocabulary.length);
-  vocabulary.forEach((word, place) => {
-    offsets[place + 1] = offsets[place] + places[word];
-    squares[place] = idfOf(places[word], ids.length) ** 2;
-    places[word] = place;
+  yield* inStretches(vocabulary.length, (place) => {
+    const count = places[vocabulary[place]];
+    offsets[place + 1] = offsets[place] + count;
+    squares[place] = idfOf(count, lengths.length) ** 2;
+    places[vocabulary[place]] = place;
   });
   const next = offsets.slice();
-  const columns = new Int32Array(words.columns.length);
-  const lengths = new Float32Array(ids.length);
-  // How often each of an embedding's 32 bytes has each value.
-  const tally = new Int32Array(32 * 256);
-  for (let item = 0; item < ids.length; item++) {
+  const columns = new Int32Array(words.length);
+  yield* inStretches(lengths.length, (item) => {
     let sum = 0;
-    for (let cell = words.offsets[item]; cell < words.offsets[item + 1]; cell++) {
-      const place = places[words.columns[cell]];
+    for (let cell = starts[item]; cell < starts[item + 1]; cell++) {
+      const place = places[words[cell]];
       columns[next[place]++] = item;
       sum += squares[place];
     }
     lengths[item] = Math.sqrt(sum);
-    for (let cell = signs.offsets[item]; cell < signs.offsets[item + 1]; cell++) {
-      tally[256 * (cell & 31) + signs.columns[cell]]++;
-    }
-    if (item % 256 === 0) yield;
-  }
-  const typical = new Float64Array(signs.columns.length && 256).map((_, k) => {
-    const counts = tally.subarray(256 * (k >> 3), 256 * (k >> 3) + 256);
-    const sum = counts.reduce((sum, count, byte) => sum + count * signOf(byte, k), 0);
-    return sum / (signs.columns.length / 32);
   });
-  return { vocabulary, holders: { offsets, columns }, lengths, typical };
+  return { vocabulary, holders: { offsets, columns }, lengths };
+}
+
+/**
+ * @param {Table} table
+ * @param {Encoder} encoder
+ * @returns {Generator<void, Catalog>}
+ */
+export function* indexed(table, encoder) {
+  const { offsets, columns } = table.signs;
+  const halves = halvesOf(table.keys);
+  const byKey = new Int32Array(2 ** (33 - Math.clz32(table.ids.length)));
+  /** @type {number[]} */
+  const boosted = [];
+  // How often each of an embedding's 32 bytes has each value.
+  const tally = new Int32Array(32 * 256);
+  yield* inStretches(table.ids.length, (item) => {
+    let at = halves[2 * item];
+    while (byKey[at & (byKey.length - 1)]) at++;
+    byKey[at & (byKey.length - 1)] = item + 1;
+    if (table.priorities[item]) boosted.push(item);
+    for (let cell = offsets[item]; cell < offsets[item + 1]; cell++) {
+      tally[256 * (cell & 31) + columns[cell]]++;
+    }
+  });
+  const typical = new Float64Array(columns.length && 256);
+  for (let k = 0; k < typical.length; k++) {
+    for (let byte = 0; byte < 256; byte++)
+      typical[k] += tally[256 * (k >> 3) + byte] * signOf(byte, k);
+    typical[k] /= columns.length / 32;
+    yield;
+  }
+  const words = yield* wordIndex(table.words);
+  return { ...table, ...words, form: FORM, encoder, byKey, boosted, typical };
 }
 
 /**
@@ -279,56 +276,5 @@ export const signOf = (byte, k) => ((byte << (k & 7)) & 128 ? 1 / 16 : -1 / 16);
  * @returns {Generator<void, Catalog>}
  */
 export function* built({ records, expires }, encoder) {
-  const table = yield* encoded(records, encoder);
-  return { ...table, ...(yield* indexed(table)), expires, encoder };
-}
-
-/**
- * Only items that differ are encoded, and they move to the end. One that leaves the shortlist is
- * kept like a retired one. The oldest of those are forgotten, unless they were `clicked`.
- * @param {Catalog} old
- * @param {any} change
- * @param {{has(id: string): boolean}} clicked
- * @returns {Generator<void, Catalog>}
- */
-export function* changed(old, change, clicked) {
-  const listed = yield* listedIn(change, old.encoder);
-  const named = new Set(change.retired);
-  /** @type {number[][]} */
-  const [staying, retired, leaving] = [[], [], []];
-  for (let at = 0; at < old.ids.length; at++) {
-    const id = old.ids[at];
-    const gone = old.expires[at] === -Infinity;
-    if (!listed.has(id)) {
-      if (gone) retired.push(at);
-      (!gone && (change.full || named.has(id)) ? leaving : staying).push(at);
-    } else if (!gone && listed.get(id) === old.records[at]) {
-      listed.delete(id);
-      staying.push(at);
-    }
-    if (at % 256 === 0) yield;
-  }
-  const room = Math.max(MIN_RETIRED_KEPT, staying.length - retired.length + listed.size);
-  const surplus = retired.concat(leaving).slice(0, -room);
-  const forgotten = new Set(surplus.filter((at) => !clicked.has(old.ids[at])));
-  if (!listed.size && !leaving.length && !forgotten.size) return old;
-
-  /** @type {number[][]} */
-  const runs = [];
-  for (const at of staying.concat(leaving)) {
-    if (forgotten.has(at)) continue;
-    const last = runs[runs.length - 1];
-    if (last?.[1] === at) last[1]++;
-    else runs.push([at, at + 1]);
-  }
-  /** @type {Record<string, any>} */
-  const before = { ...old, expires: old.expires.slice() };
-  for (const at of leaving) before.expires[at] = -Infinity;
-  /** @type {any} */
-  const table = yield* encoded([...listed.values()], old.encoder);
-  for (const name in table) {
-    table[name] = spliced(before[name], runs, table[name]);
-    yield;
-  }
-  return { ...table, ...(yield* indexed(table)), encoder: old.encoder };
+  return yield* indexed({ ...(yield* encoded(records, encoder)), expires }, encoder);
 }

@@ -19,6 +19,8 @@ import { asNumber, asText, excerpt, isMissing, own, quoted, tokens } from "./tok
  * @property {Block[]} context
  */
 
+// Raise it when a model or a catalogue takes another form in memory, since stores keep that.
+export const FORM = 1;
 export const WORD_COLUMNS = 2 ** 20;
 const MAX_DEVIATIONS = 5;
 const MAX_ID_LENGTH = 1000;

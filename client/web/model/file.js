@@ -1,6 +1,6 @@
 // Reading the safetensors file of a model.
 import { check, encoderOf, readHeader, sorted } from "./card.js";
-import { sha256, widthOf } from "./features.js";
+import { FORM, sha256, widthOf } from "./features.js";
 import { isObject } from "./tokens.js";
 
 /**
@@ -14,6 +14,7 @@ import { isObject } from "./tokens.js";
  * @property {number} time
  *
  * @typedef {object} Model
+ * @property {number} form
  * @property {import("./card.js").Card} card
  * @property {number} version
  * @property {number} step
@@ -173,15 +174,26 @@ const lacking = (units) => ({
   trend: new Float32Array(7 * (units + 1)),
 });
 
+/** @param {Uint8Array} bytes */
+export async function digestOf(bytes) {
+  const made = await crypto.subtle?.digest("SHA-256", /** @type {BufferSource} */ (bytes));
+  const words = made
+    ? Array.from({ length: 8 }, (_, at) => new DataView(made).getInt32(4 * at))
+    : sha256(bytes);
+  return words.map((word) => (word >>> 0).toString(16).padStart(8, "0")).join("");
+}
+
 /**
  * @param {Uint8Array} bytes
+ * @param {string} digest
  * @returns {Generator<void, Model>}
  */
-export function* readModel(bytes) {
+export function* readModel(bytes, digest) {
   const file = /** @type {NonNullable<ReturnType<unpack>>} */ (unpack(bytes));
   const header = readHeader(file.header);
   const { card } = header;
   const encoder = encoderOf(card);
+  yield;
   const { left, take } = tensorsOf(file.entries, file.data);
   const sequence = card.agent === "sequence";
   const counts = readCounts(card.terms.cells ? take : undefined);
@@ -212,7 +224,5 @@ export function* readModel(bytes) {
     if (sequence) [ranking[name], training[name]] = scales ? [other, named] : [named, other];
   }
   check(!left.size && (!scales || scales.length === names.length), "tensors without a use");
-  yield;
-  const digest = sha256(bytes).map((word) => (word >>> 0).toString(16).padStart(8, "0"));
-  return { ...header, digest: digest.join(""), encoder, layout, ranking, training, slots, counts };
+  return { ...header, form: FORM, digest, encoder, layout, ranking, training, slots, counts };
 }

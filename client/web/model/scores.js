@@ -26,13 +26,16 @@ const OLDEST_HOURS = 2 ** 14;
 // Taken off the logit of an item that has expired.
 const EXPIRED = 30;
 
+/** @param {Float64Array} numbers */
+export const highest = (numbers) => numbers.reduce((a, b) => (a > b ? a : b), -Infinity);
+
 /** @param {number} x */
 const bounded = (x) => Math.exp(clip(x, -30, 15));
 
 /** About how many items were new at the latest batch: they share what newness attracts. */
 const crowdOf = derived((/** @type {View} */ view) => {
   const { published } = view.catalog;
-  const latest = placed(view).counts.time || published.reduce((a, b) => Math.max(a, b), -Infinity);
+  const latest = placed(view).counts.time || highest(published);
   let crowd = 10;
   for (let item = 0; item < published.length; item++) {
     const age = (latest - published[item]) / CROWD_SECONDS;
@@ -75,7 +78,7 @@ function addWords(sums, { vocabulary, holders, lengths }, words, scale, rare) {
   let square = 0;
   for (const word of words) {
     let place = 0;
-    for (let step = 2 ** 19; step; step >>= 1) {
+    for (let step = 1 << (31 - Math.clz32(vocabulary.length)); step > 0; step >>= 1) {
       if (place + step < vocabulary.length && vocabulary[place + step] <= word) place += step;
     }
     const end = offsets[place + 1];
@@ -139,7 +142,7 @@ export function addEmbeddings(sums, { signs: { offsets, columns } }, vector, pos
 
 /**
  * Add `state · v`. The state is projected on to the features, so that no item needs its vector.
- * @type {(z: Float64Array, view: View, weights: Weights, state: State, positions?: Numbers) => void}
+ * @type {(z: Float64Array, view: View, weights: Weights, state: State, of?: Numbers) => void}
  */
 function addProducts(z, view, { content, rows }, { vector }, positions) {
   const { offsets, columns, values } = view.catalog.content;
@@ -221,18 +224,6 @@ export function logitsOf(view, weights, window, state, positions, trace) {
 }
 
 /**
- * `ln Σ exp z` over the items that are not barred; -Infinity if there is none.
- * @type {(z: Float64Array, barred: Uint8Array) => number}
- */
-function logSum(z, barred) {
-  let top = -Infinity;
-  let sum = 0;
-  for (let item = 0; item < z.length; item++) if (z[item] > top && !barred[item]) top = z[item];
-  for (let item = 0; item < z.length; item++) if (!barred[item]) sum += Math.exp(z[item] - top);
-  return top + Math.log(sum);
-}
-
-/**
  * Every item's logit of *recommend*. Seen and unavailable items get one too.
  * @param {View} view
  * @param {Weights} weights
@@ -247,14 +238,21 @@ export function scoresOf(view, weights, clicks, moment) {
   const { time } = moment;
   const barred = new Uint8Array(z.length);
   for (const item of clicks.items) barred[item] = 1;
-  for (let item = 0; time && item < z.length; item++) {
-    if (published[item] <= time && time < expires[item]) continue;
-    barred[item] = 1;
-    // One that is about to be published may yet be the next click; one that has expired cannot.
-    z[item] -= expires[item] <= time ? EXPIRED : Math.log1p((published[item] - time) / 3600);
+  let top = -Infinity;
+  for (let item = 0; item < z.length; item++) {
+    if (time && !(published[item] <= time && time < expires[item])) {
+      barred[item] = 1;
+      // One that is about to be published may yet be the next click; one that has expired cannot.
+      z[item] -= expires[item] <= time ? EXPIRED : Math.log1p((published[item] - time) / 3600);
+    } else if (z[item] > top && !barred[item]) top = z[item];
   }
-  if (!barred.includes(0)) barred.fill(0);
-  const shift = Math.log(z.length) + state.head[0] - logSum(z, barred);
+  if (top === -Infinity) {
+    barred.fill(0);
+    top = highest(z);
+  }
+  let sum = 0;
+  for (let item = 0; item < z.length; item++) if (!barred[item]) sum += Math.exp(z[item] - top);
+  const shift = Math.log(z.length / sum) + state.head[0] - top;
   for (let item = 0; item < z.length; item++) z[item] += shift;
   return z;
 }

@@ -116,7 +116,7 @@ export function itemVector(view, weights, item) {
  * @param {Weights} weights
  * @param {Clicks} clicks All of the person's, up to the last state.
  * @param {number} first How many of them came before the first state.
- * @param {(place: number) => Numbers} [mask] Dropout's factors for the click at a place in the window.
+ * @param {(place: number) => Numbers} [mask] Dropout's factors, by place in the window.
  * @returns {Window}
  */
 export function windowOf(view, weights, clicks, first = clicks.items.length, mask) {

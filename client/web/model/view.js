@@ -1,8 +1,9 @@
 // A model and a catalogue that fit each other, and what a download makes of them.
-import { DataError } from "../errors.js";
-import { built, changed, derived, positionsOf } from "./catalog.js";
-import { encode, widthOf } from "./features.js";
-import { readCounts, readModel } from "./file.js";
+import { DataError, ProtocolError } from "../errors.js";
+import { built, derived, placesIn, positionsOf } from "./catalog.js";
+import { changed } from "./changes.js";
+import { encode, FORM, widthOf } from "./features.js";
+import { digestOf, readCounts, readModel } from "./file.js";
 import { isObject, quoted } from "./tokens.js";
 
 export { itemId, itemKey } from "./features.js";
@@ -69,10 +70,18 @@ export function emptyView() {
 }
 
 /**
- * It costs nothing, unless the catalogue was encoded for other fields and must be encoded again.
- * @type {(model: Model | null, catalog: Catalog) => View}
+ * From stored data. It costs nothing, unless the catalogue was encoded for other fields.
+ * @param {Model | null} model
+ * @param {Catalog} catalog
  */
-export const viewOf = (model, catalog) => atOnce(joined(model, catalog));
+export function viewOf(model, catalog) {
+  if (catalog.form !== FORM || (model && model.form !== FORM)) {
+    throw new ProtocolError(
+      "the stored downloads are of another release, and must be fetched again",
+    );
+  }
+  return atOnce(joined(model, catalog));
+}
 
 /**
  * The catalogue stays the same object, unless the model has other fields.
@@ -80,7 +89,8 @@ export const viewOf = (model, catalog) => atOnce(joined(model, catalog));
  * @param {Uint8Array} bytes
  */
 export async function withModel(view, bytes) {
-  return paced(joined(await paced(readModel(bytes)), view.catalog));
+  const model = await paced(readModel(bytes, await digestOf(bytes)));
+  return paced(joined(model, view.catalog));
 }
 
 /**
@@ -122,15 +132,8 @@ export const fieldsOf = (view, id) =>
  */
 export const placed = derived((/** @type {View} */ { model, catalog }) => {
   const counts = model?.counts ?? readCounts();
-  /** @param {ArrayLike<bigint>} keys */
-  function placesIn(keys) {
-    const places = new Map();
-    for (let at = 0; at < keys.length; at++) places.set(keys[at], at);
-    const found = new Int32Array(catalog.keys.length);
-    for (let at = 0; at < found.length; at++) found[at] = places.get(catalog.keys[at]) ?? -1;
-    return found;
-  }
-  return { counts, slots: placesIn(model?.slots ?? []), counted: placesIn(counts.keys) };
+  const slots = placesIn(catalog, model?.slots ?? new BigUint64Array());
+  return { counts, slots, counted: placesIn(catalog, counts.keys) };
 });
 
 /**

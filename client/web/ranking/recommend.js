@@ -16,6 +16,7 @@ export { Page } from "./variety.js";
  *
  * @typedef {string | number | boolean} Value
  * @typedef {Record<string, Value | Value[] | Set<Value> | ((value: any) => unknown)>} Where
+ * @typedef {Map<string, {value: any, tags: string[], holders: number[]}>} Values
  *
  * @typedef {object} Request
  * @property {number} n
@@ -45,7 +46,7 @@ export { Page } from "./variety.js";
  *
  * @typedef {object} Recommendation
  * @property {string} item
- * @property {number} score The logit of *recommend*, with boosts and skips; 0 if no model ranked it.
+ * @property {number} score The logit of *recommend*, with boosts and skips; 0 without a model.
  * @property {number} probability That this call would show this item.
  * @property {boolean} explored Drawn at random, not for its score.
  * @property {Fields} fields They are text, not markup.
@@ -72,7 +73,7 @@ const parsedOf = derived((/** @type {Catalog} */ { pinned }) => {
     pins,
     /** @type {Map<number, Gist>} */
     gists: new Map(),
-    /** @type {Map<string, Map<string, {value: any, tags: string[], holders: number[]}>>} */
+    /** @type {Map<string, Values>} */
     fields: new Map(),
   };
 });
@@ -86,7 +87,7 @@ function valuesOf(catalog, name) {
   const { fields } = parsedOf(catalog);
   const known = fields.get(name);
   if (known) return known;
-  /** @type {NonNullable<typeof known>} */
+  /** @type {Values} */
   const values = new Map();
   const hint = JSON.stringify(name) + ":";
   catalog.records.forEach((record, at) => {

@@ -1,7 +1,7 @@
 // The scores that order a list, and why each of its items is there.
 import { derived } from "../model/catalog.js";
 import { clip } from "../model/features.js";
-import { likenessTo, scoresOf } from "../model/scores.js";
+import { highest, likenessTo, scoresOf } from "../model/scores.js";
 import { contextOf, fieldsOf, placed, positionOf, profileOf } from "../model/view.js";
 
 /**
@@ -55,11 +55,6 @@ function standingBy({ ids, published }, first) {
 
 export const newnessOf = derived((/** @type {Catalog} */ all) => standingBy(all, all.published));
 const prominenceOf = derived((/** @type {Catalog} */ all) => standingBy(all, all.priorities));
-const boostedIn = derived((/** @type {Catalog} */ { priorities }) => {
-  const boosted = [];
-  for (let item = 0; item < priorities.length; item++) if (priorities[item]) boosted.push(item);
-  return boosted;
-});
 
 /**
  * An item's place among the most read, from 0; -1 if it has no count.
@@ -141,7 +136,7 @@ export function scored(query, skipPenalty) {
   let fallback = unknown ? fellBack("the device does not hold that item", "the usual list") : null;
   if (alike) {
     const usual = score(NO_CLICKS);
-    const best = usual.reduce((a, b) => Math.max(a, b));
+    const best = highest(usual);
     for (let item = 0; item < scores.length; item++) {
       const kept = POPULAR * clip(1 - alike[item] / CLOSE, 0, 1);
       scores[item] += ALIKE * alike[item] + (1 - kept) * (best - usual[item]);
@@ -149,7 +144,7 @@ export function scored(query, skipPenalty) {
   } else if (!clicks.items.length) {
     fallback ??= fellBack("no history yet", "what the model expects of a new person");
   }
-  for (const item of boostedIn(catalog)) scores[item] += boostOf(catalog.priorities[item]);
+  for (const item of catalog.boosted) scores[item] += boostOf(catalog.priorities[item]);
   // The agent sees only clicks, and would offer what was skipped again and again.
   for (const [id, count] of request.skips ?? []) {
     const item = positionOf(view, id);

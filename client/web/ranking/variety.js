@@ -3,7 +3,7 @@ import { tokens } from "../model/tokens.js";
 
 /**
  * @typedef {import("../model/view.js").Fields} Fields
- * @typedef {{words: Set<string>, subject?: string}} Gist What tells whether an item repeats another.
+ * @typedef {{words: Set<string>, subject?: string}} Gist What tells whether items are repeats.
  * @typedef {{position: number, probability: number, explored: boolean}} Place
  */
 

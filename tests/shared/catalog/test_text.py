@@ -1,12 +1,10 @@
 # ruff: noqa: RUF001
-import json
-import subprocess
 import unicodedata
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from rig.web_model import web_model
 
 import dares
 from dares.server.learning.learner import Learner
@@ -83,8 +81,16 @@ def test_ascii_has_the_same_words_beside_other_scripts():
     assert tokens("text", f"{text} é") == [*tokens("text", text), "é"]
 
 
-def test_javascript_finds_the_same_tokens(program):
-    node, rng = program("node"), np.random.default_rng(0)
+def known(value):
+    """As much of a value as both languages have."""
+    if isinstance(value, str):
+        return "".join(one for one in value if unicodedata.category(one) != "Cn")
+    return None if isinstance(value, int) and abs(value) > 2**53 else value
+
+
+@pytest.mark.parametrize("version", TOKENIZERS)
+def test_javascript_finds_the_same_tokens(program, version):
+    rng = np.random.default_rng(0)
     # Every code point where a script is or may come, between marks that it may be ordered among.
     every = [*range(0x20100), *range(0x2F800, 0x2FB00), *range(0xE0000, 0xE0200), 0x10FFFF]
     parts = [f"A{chr(code)}\u0334\u0301" for code in every]
@@ -98,14 +104,18 @@ def test_javascript_finds_the_same_tokens(program):
         "".join(mixed[at] for at in rng.integers(-reach, 0, rng.integers(200)))
         for reach in [20, len(mixed)] * 300
     ]
+    values += [" " * 200 + "a  b_c|D |", *map("a{0}B {0}".format, map(chr, range(128)))]
     values += (rng.normal(size=1000) * 10.0 ** rng.integers(-30, 30, 1000)).tolist()
     values += [None, True, -0.0, 1e-6, 1e-7, 1e21, 2**53 + 1, 10**20, -(10**400), ["A b", 7.0]]
     cases += [(kind, value) for kind in ("text", "tags", "category") for value in values]
 
-    script, given = Path(__file__).with_name("tokens.mjs"), json.dumps(cases).encode()
-    found = subprocess.run([node, script], input=given, stdout=subprocess.PIPE, check=True).stdout
-    for case, theirs in zip(cases, json.loads(found), strict=True):
-        assert tokens(*case) == theirs, ascii(case)
+    if version == 1:  # it follows the runtime's Unicode, and has whole numbers of any length
+        cases = [(kind, known(value)) for kind, value in cases]
+
+    with web_model(program("node")) as js:
+        found = js("tokens", cases, version)
+    for case, theirs in zip(cases, found, strict=True):
+        assert TOKENIZERS[version].tokens(*case) == theirs, ascii(case)
 
 
 def test_a_stored_model_keeps_its_tokens():
