@@ -7,7 +7,7 @@ document.addEventListener("dares-update", (event) => {
   /** @type {Record<string, string>} */
   const sentences = {
     queued: "Sent. It waits on the server until other devices fill its batch.",
-    applied: `Applied in version ${version} of the model, summed with the rest of its batch.`,
+    applied: `Applied in version ${version} of the model, summed with its batch.`,
     discarded: `The server discarded it: ${reason}.`,
   };
   line.textContent = sentences[state];

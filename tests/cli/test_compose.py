@@ -22,11 +22,11 @@ class Compose:
 
     def __init__(self, shell, **variables):
         self.shell, self.variables = shell, variables
-        self.ports = {port: str(free_port()) for port in ("6379", "8000", "8001")}
+        self.ports = {port: str(free_port()) for port in ("6379", "8000", "8001", "8080")}
 
     def local(self, text, service):
         text = re.sub(r"//(redis|keyholder|server):", "//127.0.0.1:", text)
-        text = re.sub("6379|8000|8001", lambda port: self.ports[port[0]], text)
+        text = re.sub("|".join(self.ports), lambda port: self.ports[port[0]], text)
         for volume in service.get("volumes", []):
             source, target = self.filled(volume).split(":")[:2]
             (folder := self.shell.folder / source).mkdir(exist_ok=True)
@@ -73,7 +73,13 @@ def test_the_demonstration_trains_on_readers_in_two_arms(shell, program):
     program("redis-server")
     compose, services = Compose(shell), services_of("docker-compose.yml")
     assert "ports" not in services["redis"]
-    *_, readers = [compose.start(each) for each in services.values() if "profiles" not in each]
+    started = [compose.start(each) for each in services.values() if "profiles" not in each]
+    *_, site, readers = started
+    address = site.stdout.readline().split()[-1]
+    assert address == f"http://127.0.0.1:{compose.ports['8080']}"
+    (script,) = re.findall(r'src="(http.*?)"', httpx.get(address).text)
+    reply = httpx.get(script.replace("/web/element.js", "/healthz"), headers={"Origin": address})
+    assert reply.headers["Access-Control-Allow-Origin"] == address
 
     def trained():
         assert readers.poll() is None, readers.communicate()

@@ -23,7 +23,9 @@ def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path, small_news):
         for path in (base / top).rglob("*")
         if path.is_file()
     }
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source]
+    assert "dares/client/web/element/list.js" in expected
+    # It builds the wheel from the sdist, so that must be whole too.
+    build = [sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, source]
     subprocess.run(build, check=True, capture_output=True)
     with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
@@ -32,6 +34,8 @@ def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path, small_news):
     script = (
         "import sys; sys.meta_path[:] = [f for f in sys.meta_path if 'editable' not in repr(f)]\n"
         f"import dares.shared; assert dares.shared.__file__.startswith({str(site)!r})\n"
+        "from dares.server.api.modules import installed_modules\n"
+        "assert 'training/worker.js' in installed_modules()\n"
         "from dares.cli.main import main; main()"
     )
     command = [sys.executable, "-c", script, "simulate", "--json", "--data", small_news]

@@ -66,18 +66,21 @@ export class DaresList extends reader.DaresElement {
       this.#occasion = occasion;
     } finally {
       this.setAttribute("state", this.results.length ? "ready" : tried ? "empty" : "loading");
-      // Observing again reports a place that was in view while its tab was not.
-      this.#observer.disconnect();
-      for (const place of isSeen() ? this.#unshown.keys() : []) this.#observer.observe(place);
     }
   }
 
+  /** Observing anew reports a place that was in view while its tab was not. */
+  watch() {
+    this.#observer.disconnect();
+    for (const place of this.#unshown.keys()) this.#observer.observe(place);
+  }
+
   get #count() {
-    return Number(this.getAttribute("count") || USUAL_COUNT);
+    return this.getAttribute("count") || `${USUAL_COUNT}`;
   }
 
   #reserve() {
-    this.style.setProperty("--dares-count", `${this.#count}`);
+    this.style.setProperty("--dares-count", this.#count);
   }
 
   /** Whether the reader has seen any of it. */
@@ -90,9 +93,10 @@ export class DaresList extends reader.DaresElement {
   async #recommended(article) {
     const kind = this.getAttribute("by") || "related";
     if (!KINDS.includes(kind)) throw new Error(`by is ${KINDS.join(", ")}, not ${kind}`);
-    const others = /** @type {DaresList[]} */ (reader.lists()).filter((list) => list !== this);
+    if (/\D/.test(this.#count)) throw new Error(`count is a whole number, not ${this.#count}`);
+    const others = reader.lists().filter((list) => list !== this);
     const elsewhere = [...others.flatMap((list) => list.results), ...(article ? [article] : [])];
-    const results = await reader.client.recommend(this.#count, {
+    const results = await reader.client.recommend(+this.#count, {
       relatedTo: kind === "related" ? article : undefined,
       by: kind === "most_read" || kind === "newest" ? kind : undefined,
       where: this.json("where"),

@@ -62,7 +62,7 @@ class Panel {
   #labelled = new Map();
   #details;
   #counts = make("p", "counts");
-  #titles = make("ol", "history");
+  #titles = make("ol", "titles");
   #status = Object.assign(make("p", "status"), { role: "status" });
 
   /** @param {DaresElement} element */

@@ -6,6 +6,7 @@ import { articleOfPage, canonicalAddress, isSeen, timeReading } from "./article.
 
 /**
  * @import {Article} from "./article.js"
+ * @import {DaresList} from "./list.js"
  * @typedef {"none" | "remember" | "contribute"} Consent
  *
  * @typedef {object} Drawing
@@ -20,7 +21,7 @@ const CHOICE = "dares-consent";
 // Seconds between tries, while a download fails or an update waits for its batch.
 const FIRST_PAUSE = 2;
 const LAST_PAUSE = 32;
-const FRESH_SECONDS = 60;
+const FRESH_SECONDS = 300;
 
 /** @type {Client} */
 export let client;
@@ -31,6 +32,8 @@ export let client;
 export let granted;
 /** @type {string | undefined} */
 let applied;
+/** @type {string | undefined} */
+let key;
 /**
  * The reader's answer, if it holds for this page only.
  * @type {string | undefined}
@@ -67,7 +70,8 @@ export const announce = (target, name, detail) =>
  */
 const elements = new Set();
 
-export const lists = () => [...elements].filter(({ localName }) => localName === "dares-list");
+export const lists = () =>
+  /** @type {DaresList[]} */ ([...elements].filter(({ localName }) => localName === "dares-list"));
 
 export class DaresElement extends HTMLElement {
   /** @type {Consent | null} */
@@ -117,7 +121,8 @@ export class DaresElement extends HTMLElement {
     if (name === "consent") {
       if (value && !LEVELS.includes(value)) warn(`consent is ${LEVELS.join(", ")}, not ${value}`);
       // A page that does not know yet must not erase what the reader once agreed to.
-      granted = LEVELS.includes(`${value}`) ? `${value}` : granted && "none";
+      if (LEVELS.includes(`${value}`)) granted = `${value}`;
+      else if (LEVELS.includes(`${before}`)) granted = "none";
     }
     if (value !== before) update();
   }
@@ -149,8 +154,8 @@ const setting = (name) => withAttribute(name)?.getAttribute(name) ?? undefined;
 
 /** The page's word comes first. */
 function consentOfPage() {
-  const stored = inStorage(() => LEVELS.find((level) => level === localStorage[CHOICE]));
-  return granted ?? stored ?? unstored ?? (applied && "none");
+  const stored = () => LEVELS.find((level) => level === localStorage[CHOICE]);
+  return granted ?? inStorage(stored) ?? unstored ?? (applied && "none");
 }
 
 /**
@@ -173,23 +178,27 @@ function inStorage(use) {
   }
 }
 
+/** A panel needs no key, so the first list of a single-page app may bring it later. */
 function connect() {
+  if (client && (key || !setting("join-key"))) return;
   const server = setting("server") ?? import.meta.url.match(/(.*)\/web\/\w{12}\/element\//)?.[1];
   if (!server) throw new Error("an element needs the attribute server");
-  const made = new Client(new URL(server, document.baseURI).href, {
+  client?.close();
+  client = new Client(new URL(server, document.baseURI).href, {
     key: setting("join-key"),
     keyholder: setting("keyholder") || undefined,
     ...withAttribute("options")?.json("options"),
     fetch: fetchAndAnnounce,
   });
-  // The reader may have chosen in another tab, or while this page was in the back button's cache.
-  const resume = () => update().then(() => unsent && isSeen() && syncSoon());
-  document.addEventListener("visibilitychange", resume);
-  document.addEventListener("prerenderingchange", resume);
-  addEventListener("storage", ({ key }) => (key ?? CHOICE) === CHOICE && update());
-  addEventListener("online", resume);
-  return made;
+  [key, applied] = [setting("join-key"), undefined];
 }
+
+const resume = () => update().then(() => unsent && isSeen() && syncSoon());
+document.addEventListener("visibilitychange", resume);
+document.addEventListener("prerenderingchange", resume);
+addEventListener("online", resume);
+// The reader has chosen in another tab.
+addEventListener("storage", (event) => (event.key ?? CHOICE) === CHOICE && update());
 
 /** @type {typeof fetch} */
 async function fetchAndAnnounce(address, request) {
@@ -217,7 +226,8 @@ export function update() {
 
 async function updateNow() {
   outdated = false;
-  client ??= connect();
+  if (!client && !elements.size) return;
+  connect();
   const consent = consentOfPage();
   const changed = consent !== applied;
   if (changed) {
@@ -232,6 +242,8 @@ async function updateNow() {
   const occasion = `${erasures} ${named ?? canonicalAddress()}`;
   for (const element of elements) await element.draw({ article, occasion, tried }).catch(warn);
   if (isSeen() && article?.item !== reading?.item) read(article?.item);
+  // Places that were shown before the read would be sent with it, as skips.
+  for (const list of lists()) list.watch();
   if (hasList && (changed || !started)) syncSoon();
   started ||= hasList;
 }

@@ -1,0 +1,163 @@
+"""The modules as the server serves them, and as npm packs them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+
+import httpx
+import pytest
+from harness import JOIN, ROOT
+
+import dares
+from dares.server.api.modules import served_modules, stripped
+from dares.server.hosting.origins import as_origin
+
+WEB, TOOLS = ROOT / "client" / "web", ROOT / "node_modules"
+MODULES = sorted(path.relative_to(WEB).as_posix() for path in WEB.rglob("*.js"))
+SAME_PROGRAMS = """
+const { parse } = require("espree");
+const tree = (text) => JSON.stringify(parse(text, { ecmaVersion: "latest", sourceType: "module" }),
+  (key, own) => (/^(start|end)$/.test(key) ? 0 : typeof own === "bigint" ? `${own}` : own));
+const pairs = Object.entries(JSON.parse(require("fs").readFileSync(0)));
+console.log(pairs.filter(([, [a, b]]) => tree(a) !== tree(b)).map(([name]) => name).join());
+"""
+CONSUMER = """
+import { Client, DaresError } from "dares";
+import type { Store } from "dares/store";
+import type { DaresList } from "dares/element";
+declare const process: { argv: string[] };
+
+const values = new Map<string, unknown>();
+const store: Store = {
+  read: async (keys) => keys.map((key) => values.get(key)),
+  update: async (keys, change) => {
+    const writes = change(keys.map((key) => values.get(key)));
+    for (const [key, value] of Object.entries(writes)) values.set(key, value);
+  },
+  clear: async () => values.clear(),
+};
+const [server, key, keyholder] = process.argv.slice(2);
+const options = { key, keyholder, store, minBatchSize: 4, consent: "contribute" } as const;
+const client = new Client(server, options);
+await client.refresh();
+const [first] = await client.recommend(3, { where: { topic: "sport" } });
+await client.record(first.item, { seconds: 12 });
+const sent: number = (await client.sync()).sent;
+const again = await new Client(server, options).recommend(100);
+// @ts-expect-error
+const refused = await client.recommend(3, { by: "oldest" }).catch((e) => e instanceof DaresError);
+// @ts-expect-error
+const grant = (list: DaresList) => (list.consent = "yes");
+console.log(JSON.stringify({ title: first.title, sent, left: again.length, refused }));
+"""
+
+
+@pytest.fixture
+def tools(program):
+    program("node")
+    if not (TOOLS / ".bin" / "tsc").exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("`npm ci` has not been run")
+    return os.environ | {"PATH": f"{TOOLS / '.bin'}{os.pathsep}{os.environ['PATH']}"}
+
+
+def test_any_page_gets_the_modules_without_a_key(federation):
+    running = federation(plain=True, origins=["https://news.example/"])
+
+    def get(path, **headers):
+        return running.request("GET", path, None, {"Origin": "https://other.example", **headers})
+
+    entry = get("/web/element.js")
+    assert "max-age=600," in entry.headers["Cache-Control"]
+    paths = re.findall(r'"\./(.*)"', entry.text)
+    assert {"element.js", "client.js", "model/view.js"} < {path.split("/", 1)[1] for path in paths}
+    for reply in [entry, *(get(f"/web/{path}") for path in paths)]:
+        assert reply.headers["Access-Control-Allow-Origin"] == "*"
+        assert reply.headers["Content-Type"] == "text/javascript; charset=utf-8"
+        assert not re.search(r"^\s|^//|/\*\*", reply.text, re.MULTILINE)
+        assert get(reply.url.path, **{"If-None-Match": reply.headers["ETag"]}).status_code == 304
+    assert (reply.headers["Content-Encoding"], "immutable" in reply.headers["Cache-Control"]) == (
+        "gzip",
+        True,
+    )
+    plain = get(reply.url.path, **{"Accept-Encoding": "identity"})
+    assert (plain.text, "Content-Encoding" in plain.headers) == (reply.text, False)
+
+    for path in ("", "package.json", "%2e%2e/client.py", "/etc/hostname", "0123456789ab/client.js"):
+        missing = get(f"/web/{path}")
+        assert (missing.status_code, missing.headers["Cache-Control"]) == (404, "no-store")
+
+    asking = {"Origin": "https://news.example", "Access-Control-Request-Method": "POST"}
+    preflight = httpx.options(running.url + "/v1/updates", headers=asking, trust_env=False)
+    assert (preflight.status_code, preflight.headers["Access-Control-Max-Age"]) == (200, "86400")
+
+
+def test_a_change_to_any_module_moves_them_all(tmp_path):
+    (tmp_path / "part").mkdir()
+    (tmp_path / "a.js").write_text('import { b } from "./part/b.js";\n')
+    releases = []
+    for text in ("export const b = 1;", "// Why.\n  export const b = 1;", "export const b = 2;"):
+        (tmp_path / "part" / "b.js").write_text(text)
+        releases.append(served_modules(tmp_path))
+    assert releases[0] == releases[1]
+    assert releases[0].keys() & releases[2].keys() == {"a.js", "part/b.js"}
+    assert releases[0]["a.js"].headers["ETag"] != releases[2]["a.js"].headers["ETag"]
+
+
+def test_what_is_served_is_the_same_program(tools):
+    sources = {name: (WEB / name).read_text() for name in MODULES}
+    pairs = json.dumps({name: [text, stripped(text)] for name, text in sources.items()})
+    command = ["node", "--input-type=commonjs", "-e", SAME_PROGRAMS]
+    assert subprocess.check_output(command, input=pairs, cwd=ROOT, text=True) == "\n"
+
+
+@pytest.mark.parametrize(
+    ("given", "origin"),
+    [
+        ("HTTPS://News.Example:443/", "https://news.example"),
+        ("http://bücher.example:8080", "http://xn--bcher-kva.example:8080"),
+        ("capacitor://localhost", "capacitor://localhost"),
+        ("*", "*"),
+    ],
+)
+def test_an_origin_is_written_as_a_browser_sends_it(given, origin):
+    assert as_origin(given) == origin
+
+
+@pytest.mark.parametrize(
+    "given", ["news.example", "https://news.example/sport", "https://*.example", "https://["]
+)
+def test_what_no_browser_would_send_is_refused(given):
+    with pytest.raises(dares.SettingsError, match="--cors-origin takes one site"):
+        as_origin(given)
+
+
+def test_the_npm_package_has_types_and_runs_in_node(federation, program, tools, tmp_path):
+    source, consumer = tmp_path / "client" / "web", tmp_path / "consumer"
+    shutil.copytree(WEB, source)
+    shutil.copy(ROOT / "LICENSE", tmp_path)
+    consumer.mkdir()
+    (consumer / "package.json").write_text('{"type": "module"}')
+    (consumer / "read.ts").write_text(CONSUMER)
+
+    def run(folder, *command):
+        done = subprocess.run(command, cwd=folder, env=tools, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    offline = ["--offline", "--no-update-notifier", "--cache", tmp_path / "cache"]
+    run(source, program("npm"), "pack", "--pack-destination", tmp_path, *offline)
+    assert sorted(os.listdir(source)) == sorted(os.listdir(WEB))  # noqa: PTH208
+    with tarfile.open(tarball := tmp_path / f"dares-{dares.__version__}.tgz") as packed:
+        names = {name.removeprefix("package/") for name in packed.getnames()}
+    assert names >= {*MODULES, "LICENSE", "README.md", "types/index.d.ts"}
+
+    run(consumer, "npm", "install", "--no-audit", "--no-fund", tarball, *offline)
+    run(consumer, "tsc", "--strict", "--target", "es2022", "--module", "nodenext", "read.ts")
+    running = federation()
+    outcome = json.loads(run(consumer, "node", "read.js", running.url, JOIN, running.public_key))
+    assert "sport" in outcome.pop("title")
+    assert outcome == {"sent": 1, "left": len(running.catalog) - 1, "refused": True}
+    assert running.status()["queued"] == 1
