@@ -1,4 +1,4 @@
-// Defines <dares-list> and <dares-panel>. A page needs no other code; docs/web.md has the reference.
+// Defines <dares-list> and <dares-panel>. docs/web.md has the reference.
 
 import { DaresList } from "./element/list.js";
 import { DaresElement, warn } from "./element/reader.js";

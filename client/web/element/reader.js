@@ -53,7 +53,8 @@ const warned = new Set();
 /** The page never sees an error: its console does, once. */
 export function warn(/** @type {any} */ error) {
   const hint = `. If it is running, it needs --cors-origin ${origin}, and any CSP must allow it.`;
-  const message = `dares: ${error?.message ?? error}${error?.cause instanceof TypeError ? hint : ""}`;
+  const blocked = error?.cause instanceof TypeError;
+  const message = `dares: ${error?.message ?? error}${blocked ? hint : ""}`;
   if (!warned.has(message)) console.warn(message);
   warned.add(message);
 }
