@@ -46,9 +46,10 @@ def main() -> None:
 
     if not orders:
         listen()
-    threading.Thread(target=listen, daemon=True).start()
     try:
         data = load_dataset(folder / "data")
+        # Only now, or it could remove the folder while loading adds to it.
+        threading.Thread(target=listen, daemon=True).start()
         worker = worker_for(Orders.model_validate_json(orders), data, folder / "stores", report)
         worker.run()
     except DaresError as error:
