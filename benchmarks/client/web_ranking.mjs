@@ -1,5 +1,5 @@
 // The timed parts of web_ranking.py, for Node and for a page. Times are in milliseconds.
-import { emptyView, viewOf, withChange, withModel } from "../../client/web/model/view.js";
+import { atOnce, emptyView, viewOf, withChange, withModel } from "../../client/web/model/view.js";
 import { recommend } from "../../client/web/ranking/recommend.js";
 
 const OPTIONS = { explore: 0.05, skipPenalty: 1 };
@@ -30,7 +30,7 @@ export async function download(file, catalog, change) {
 /** In a new process or page, so that none of the code has run before. */
 export function firstList({ model, catalog }, request) {
   const start = performance.now();
-  const list = recommend(viewOf(model, catalog), request, OPTIONS, Math.random);
+  const list = atOnce(recommend(viewOf(model, catalog), request, OPTIONS, Math.random));
   if (list.length !== request.n || list.fallback) throw new Error("the model did not rank");
   return performance.now() - start;
 }
@@ -38,7 +38,7 @@ export function firstList({ model, catalog }, request) {
 export function warmList(view, request, calls) {
   const times = Array.from({ length: calls }, () => {
     const start = performance.now();
-    recommend(view, request, OPTIONS, Math.random);
+    atOnce(recommend(view, request, OPTIONS, Math.random));
     return performance.now() - start;
   });
   return times.sort((a, b) => a - b)[calls >> 1];

@@ -45,7 +45,7 @@ const within =
   (value) =>
     typeof value === "number" && value >= least && value <= most;
 /** @type {(least: number) => Test} */
-const whole = (least) => (value) => Number.isInteger(value) && value >= least;
+const wholeFrom = (least) => (value) => Number.isInteger(value) && value >= least;
 /** @type {(pattern: RegExp) => Test} */
 const text = (pattern) => (value) => typeof value === "string" && pattern.test(value);
 
@@ -62,10 +62,10 @@ const OPTIONS = [
   ["explore", within(0, 1), "from 0 to 1"],
   ["skipPenalty", within(0, 100), "from 0 to 100"],
   ["idleSeconds maxEpsilon", within(Number.MIN_VALUE), "a number above 0"],
-  ["n seed limit", whole(0), "a whole number"],
+  ["n seed limit", wholeFrom(0), "a whole number"],
   ["wait", within(0), "a number of seconds"],
-  ["dailyUpdates dailyBytes maxPasses", whole(1), "a whole number, at least 1"],
-  ["minBatchSize", whole(2), "a whole number, at least 2"],
+  ["dailyUpdates dailyBytes maxPasses", wholeFrom(1), "a whole number, at least 1"],
+  ["minBatchSize", wholeFrom(2), "a whole number, at least 2"],
   ["fetch clock", (value) => typeof value === "function", "a function"],
 ];
 

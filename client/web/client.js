@@ -4,7 +4,7 @@ import { asFields, asFlag, asOptional, asSeconds, checkOptions, settingsOf } fro
 import { Connection, addressOf } from "./connection.js";
 import { DataError, ServiceError, SettingsError } from "./errors.js";
 import { armOf, contributes, skipsOf } from "./history.js";
-import { contextOf, fieldsOf, itemId, withoutSurplus } from "./model/view.js";
+import { contextOf, fieldsOf, itemId, paced, withoutSurplus } from "./model/view.js";
 import { ORDERS, Page, catalogOf, kindOf, recommend } from "./ranking/recommend.js";
 import { Device, choose, clicksOf, erase } from "./storage/device.js";
 import { Mirror } from "./storage/mirror.js";
@@ -77,6 +77,8 @@ export class Client {
   #showings = new WeakMap();
   /** @type {Promise<unknown>} */
   #syncing = Promise.resolve();
+  /** @type {Promise<unknown>} */
+  #listing = Promise.resolve();
 
   /**
    * @param {string} server
@@ -162,7 +164,6 @@ export class Client {
     const { view } = this.#mirror;
     const [time, arm] = [this.#options.clock(), armOf(facts)];
     const context = this.#checkedContext(options.context);
-    const kind = kindOf(by, relatedTo !== null, where);
     const request = {
       n,
       time,
@@ -178,19 +179,24 @@ export class Client {
       by: by ?? ORDERS.find((order) => order === arm),
       pins: !by,
       varied: options.varied ?? true,
-      onPage: this.#page.beside(kind, time),
     };
-    const results = recommend(view, request, this.#options, this.#random);
+    const kind = kindOf(by, relatedTo !== null, where);
+    // One at a time, so that each list knows those before it.
+    const turn = this.#listing.then(async () => {
+      const onPage = this.#page.beside(kind, time);
+      const made = await paced(recommend(view, { ...request, onPage }, this.#options, this.#random));
+      if (shown && made.length) this.#page.add(kind, time, made);
+      return made;
+    });
+    this.#listing = turn.catch(() => {});
+    const results = await turn;
     // A list that is the same in every arm would only blur their difference.
     const how = { time, clicked: false, context, arm: by ? undefined : arm };
     for (const result of results) {
       const { item, probability } = result;
       this.#showings.set(result, { ...how, item, probability, source: "shown" });
     }
-    if (shown && results.length) {
-      this.#page.add(kind, time, results);
-      if (shown !== "later") await this.show(results);
-    }
+    if (shown && shown !== "later") await this.show(results);
     return results;
   }
 

@@ -1,3 +1,12 @@
 export { Client } from "./client.js";
-export * from "./errors.js";
+export {
+  BusyError,
+  DaresError,
+  DataError,
+  PrivacyError,
+  ProtocolError,
+  ServiceError,
+  SettingsError,
+  UpgradeError,
+} from "./errors.js";
 export { indexedDbStore, memoryStore } from "./storage/stores.js";

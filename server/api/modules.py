@@ -1,4 +1,4 @@
-"""The browser client's modules, for any page to load.
+"""The browser client's bundles, for any page to load.
 
 They lie under a name that is a hash of them all, so a browser may keep them for good, and never
 runs one release's module with another's. The plain name, such as /web/element.js, is a module of a
@@ -6,9 +6,6 @@ few lines that leads there.
 """
 
 import hashlib
-import posixpath
-import re
-from collections.abc import Mapping
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +13,7 @@ from typing import NamedTuple
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
+from dares.server.api.bundles import bundled, relative
 from dares.server.api.model import GZIPPED, TAKES_GZIP, VARY
 from dares.shared.io.compression import compressed
 
@@ -28,10 +26,6 @@ FOR_ANY_PAGE = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-COMMENT = re.compile(
-    r"^[ \t]*(//[^\n]*|/\*((?!\*/).)*\*/[ \t]*)$|/\*\* @((?!\*/).)*\*/ ?", re.MULTILINE | re.DOTALL
-)
-STATIC_IMPORT = re.compile(r'(?:^import|\bfrom) "(\.[^"]+)";$', re.MULTILINE)
 
 
 class ServedModule(NamedTuple):
@@ -40,22 +34,22 @@ class ServedModule(NamedTuple):
     headers: dict[str, str]
 
 
-def stripped(source: str) -> str:
-    """Without whole-line comments, type annotations, indentation and empty lines."""
-    lines = (line.strip() for line in COMMENT.sub("", source).split("\n"))
-    return "".join(f"{line}\n" for line in lines if line)
-
-
 def served_modules(folder: Path) -> dict[str, ServedModule]:
     """By their paths below /web/."""
     sources = {
-        path.relative_to(folder).as_posix(): stripped(path.read_text("utf-8"))
+        path.relative_to(folder).as_posix(): path.read_text("utf-8")
         for path in sorted(folder.rglob("*.js"))
         if "node_modules" not in path.relative_to(folder).parts
     }
-    release = _digest(repr(sources).encode())
-    modules = {f"{release}/{name}": _served(text, FOR_GOOD) for name, text in sources.items()}
-    return modules | {name: _served(_entry(name, release, sources), BRIEFLY) for name in sources}
+    bundles, modules = bundled(sources), {}
+    release = _digest(repr(bundles).encode())
+    for name, (text, _, needs) in bundles.items():
+        modules[f"{release}/{name}"] = _served(text, FOR_GOOD)
+        # It names all that the bundle needs, so that a browser fetches those at once.
+        own, *others = (relative(name, f"{release}/{path}") for path in (name, *needs))
+        lines = [f'export * from "{own}";', *(f'import "{other}";' for other in others)]
+        modules[name] = _served("\n".join(lines), BRIEFLY)
+    return modules
 
 
 @cache
@@ -82,19 +76,6 @@ def module_routes() -> APIRouter:
         return Response(body, headers=headers, media_type="text/javascript")
 
     return router
-
-
-def _entry(name: str, release: str, sources: Mapping[str, str]) -> str:
-    """It names all that the module needs, so that a browser fetches those at once."""
-    needed = [name]
-    for importer in needed:
-        for path in STATIC_IMPORT.findall(sources.get(importer, "")):
-            imported = posixpath.normpath(posixpath.join(posixpath.dirname(importer), path))
-            if imported not in needed:
-                needed.append(imported)
-    base = ("../" * name.count("/") or "./") + release
-    imports = "".join(f'import "{base}/{other}";\n' for other in needed[1:])
-    return f'export * from "{base}/{name}";\n{imports}'
 
 
 def _served(text: str, caching: str) -> ServedModule:

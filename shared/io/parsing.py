@@ -72,7 +72,7 @@ def unpack(data: bytes, what: str) -> tuple[dict[str, Array], dict[str, str]]:
 def metadata_of(data: bytes, what: str) -> dict[str, str]:
     with _reading(what):
         header = json.loads(data[8 : _header_end(data)])
-        return header.get("__metadata__") or {}
+        return dict(header.get("__metadata__") or {})
 
 
 def _header_end(data: bytes) -> int:

@@ -22,7 +22,7 @@ SECTIONS = {
     "cooking": "recipe baking kitchen dinner harvest pastry risotto oven",
 }
 POLICY = (
-    "default-src 'none'; script-src {0}; connect-src {0}; worker-src blob: {0}; style-src 'self'; "
+    "default-src 'none'; script-src {0}; connect-src {0}; worker-src blob:; style-src 'self'; "
     "img-src 'self' data:; require-trusted-types-for 'script'; trusted-types dares"
 )
 STYLES = "dares-list { display: block; min-height: 20em } .far { height: 3000px }"

@@ -2,7 +2,17 @@
 
 import { isSeen } from "./article.js";
 import { labelsOf, look, make, placeOf } from "./look.js";
-import * as reader from "./reader.js";
+import {
+  DaresElement,
+  announce,
+  client,
+  contextOfPage,
+  lists,
+  record,
+  syncSoon,
+  update,
+  warn,
+} from "./reader.js";
 
 /** @import {Result} from "./look.js" */
 
@@ -14,11 +24,11 @@ const SHOWN_SHARE = 0.5;
 /** A page that is still here so long after a click has not been left. */
 const LEAVING_SECONDS = 1;
 
-export class DaresList extends reader.DaresElement {
+export class DaresList extends DaresElement {
   static observedAttributes = ["consent", "item", ...OWN];
 
   /**
-   * The items that it reader.lists.
+   * The items that it lists.
    * @type {Result[]}
    */
   results = [];
@@ -50,7 +60,7 @@ export class DaresList extends reader.DaresElement {
   /** Draw it again, for the page as it is now. */
   refresh() {
     this.#occasion = "";
-    return reader.update();
+    return update();
   }
 
   /** @param {import("./reader.js").Drawing} drawing */
@@ -94,17 +104,17 @@ export class DaresList extends reader.DaresElement {
     const kind = this.getAttribute("by") || "related";
     if (!KINDS.includes(kind)) throw new Error(`by is ${KINDS.join(", ")}, not ${kind}`);
     if (/\D/.test(this.#count)) throw new Error(`count is a whole number, not ${this.#count}`);
-    const others = reader.lists().filter((list) => list !== this);
+    const others = lists().filter((list) => list !== this);
     const elsewhere = [...others.flatMap((list) => list.results), ...(article ? [article] : [])];
-    const results = await reader.client.recommend(+this.#count, {
+    const results = await client.recommend(+this.#count, {
       relatedTo: kind === "related" ? article : undefined,
       by: kind === "most_read" || kind === "newest" ? kind : undefined,
       where: this.json("where"),
-      context: reader.contextOfPage(),
+      context: contextOfPage(),
       exclude: elsewhere.map(({ item }) => item),
       shown: "later",
     });
-    if (results.fallback?.reason.startsWith("no item has")) reader.warn(results.fallback.reason);
+    if (results.fallback?.reason.startsWith("no item has")) warn(results.fallback.reason);
     return results;
   }
 
@@ -148,7 +158,7 @@ export class DaresList extends reader.DaresElement {
   #show(places) {
     const results = places.flatMap((place) => this.#unshown.get(place) ?? []);
     for (const place of places) this.#unshown.delete(place);
-    if (results.length) reader.client.show(results).catch(reader.warn);
+    if (results.length) client.show(results).catch(warn);
   }
 
   /**
@@ -159,10 +169,10 @@ export class DaresList extends reader.DaresElement {
     const link = /** @type {Element} */ (event.target).closest("a[data-item][href]");
     if (!link || event.button > 1) return;
     this.#show([place]);
-    reader.record(item).catch(reader.warn);
-    reader.syncSoon(LEAVING_SECONDS);
+    record(item).catch(warn);
+    syncSoon(LEAVING_SECONDS);
     const elsewhere = event.button || event.ctrlKey || event.metaKey || event.shiftKey;
     const detail = { item, link: link.getAttribute("href") };
-    if (!elsewhere && !reader.announce(this, "click", detail)) event.preventDefault();
+    if (!elsewhere && !announce(this, "click", detail)) event.preventDefault();
   }
 }

@@ -182,7 +182,7 @@ function inStorage(use) {
 /** A panel needs no key, so the first list of a single-page app may bring it later. */
 function connect() {
   if (client && (key || !setting("join-key"))) return;
-  const server = setting("server") ?? import.meta.url.match(/(.*)\/web\/\w{12}\/element\//)?.[1];
+  const server = setting("server") ?? import.meta.url.match(/(.*)\/web\/\w{12}\/element\.js/)?.[1];
   if (!server) throw new Error("an element needs the attribute server");
   client?.close();
   client = new Client(new URL(server, document.baseURI).href, {

@@ -38,7 +38,8 @@ function* listedIn(change, encoder) {
       yield;
     }
   } catch (error) {
-    throw new ProtocolError(`the catalogue: ${/** @type {Error} */ (error).message}`);
+    const { message } = /** @type {Error} */ (error);
+    throw new ProtocolError(`the catalogue: ${message}`);
   }
   return listed;
 }

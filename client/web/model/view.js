@@ -25,11 +25,21 @@ const TASK_MILLISECONDS = 10;
  * @template Result
  * @param {Generator<void, Result>} work
  */
-function atOnce(work) {
+export function atOnce(work) {
   for (;;) {
     const step = work.next();
     if (step.done) return step.value;
   }
+}
+
+/** A timer would wait a second in a tab that is not in front. */
+async function nextTask() {
+  const { port1, port2 } = new MessageChannel();
+  await new Promise((resolve) => {
+    port1.onmessage = resolve;
+    port2.postMessage(0);
+  });
+  port1.close();
 }
 
 /**
@@ -37,19 +47,13 @@ function atOnce(work) {
  * @template Result
  * @param {Generator<void, Result>} work
  */
-async function paced(work) {
+export async function paced(work) {
   for (;;) {
-    // A timer would wait a second in a tab that is not in front.
-    const { port1, port2 } = new MessageChannel();
-    await new Promise((resolve) => {
-      port1.onmessage = resolve;
-      port2.postMessage(0);
-    });
-    port1.close();
     for (const end = performance.now() + TASK_MILLISECONDS; performance.now() < end;) {
       const step = work.next();
       if (step.done) return step.value;
     }
+    await nextTask();
   }
 }
 
@@ -101,6 +105,8 @@ export async function withModel(view, bytes) {
  * @returns {Promise<View>}
  */
 export async function withChange({ model, catalog }, change, clicked = new Set()) {
+  // Parsing the change has taken enough of this one.
+  await nextTask();
   return { model, catalog: await paced(changed(catalog, change, clicked)) };
 }
 

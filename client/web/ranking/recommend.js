@@ -61,7 +61,7 @@ export { Page } from "./variety.js";
 /** The orders beside the agent's. Each is also an arm. */
 export const ORDERS = ["most_read", "newest"];
 // At this age an item has a quarter of a new one's promise.
-const NEW_SECONDS = 6 * 3600;
+const PROMISE_SECONDS = 6 * 3600;
 // That of an item without a publication time.
 const MAX_AGE = 1e9;
 
@@ -161,7 +161,7 @@ export const kindOf = (by, related, where) =>
  * Of those that the device holds.
  * @type {(view: View, ids: Iterable<string>) => number[]}
  */
-const positionsOf = (view, ids) =>
+const heldPositions = (view, ids) =>
   [...ids].map((id) => positionOf(view, id)).filter((at) => at >= 0);
 
 /**
@@ -193,12 +193,12 @@ function queryOf(view, request) {
  */
 function eligible({ view, request, clicks, related }) {
   const fit = matching(view.catalog, request.time, request.where);
-  for (const at of positionsOf(view, request.exclude ?? [])) fit[at] = 0;
-  for (const at of positionsOf(view, related ? [related.item] : [])) fit[at] = 0;
+  for (const at of heldPositions(view, request.exclude ?? [])) fit[at] = 0;
+  for (const at of heldPositions(view, related ? [related.item] : [])) fit[at] = 0;
   for (const at of request.includeSeen ? [] : clicks.items) fit[at] = 0;
   if (!request.candidates) return fit;
   const pool = new Uint8Array(fit.length);
-  for (const at of positionsOf(view, request.candidates)) pool[at] = fit[at];
+  for (const at of heldPositions(view, request.candidates)) pool[at] = fit[at];
   return pool;
 }
 
@@ -213,7 +213,7 @@ function promisesOf(view, scores, now) {
   const promises = new Float64Array(scores.length);
   for (let at = 0; at < scores.length; at++) {
     if (scores[at] === -Infinity) continue;
-    const age = 1 + clip(now - view.catalog.published[at], 0, MAX_AGE) / NEW_SECONDS;
+    const age = 1 + clip(now - view.catalog.published[at], 0, MAX_AGE) / PROMISE_SECONDS;
     const clicks = counted[at] < 0 ? 0 : counts.shares[6 * counted[at] + 5] * counts.totals[5];
     promises[at] = 1 / (age * age * Math.sqrt(1 + clicks));
   }
@@ -239,7 +239,7 @@ function arranged({ view, request, related }, scores, fit, rate, random) {
   }
   const varies = request.varied ?? true;
   const onPage = (varies && request.onPage) || new Map();
-  const elsewhere = positionsOf(view, onPage.keys()).filter((at) => fit[at]);
+  const elsewhere = heldPositions(view, onPage.keys()).filter((at) => fit[at]);
   const pins = ((request.pins ?? true) ? pinned : [])
     .filter((at) => fit[at] && !elsewhere.includes(at))
     .sort(bestFirst(scores))
@@ -277,13 +277,14 @@ function arranged({ view, request, related }, scores, fit, rate, random) {
 }
 
 /**
+ * It yields between its steps, which in a page's first list are still slow.
  * @param {View} view
  * @param {Request} request
  * @param {{explore: number, skipPenalty: number}} options
  * @param {() => number} random Uniform in [0, 1).
- * @returns {Recommendations}
+ * @returns {Generator<void, Recommendations>}
  */
-export function recommend(view, request, options, random) {
+export function* recommend(view, request, options, random) {
   const { catalog } = view;
   const query = queryOf(view, request);
   const fit = eligible(query);
@@ -296,7 +297,7 @@ export function recommend(view, request, options, random) {
   }
   if (request.candidates && !fit.includes(1)) return nothing(false);
 
-  const { scores, fallback = null, learned } = scored(query, options.skipPenalty);
+  const { scores, fallback = null, learned } = yield* scored(query, options.skipPenalty);
   const rate = request.by ? 0 : options.explore;
   const { pins, places } = arranged(query, scores.slice(), fit, rate, random);
   const all = [

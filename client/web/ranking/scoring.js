@@ -110,9 +110,9 @@ function ordered(view, by) {
 /**
  * @param {Query} query
  * @param {number} skipPenalty
- * @returns {{scores: Float64Array, fallback?: Fallback | null, learned?: boolean}}
+ * @returns {Generator<void, {scores: Float64Array, fallback?: Fallback | null, learned?: boolean}>}
  */
-export function scored(query, skipPenalty) {
+export function* scored(query, skipPenalty) {
   const { view, request, related } = query;
   const { catalog } = view;
   if (request.by) return ordered(view, request.by);
@@ -132,7 +132,9 @@ export function scored(query, skipPenalty) {
   }
 
   const clicks = clicksFor(query);
+  yield;
   const scores = score(clicks);
+  yield;
   let fallback = unknown ? fellBack("the device does not hold that item", "the usual list") : null;
   if (alike) {
     const usual = score(NO_CLICKS);

@@ -1,5 +1,5 @@
 // Where an update is computed: in a page, always in a Worker, which lives only while it is needed.
-import * as errors from "../errors.js";
+import { DataError, ProtocolError, ServiceError, SettingsError, UpgradeError } from "../errors.js";
 
 /** @typedef {import("./compute.js").Job} Job */
 /** @typedef {{id: string, body: Uint8Array<ArrayBuffer>}} Update */
@@ -7,6 +7,7 @@ import * as errors from "../errors.js";
 /** For the worker to load, and then for each update. */
 const PATIENCE_SECONDS = 60;
 const IDLE_SECONDS = 10;
+const ERRORS = [DataError, ProtocolError, ServiceError, SettingsError, UpgradeError];
 const SCRIPT = new URL("./worker.js", import.meta.url);
 
 /**
@@ -26,7 +27,7 @@ let policy;
  */
 export async function computeUpdate(job, options = {}) {
   if (!globalThis.crypto?.subtle) {
-    throw new errors.ServiceError(
+    throw new ServiceError(
       "an update needs WebCrypto, which only a secure context has: serve the page over https",
     );
   }
@@ -40,12 +41,12 @@ export async function computeUpdate(job, options = {}) {
   takeIdle();
   idle = { worker, address, timer: setTimeout(() => takeIdle(), 1000 * IDLE_SECONDS) };
   if (update) return update;
-  const Kind = /** @type {Record<string, typeof errors.DaresError>} */ (errors)[error.name];
+  const Kind = ERRORS.find(({ name }) => name === error.name);
   throw Kind ? new Kind(error.message) : failure(`failed: ${error.name}: ${error.message}`);
 }
 
 /** @param {string} what */
-const failure = (what) => new errors.ServiceError(`the training worker ${what}`);
+const failure = (what) => new ServiceError(`the training worker ${what}`);
 
 /**
  * The idle worker, if it was started from this address. Any other is ended.

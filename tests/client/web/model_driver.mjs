@@ -92,7 +92,8 @@ const calls = {
       skips: new Map(skips),
       onPage: page.beside("", request.time),
     };
-    const results = recommend(view, { ...request, ...asked }, options, () => draws.shift());
+    const steps = recommend(view, { ...request, ...asked }, options, () => draws.shift());
+    const results = views.atOnce(steps);
     return { results, fallback: results.fallback };
   },
 

@@ -117,6 +117,8 @@ def test_a_page_and_a_feed_write_an_address_alike(publisher, reader):
         # A browser reads a backslash in a path as a slash, so no page has such an address.
         *(f"https://news.example/a{c}b?c{c}d".replace("a\\b", "") for c in printable),
     ]
+    module = {"path": ROOT / "client/web/element/article.js", "content_type": "text/javascript"}
+    reader.page.route("**/article.js", lambda route: route.fulfill(**module))
     written = reader.open(publisher.article(0, publisher.list(""))).evaluate(
         """async ([server, links, base]) => {
           const { webAddress } = await import(`${server}/web/element/article.js`);

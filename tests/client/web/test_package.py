@@ -12,17 +12,27 @@ import pytest
 from harness import JOIN, ROOT
 
 import dares
-from dares.server.api.modules import served_modules, stripped
+from dares.server.api.bundles import SourceModule, bundled
+from dares.server.api.modules import served_modules
 from dares.server.hosting.origins import as_origin
 
 WEB, TOOLS = ROOT / "client" / "web", ROOT / "node_modules"
 MODULES = sorted(path.relative_to(WEB).as_posix() for path in WEB.rglob("*.js"))
-SAME_PROGRAMS = """
-const { parse } = require("espree");
-const tree = (text) => JSON.stringify(parse(text, { ecmaVersion: "latest", sourceType: "module" }),
-  (key, own) => (/^(start|end)$/.test(key) ? 0 : typeof own === "bigint" ? `${own}` : own));
-const pairs = Object.entries(JSON.parse(require("fs").readFileSync(0)));
-console.log(pairs.filter(([, [a, b]]) => tree(a) !== tree(b)).map(([name]) => name).join());
+FAULTS_OF_BUNDLING = """
+const [{ parse }, { analyze }] = [require("espree"), require("eslint-scope")];
+const how = { ecmaVersion: 2025, sourceType: "module", range: true };
+const statements = (text) => JSON.stringify(
+  parse(text, how).body.filter((own) => !own.specifiers || own.declaration)
+    .map((own) => own.declaration ?? own),
+  (key, own) => (/^(start|end|range)$/.test(key) ? 0 : typeof own === "bigint" ? `${own}` : own));
+const globals = (texts) => [...new Set(texts.flatMap((text) =>
+  analyze(parse(text, how), how).globalScope.through.map((use) => use.identifier.name)))].sort();
+const { sources, bodies, bundles, members } = JSON.parse(require("fs").readFileSync(0));
+const changed = Object.keys(sources).filter((path) =>
+  statements(sources[path]) !== statements(bodies[path]));
+const captured = Object.keys(bundles).filter((entry) =>
+  `${globals([bundles[entry]])}` !== `${globals(members[entry].map((path) => sources[path]))}`);
+console.log([...changed, ...captured].join());
 """
 CONSUMER = """
 import { Client, DaresError } from "dares";
@@ -72,7 +82,7 @@ def test_any_page_gets_the_modules_without_a_key(federation):
     entry = get("/web/element.js")
     assert "max-age=600," in entry.headers["Cache-Control"]
     paths = re.findall(r'"\./(.*)"', entry.text)
-    assert {"element.js", "client.js", "model/view.js"} < {path.split("/", 1)[1] for path in paths}
+    assert [path.split("/", 1)[1] for path in paths] == ["element.js", "index.js"]
     for reply in [entry, *(get(f"/web/{path}") for path in paths)]:
         assert reply.headers["Access-Control-Allow-Origin"] == "*"
         assert reply.headers["Content-Type"] == "text/javascript; charset=utf-8"
@@ -96,21 +106,37 @@ def test_any_page_gets_the_modules_without_a_key(federation):
 
 def test_a_change_to_any_module_moves_them_all(tmp_path):
     (tmp_path / "part").mkdir()
-    (tmp_path / "a.js").write_text('import { b } from "./part/b.js";\n')
+    (tmp_path / "index.js").write_text('const load = () => import("./part/b.js");\n')
+    (tmp_path / "element.js").write_text("")
     releases = []
-    for text in ("export const b = 1;", "// Why.\n  export const b = 1;", "export const b = 2;"):
+    for text in ("export const b = 1;", "// Why.\nexport const b = 1;", "export const b = 2;"):
         (tmp_path / "part" / "b.js").write_text(text)
         releases.append(served_modules(tmp_path))
     assert releases[0] == releases[1]
-    assert releases[0].keys() & releases[2].keys() == {"a.js", "part/b.js"}
-    assert releases[0]["a.js"].headers["ETag"] != releases[2]["a.js"].headers["ETag"]
+    assert releases[0].keys() & releases[2].keys() == {"index.js", "element.js", "part/b.js"}
+    assert releases[0]["index.js"].headers["ETag"] != releases[2]["index.js"].headers["ETag"]
 
 
 def test_what_is_served_is_the_same_program(tools):
     sources = {name: (WEB / name).read_text() for name in MODULES}
-    pairs = json.dumps({name: [text, stripped(text)] for name, text in sources.items()})
-    command = ["node", "--input-type=commonjs", "-e", SAME_PROGRAMS]
-    assert subprocess.check_output(command, input=pairs, cwd=ROOT, text=True) == "\n"
+    bodies = {name: SourceModule.of(name, text).body for name, text in sources.items()}
+    bundles = bundled(sources)
+    members = {entry: bundle.members for entry, bundle in bundles.items()}
+    assert sorted(name for own in members.values() for name in own) == MODULES
+    texts = {entry: bundle.text for entry, bundle in bundles.items()}
+    given = json.dumps({"sources": sources, "bodies": bodies, "bundles": texts, "members": members})
+    command = ["node", "--input-type=commonjs", "-e", FAULTS_OF_BUNDLING]
+    assert subprocess.check_output(command, input=given, cwd=ROOT, text=True) == "\n"
+
+
+def test_the_code_fits_its_budget():
+    served = served_modules(WEB)
+    sizes = {
+        name.partition("/")[2]: len(own.gzipped)
+        for name, own in served.items()
+        if "immutable" in own.headers["Cache-Control"]
+    }
+    assert sizes["index.js"] <= 30_000 and sum(sizes.values()) <= 60_000
 
 
 @pytest.mark.parametrize(

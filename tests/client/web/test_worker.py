@@ -9,7 +9,6 @@ import pytest
 from harness import FIELDS, ROOT, small_catalog
 from rig.desk import Desk
 
-from dares.server.api.modules import served_modules
 from dares.server.learning.learner import Learner
 from dares.shared.protocol.update import Update
 from dares.shared.settings import Settings
@@ -70,14 +69,12 @@ class Handler(BaseHTTPRequestHandler):
 def public():
     settings = Settings.of(width=4, units=2, slots=16, batch_size=4)
     learner = Learner.start(settings, FIELDS, items := small_catalog(20))
-    served = served_modules(ROOT / "client" / "web")
-    release = next(iter(served)).split("/")[0]
+    modules = (ROOT / "client" / "web").rglob("*.js")
     return SimpleNamespace(
         terms=learner.terms,
         model=[*learner.agent.download(learner.model())],
         change={"origin": "a", "version": 1, "full": True, "items": items},
-        files={f"/web/{name}": module.plain.decode() for name, module in served.items()},
-        release=f"/web/{release}",
+        files={f"/{path.relative_to(ROOT / 'client')}": path.read_text() for path in modules},
     )
 
 
@@ -170,7 +167,7 @@ def test_a_worker_that_cannot_start_is_named_and_the_page_does_not_train(
 
 def test_a_module_that_is_out_of_reach_is_tried_again(site):
     site.open()
-    text = site.modules.files.pop(path := f"{site.public.release}/training/pine.js")
+    text = site.modules.files.pop(path := "/web/training/pine.js")
     assert "cannot start (Uncaught TypeError: Failed to fetch" in site.train()
     site.modules.files[path] = text
     assert site.train() is None
@@ -183,7 +180,7 @@ def test_requests_name_no_page_and_carry_no_cookie(site, origin):
     site.open()
     assert site.train() is None
     paths = [path for path, _ in host.requests]
-    workers = host.requests[paths.index(f"{site.public.release}/training/worker.js") :]
+    workers = host.requests[paths.index("/web/training/worker.js") :]
     assert len(workers) > 10
     for path, headers in workers:
         if path.startswith("/web/"):
