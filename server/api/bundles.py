@@ -69,7 +69,7 @@ def bundled(sources: Mapping[str, str]) -> dict[str, Bundle]:
         lines += [_moved(modules[path].body, path, entry) for path in members]
         wanted = (name for _, origin, name in crossings if origin == entry)
         lines.append(f"export{_listed([*modules[entry].exports, *wanted])};")
-        return Bundle("\n".join(lines), members, needs)
+        return Bundle("\n".join(filter(None, lines)), members, needs)
 
     return {entry: bundle(entry) for entry in entries}
 

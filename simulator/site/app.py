@@ -19,7 +19,7 @@ from dares.simulator.site.newsstand import Newsstand
 SECTIONS, HEADLINES = 8, 12
 # All that the browser client needs of a policy, beside the site's own files.
 POLICY = (
-    "default-src 'none'; script-src 'self' {0}; connect-src {0}; worker-src blob: {0}; "
+    "default-src 'none'; script-src 'self' {0}; connect-src {0}; worker-src blob:; "
     "style-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
 )
 

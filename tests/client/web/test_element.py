@@ -229,7 +229,7 @@ def test_a_click_and_its_read_are_one_update(publisher, reader):
 
 
 def test_a_policy_without_blobs_takes_a_worker_of_the_sites_own(publisher, reader):
-    line = f'import "{publisher.gateway.url}/web/training/worker.js";'
+    line = f'import("{publisher.gateway.url}/web/training/worker.js").catch(reportError);'
     publisher.site.pages["/w.js"] = answer(200, line.encode(), Content_Type="text/javascript")
     element = publisher.list('consent="contribute"', worker="/w.js")
     reader.open(publisher.article(0, element, policy=POLICY.replace("blob:", "'self'")))

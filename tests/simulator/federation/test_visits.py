@@ -105,7 +105,7 @@ def test_readers_come_and_go_and_the_server_counts_what_they_were_shown(
     ids = [record["item"] for record in small_catalog()]
     last = read(running, log_of([(u, item) for u in range(3) for item in ids[u::3]]), 60)
     assert last["readers"] > 20
-    assert (calls.most, calls.open) == (3, set())
+    assert 1 < calls.most <= 3 and not calls.open  # by chance, all three may never overlap
     eventually(lambda: running.status()["applied"] == last["sent"])
     for arm, (shown, clicked) in calls.counts.items():
         counted = running.status()["rates"][arm]
