@@ -19,7 +19,7 @@ export { itemId, itemKey } from "./features.js";
  */
 
 const NO_FIELDS = { version: 1, item: [], user: [], context: [] };
-const TASK_MILLISECONDS = 10;
+const TASK_MILLISECONDS = 5;
 
 /**
  * @template Result
@@ -32,16 +32,6 @@ export function atOnce(work) {
   }
 }
 
-/** A timer would wait a second in a tab that is not in front. */
-async function nextTask() {
-  const { port1, port2 } = new MessageChannel();
-  await new Promise((resolve) => {
-    port1.onmessage = resolve;
-    port2.postMessage(0);
-  });
-  port1.close();
-}
-
 /**
  * Do the work in short tasks, so that the page stays responsive.
  * @template Result
@@ -49,11 +39,17 @@ async function nextTask() {
  */
 export async function paced(work) {
   for (;;) {
+    // A timer would wait a second in a tab that is not in front.
+    const { port1, port2 } = new MessageChannel();
+    await new Promise((resolve) => {
+      port1.onmessage = resolve;
+      port2.postMessage(0);
+    });
+    port1.close();
     for (const end = performance.now() + TASK_MILLISECONDS; performance.now() < end;) {
       const step = work.next();
       if (step.done) return step.value;
     }
-    await nextTask();
   }
 }
 
@@ -105,8 +101,6 @@ export async function withModel(view, bytes) {
  * @returns {Promise<View>}
  */
 export async function withChange({ model, catalog }, change, clicked = new Set()) {
-  // Parsing the change has taken enough of this one.
-  await nextTask();
   return { model, catalog: await paced(changed(catalog, change, clicked)) };
 }
 
