@@ -11,8 +11,12 @@ const TRACKING = new RegExp(
     "|fbclid|[gd]clid|[gw]braid|msclkid|yclid|igshid|_hsenc|_hsmi)(=|$)",
   "i",
 );
+/** A longer address cannot be an item's id. */
+const LONGEST_ADDRESS = 1000;
 const IDLE_SECONDS = 30;
 const SAVE_SECONDS = 5;
+/** The usual pause that ends a visit. */
+const VISIT_SECONDS = 1800;
 const ACTIVITY = ["pointermove", "pointerdown", "keydown", "scroll", "visibilitychange"];
 
 /**
@@ -49,7 +53,7 @@ export async function articleOfPage(client, named) {
   const item = named ?? canonicalAddress();
   if (!item) return;
   if (!named) {
-    if (item === `${new URL(item).origin}/`) return;
+    if (item === `${new URL(item).origin}/` || item.length > LONGEST_ADDRESS) return;
     if (!declaresArticle() && !(await client.item(item))?.title) return;
   }
   const heading = document.querySelector("article h1, main h1")?.textContent?.trim();
@@ -76,11 +80,14 @@ function declaresArticle() {
  * @returns {(saving: boolean) => void} Stops it.
  */
 export function timeReading(save) {
-  let [seconds, saved, idle] = [0, 0, 0];
+  let [seconds, saved, idle, countedAt] = [0, 0, 0, Date.now()];
   const flush = () => seconds > saved && save((saved = seconds));
   const timer = setInterval(() => {
-    if (isSeen() && idle++ < IDLE_SECONDS) seconds++;
-    if (seconds >= saved + SAVE_SECONDS) flush();
+    // In a later visit it is another read, and the first keeps its seconds.
+    if (Date.now() - countedAt > 1000 * VISIT_SECONDS) seconds = saved = 0;
+    const active = isSeen() && idle++ < IDLE_SECONDS;
+    if (active) [seconds, countedAt] = [seconds + 1, Date.now()];
+    if (!active || seconds >= saved + SAVE_SECONDS) flush();
   }, 1000);
   const stir = () => (document.hidden ? flush() : (idle = 0));
   for (const name of ACTIVITY) addEventListener(name, stir, true);

@@ -43,7 +43,6 @@ export class DaresList extends DaresElement {
   #occasion = "";
   #glimpsed = false;
   #root = this.attachShadow({ mode: "open" });
-  #places = make("ol");
 
   constructor() {
     super();
@@ -69,6 +68,7 @@ export class DaresList extends DaresElement {
     const stays = () => this.results.length && occasion === this.#occasion && this.#isInSight();
     this.#reserve();
     try {
+      if (stays() && (await this.#listsWithheld())) this.#occasion = "";
       if (stays()) return;
       const results = await this.#recommended(article);
       if (stays()) return;
@@ -97,6 +97,16 @@ export class DaresList extends DaresElement {
   #isInSight() {
     const { top, bottom } = this.getBoundingClientRect();
     return (this.#glimpsed ||= isSeen() && bottom > 0 && top < innerHeight);
+  }
+
+  /** Whether the catalogue now withholds one of its items, as when an editor has blocked it. */
+  async #listsWithheld() {
+    const candidates = this.results;
+    const how = { candidates, includeSeen: true, varied: false, shown: false };
+    const available = await client.recommend(candidates.length, { ...how, by: "newest" });
+    const missing = candidates.filter(({ item }) => !available.some((own) => own.item === item));
+    // A stored catalogue that is older than the list does not know them all.
+    return (await Promise.all(missing.map((result) => client.item(result)))).some(Boolean);
   }
 
   /** @param {import("./article.js").Article | undefined} article */
@@ -128,20 +138,21 @@ export class DaresList extends DaresElement {
       place.addEventListener("click", clicked);
       place.addEventListener("auxclick", clicked);
     }
-    this.#places.remove();
-    this.#places = make("ol", "list", ...unshown.keys());
+    // The last ones may have come with a copy of the element.
+    this.querySelector(":scope>[slot=list]")?.remove();
+    const places = make("ol", "list", ...unshown.keys());
     // Safari announces no list whose markers are off.
-    this.#places.role = "list";
+    places.role = "list";
     const title =
       this.getAttribute("heading") ?? labels[`${this.getAttribute("by")}`] ?? labels.heading;
     const heading = make("div", "heading", title);
     heading.role = "heading";
     heading.ariaLevel = this.getAttribute("heading-level") ?? "2";
     // A template's places lie in the page, where its styles reach them.
-    const slot = Object.assign(make("slot"), { name: (this.#places.slot = "list") });
-    const box = make("nav", "box", title && heading, template ? slot : this.#places);
+    const slot = Object.assign(make("slot"), { name: (places.slot = "list") });
+    const box = make("nav", "box", title && heading, template ? slot : places);
     box.ariaLabel = title || labels.heading;
-    if (template) this.append(this.#places);
+    if (template) this.append(places);
     this.#root.replaceChildren(results.length ? box : make("slot"));
     [this.results, this.#unshown, this.#glimpsed] = [results, unshown, false];
   }

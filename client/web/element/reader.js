@@ -43,12 +43,15 @@ let unstored;
 let reading;
 let erasures = 0;
 let downloadedAt = 0;
-let started = false;
+let askedAt = 0;
 let tried = false;
 let unsent = true;
 let timer = 0;
 let syncing = Promise.resolve();
 const warned = new Set();
+
+/** The clock may also have been set back. */
+const isStale = (/** @type {number} */ time) => Math.abs(Date.now() - time) > 1000 * FRESH_SECONDS;
 
 /** The page never sees an error: its console does, once. */
 export function warn(/** @type {any} */ error) {
@@ -75,6 +78,9 @@ export const lists = () =>
   /** @type {DaresList[]} */ ([...elements].filter(({ localName }) => localName === "dares-list"));
 
 export class DaresElement extends HTMLElement {
+  /** It was copied from a drawn one, as in a router's snapshot, with the consent of that time. */
+  #copied = this.hasAttribute("state") && this.hasAttribute("consent");
+
   /** @type {Consent | null} */
   get consent() {
     return /** @type {Consent | null} */ (this.getAttribute("consent"));
@@ -119,7 +125,10 @@ export class DaresElement extends HTMLElement {
 
   /** @type {(name: string, before: string | null, value: string | null) => void} */
   attributeChangedCallback(name, before, value) {
-    if (name === "consent") {
+    if (name === "consent" && this.#copied) {
+      this.#copied = false;
+      this.reflect(name, granted ?? value);
+    } else if (name === "consent") {
       if (value && !LEVELS.includes(value)) warn(`consent is ${LEVELS.join(", ")}, not ${value}`);
       // A page that does not know yet must not erase what the reader once agreed to.
       if (LEVELS.includes(`${value}`)) granted = `${value}`;
@@ -164,8 +173,9 @@ function consentOfPage() {
  * @param {Consent} level
  */
 export function choose(level) {
-  inStorage(() => delete localStorage[CHOICE]);
   const stored = level !== "none" && inStorage(() => (localStorage[CHOICE] = level));
+  // Other tabs take even a moment without the key for a no, and erase the history.
+  if (!stored) inStorage(() => delete localStorage[CHOICE]);
   unstored = stored ? undefined : level;
   return update();
 }
@@ -234,6 +244,8 @@ async function updateNow() {
   if (changed) {
     if (consent === "none" && applied) erasures++;
     if (consent === "none") inStorage(() => delete localStorage[CHOICE]);
+    // The store has not had what was downloaded before consent, and its older copy takes over.
+    else downloadedAt = 0;
     applied = consent;
     await client.setConsent(/** @type {Consent} */ (consent)).catch(warn);
   }
@@ -245,8 +257,8 @@ async function updateNow() {
   if (isSeen() && article?.item !== reading?.item) read(article?.item);
   // Places that were shown before the read would be sent with it, as skips.
   for (const list of lists()) list.watch();
-  if (hasList && (changed || !started)) syncSoon();
-  started ||= hasList;
+  if (!hasList) askedAt = 0;
+  else if (changed || !askedAt || (isSeen() && isStale(askedAt))) syncSoon();
 }
 
 /** @param {string | undefined} item */
@@ -277,6 +289,7 @@ export async function erase() {
 /** Soon after a read or a click, since a page that is left can send nothing more. */
 export function syncSoon(seconds = 0) {
   unsent = true;
+  askedAt = Date.now();
   syncIn(seconds, FIRST_PAUSE);
 }
 
@@ -300,10 +313,9 @@ function syncIn(seconds, pause) {
 async function sync() {
   if (!lists().length) return false;
   const sends = () => client.consent === "contribute" && isSeen();
-  const stale = Date.now() > downloadedAt + 1000 * FRESH_SECONDS;
   // Sending downloads too, but an empty list should not wait for an update to be trained.
   const blank = lists().some((list) => list.getAttribute("state") !== "ready");
-  if (stale && (blank || !sends())) await downloading(client.refresh());
+  if (isStale(downloadedAt) && (blank || !sends())) await downloading(client.refresh());
   if (!sends()) return false;
   if (!unsent) return !(await client.settle());
   unsent = false;
@@ -318,10 +330,12 @@ async function sync() {
 
 /** @type {<T>(request: Promise<T>) => Promise<T>} */
 async function downloading(request) {
+  downloadedAt = Date.now();
   try {
-    const result = await request;
-    downloadedAt = Date.now();
-    return result;
+    return await request;
+  } catch (error) {
+    downloadedAt = 0;
+    throw error;
   } finally {
     tried = true;
     await update();
