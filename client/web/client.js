@@ -11,7 +11,7 @@ import { Mirror } from "./storage/mirror.js";
 import { indexedDbStore } from "./storage/stores.js";
 
 /**
- * @import {Happening, Note} from "./history.js"
+ * @import {Happening, Note, Showing} from "./history.js"
  * @import {Recommendation, Where} from "./ranking/recommend.js"
  * @import {Consent} from "./storage/device.js"
  *
@@ -73,7 +73,7 @@ export class Client {
   #server;
   #random;
   #page = new Page();
-  /** @type {WeakMap<object, Happening>} */
+  /** @type {WeakMap<object, Showing>} */
   #showings = new WeakMap();
   /** @type {Promise<unknown>} */
   #syncing = Promise.resolve();
@@ -190,8 +190,9 @@ export class Client {
     });
     this.#listing = turn.catch(() => {});
     const results = await turn;
+    const { includeSeen } = request;
     // A list that is the same in every arm would only blur their difference.
-    const how = { time, clicked: false, context, arm: by ? undefined : arm };
+    const how = { time, clicked: false, context, arm: by ? undefined : arm, includeSeen };
     for (const result of results) {
       const { item, probability } = result;
       this.#showings.set(result, { ...how, item, probability, source: "shown" });

@@ -13,6 +13,8 @@
  * @property {number} [probability] That it would be shown.
  * @property {string} [arm]
  *
+ * @typedef {Happening & {includeSeen?: boolean}} Showing
+ *
  * @typedef {object} Place
  * @property {number} id
  * @property {number} visit Negative for an import.
@@ -51,7 +53,7 @@
  * @property {number} time
  * @property {number} idle The pause that ends a visit.
  * @property {boolean} allowed The page allowed contributing.
- * @property {Happening[]} [shown]
+ * @property {Showing[]} [shown]
  * @property {Happening} [reaction]
  * @property {[string, boolean]} [hidden]
  * @property {boolean} [ended]
@@ -110,10 +112,15 @@ export function add({ facts, recent }, events, visit, allowed) {
 }
 
 /**
- * Showing an item again in one visit adds nothing.
- * @type {(history: History, events: Happening[]) => Happening[]}
+ * Showing an item again in one visit adds nothing. Nor does one that its list would have left out
+ * as read, had it not been made before consent or before the read.
+ * @type {(history: History, showings: Showing[]) => Happening[]}
  */
-function notYetShown({ facts, recent }, events) {
+function notYetShown({ facts, recent }, showings) {
+  const read = new Set(recent.filter((event) => event.clicked).map((event) => event.item));
+  const events = showings.flatMap(({ includeSeen, ...event }) =>
+    includeSeen || !read.has(event.item) ? event : [],
+  );
   const shown = recent.filter((event) => event.visit === facts.visit && event.source === "shown");
   const items = new Set(shown.map((event) => event.item));
   return events.filter(({ item }) => !items.has(item) && items.add(item));

@@ -48,6 +48,19 @@ def test_downloads_are_stored_and_renewed_though_consent_comes_after_them(publis
             reader.page.unroute("**/v1/**")
 
 
+def test_a_read_article_on_a_list_from_before_consent_is_no_skip_and_no_click(publisher, reader):
+    article = publisher.article(0, publisher.list('consent="remember" count="0"'))
+    reader.open(article, "empty")
+    eventually(reader.read)
+    reader.open(publisher.page("/", publisher.list('by="newest"')))
+    eventually(lambda: publisher.id(0) in reader.shown())
+    reader.ask("consent = 'remember'")
+    eventually(reader.read)
+    assert reader.shown() == [publisher.id(n) for n in range(1, 5)]
+    reader.open(article, "empty")
+    assert reader.read() == [publisher.id(0)]
+
+
 def test_a_change_of_mind_in_one_tab_is_no_withdrawal_in_another(publisher, reader):
     url = publisher.article(0, publisher.list("") + "<dares-panel ask></dares-panel>")
     other = reader.open(url)
