@@ -110,7 +110,8 @@ def _with_clock_joined(raw: Raw) -> Raw:
         if "date" in name and (twin := name.replace("date", "time")) in names:
             date, clock = raw.column(at), raw.column(names.index(twin))
             if clock.ask(rf"bool_and(regexp_matches({clock.text}, '^\d\d?:\d\d'))")[0]:
-                joined = {at: f"{date.text} || ' ' || {clock.text}", clock.position: "NULL"}
+                day = rf"regexp_replace({date.text}, '[T ]00:00:00(\.0+)?$', '')"
+                joined = {at: f"{day} || ' ' || {clock.text}", clock.position: "NULL"}
                 headers = ["" if header == clock.header else header for header in raw.headers]
                 return replace(raw.changed(joined), headers=headers)
     return raw

@@ -26,8 +26,8 @@ from dares.shared.errors import DataError
 _NAMED: dict[Kind, str] = {
     "text": r"\b(title|headline|description|abstract|summary|text|body)$",
     "tags": r"\b(tags|genres|keywords|categories|topics)$",
-    "category": r"^id\b|\b(zip|isbn|sku|ean|upc|gtin)$|code$|id$(?<!paid|grid|acid)(?<!\b[bklm]id)"
-    r"(?<!valid|solid|fluid|covid|humid|rapid|lipid)(?<!liquid|hybrid)"
+    "category": r"^id\b|\b(zip|isbn|sku|ean|upc|gtin|version)$|code$|id$(?<!paid|grid|acid)"
+    r"(?<!\b[bklm]id)(?<!valid|solid|fluid|covid|humid|rapid|lipid)(?<!liquid|hybrid)"
     r"|(order|invoice|phone|serial) ?(no|nr|number)$",
 }
 # Roughly a word, in scripts without spaces. DuckDB takes the characters, but not Python's escapes.

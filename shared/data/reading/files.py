@@ -20,6 +20,7 @@ from dares.shared.errors import DataError, SettingsError
 MAX_LINE = 1_000_000  # characters
 MAX_EXPANSION = 100  # of a zip or a workbook that holds more than 16 MB
 MAX_MEMBERS = 20_000
+_NO_PART = r"(?i)^(readme|licen[cs]e)|manifest(\.json)?$"
 # The encoding of older published files: UTF-8 wherever that is valid, and otherwise Western.
 LEGACY = "dares-legacy"
 
@@ -82,10 +83,10 @@ def _innermost(path: Path) -> Path:
 
 
 def parquet_parts(folder: Path) -> list[Path]:
-    """The files of one table that was written in numbered parts, or in folders `key=value`."""
+    """The files of one table that was written in numbered parts or folders, or in `key=value`."""
     parts, shapes = [], set()
     for path in folder.rglob("[!._]*"):
-        if path.is_dir() and "=" in path.name:
+        if re.search(r"=|^\d+$" if path.is_dir() else _NO_PART, path.name):
             continue
         shapes.add(re.sub(r"[-\da-f]{8,}|\d+", "", path.name))
         is_part = re.search(r"[\d=].*\.parquet$", str(path.relative_to(folder)), re.IGNORECASE)

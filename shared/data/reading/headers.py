@@ -14,6 +14,7 @@ ITEMS = "(item|movie|product|article|book|document|news|song|track|video|film|ep
 _WHEN = "(at|on|date|time|timestamp|ts|unix|iso|epoch|utc|gmt|sec|ms|us|ns|seconds|millis|micros)"
 _PUBLISHING = "pub(lish(ing)?|lication)?"
 _OPEN = "(valid|available|live|visible|publish(ed)?)"
+_EMBARGO = "embargo((ed)?(until|till|to)|ends?|lifts?)?"
 _NOT_OF_THE_EVENT = "birth|sign|regist|join|releas|publi|expir|first|previous|ship|deliver"
 _NOT_OF_THE_EVENT += f"|({USERS}|{ITEMS}|account)(creat|since)"
 
@@ -30,14 +31,15 @@ def _ids(nouns: str, codes: str, lesser: str) -> list[str]:
 
 def _times(verbs: str, nouns: str) -> list[str]:
     """A column in UTC beats its twin in local time."""
-    after = f"(first|{ITEMS})?(({verbs}){_WHEN}*|({nouns}){_WHEN}+)"
+    after = f"(first|web|content|story|post|{ITEMS})?(({verbs}){_WHEN}*|({nouns}){_WHEN}+)"
     words = f"{after}|(date|time)(of)?({verbs}|{nouns})"
     return [f"(?=.*(utc|gmt))({words})", words]
 
 
-_USER = ("uid|clientid", "uuid|(anonymous|account|person|profile)id")
+_USER = ("uid|clientid", "uuid|(anonymous|account|person|profile)id|(cust|usr)(id|no|nr|code)")
 _CODES = "iid|contentid|stockcode|(item|product|variant)?(isbn|sku|asin)"
-_ITEM = "(post|page|story|listing|recipe|game|course|joke|business)id"
+_ITEM = "(post|page|story|listing|recipe|game|course|joke|business|sku|variant)id"
+_ITEM += "|(prod|art|doc)(id|no|nr|code)"
 INTERACTION_ROLES: Roles = {
     "user": _ids(USERS, *_USER),
     "item": _ids(ITEMS, _CODES, _ITEM),
@@ -52,12 +54,12 @@ INTERACTION_ROLES: Roles = {
 }
 ITEM_ROLES: Roles = {
     "item": _ids(ITEMS, f"id|{_CODES}", _ITEM),
-    "published": _times(f"published|posted|{_OPEN}from|embargo(until)?", f"{_PUBLISHING}|post"),
-    "expires": _times(f"expir(es?|y|ation)|{_OPEN}(until|till|to|through)", "expired|unpublish"),
+    "published": _times(f"published|posted|{_OPEN}from|{_EMBARGO}", f"{_PUBLISHING}|post"),
+    "expires": _times(f"expir(es?|y|ation)|{_OPEN}(until|till|to|through)", "exp(ired)?|unpublish"),
     "priority": ["priority"],
     "link": ["link|url|href|permalink", "(item|product|article|post|page|canonical)(link|url)"],
     "embedding": ["embeddings?"],
-    **{mark: [mark] for mark in MARKS},
+    **{mark: [f"(is)?{mark}"] for mark in MARKS},
 }
 USER_ROLES: Roles = {"user": _ids(USERS, f"id|{_USER[0]}", _USER[1])}
 

@@ -21,7 +21,7 @@ _LOOKS = {
 }
 _TOTAL = re.compile(
     r"(grand |sub-?)?(totals?|sum|total[et]|totaal|summ[ae]|somme|gesamt(summe|ergebnis)?|итого"
-    r"|average|mean|合[計计]|总计)( g[eé]n?[eé]?ral)?\W*(\d+ \w+\W*)?",
+    r"|average|mean|合[計计]|总计)( g[eé]n?[eé]?ral)?\W*(\d+( \w+\W*|\)))?",
     re.IGNORECASE,
 )
 
@@ -98,6 +98,7 @@ def _best(
             if fits or column.is_list or not match.groupdict().get("guess"):
                 ranked.append((rank, column))
     best = [column for rank, column in ranked if rank == max(rank for rank, _ in ranked)]
+    best = [c for c in best if role not in IDS or spelling(c.header) != role] or best
     exact = [c for _, c in ranked if spelling(c.header) == role and c not in best]
     if exact and spelling(best[0].header) != f"{role}id":
         # The plain layout's `item` is the id beside a `sku`, unless it would merge two of them.
@@ -139,7 +140,8 @@ def _unnested(raw: Raw, found: dict[str, int]) -> Raw:
 def _as_id(column: RawColumn, role: str) -> RawColumn:
     text = column.sql if column.type == "VARCHAR" else f"nullif({column.text}, '')"
     # Blank, or a JSON or Python object or list: 91 and 123 are its opening brackets.
-    odd = f"if(ord({text}) IN (91, 123), {text}[2] IN ('\"', ''''), {text} IS NULL)"
+    nested = rf"regexp_matches({text}, '^.[\x22\x27]|^\[[\d, ]*\]$')"
+    odd = f"if(ord({text}) IN (91, 123), {nested}, {text} IS NULL)"
     if "INT" in column.type and column.is_numeric:
         text, odd = "''", f"{column.sql} IS NULL"
     has_odd, has_point = column.ask(f"bool_or({odd}), bool_or(contains({text}, '.'))")

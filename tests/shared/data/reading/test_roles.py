@@ -1,8 +1,11 @@
 """Which column is which, which file is which, and which rows are data."""
 
+import datetime
 import json
 import random
 
+import duckdb
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -142,6 +145,8 @@ def test_two_columns_for_one_role_need_its_option(write, headers, role):
 
 def test_the_plain_layouts_names_hold_unless_they_would_merge_ids(write):
     assert rows(write("a.csv", "user,item,sku,score,rating\nu,a,1,2,3\n"))["item"] == ["a"]
+    beside = rows(write("a.csv", "user,item,account_id,page_id\nu,a,1,2\nv,b,1,2\n"))
+    assert (beside["user"], beside["item"]) == (["u", "v"], ["a", "b"])
     assert rows(write("a.csv", "user,item,item_id\nu,Mug,1\n"))["item"] == ["1"]
     with pytest.raises(DataError, match="option item"):
         load_dataset(write("a.csv", "user,item,sku\nu,Mug,1\nu,Mug,2\n"))
@@ -239,7 +244,14 @@ def test_a_folders_tables_are_used_or_named_as_ignored(write, log, items, users)
 
 
 @pytest.mark.parametrize(
-    "end", ["Total,,9", "TOTAL:,,9\n,,", ",Grand Total,$9", "Summe,2 items,9\nAverage,,=C4/2"]
+    "end",
+    [
+        "Total,,9",
+        "Total (2),,9",
+        "TOTAL:,,9\n,,",
+        ",Grand Total,$9",
+        "Summe,2 items,9\nAverage,,=C4/2",
+    ],
 )
 def test_a_row_of_totals_is_no_item(write, end):
     path = write("items.csv", f"item,title,price\nTotal,,4\nb,Mug,5\n{end}\n")
@@ -289,3 +301,65 @@ def test_saved_features_with_the_names_of_marks_stay_features(tmp_path):
     Dataset.from_pandas(log, items, kinds={"pinned": "number"}).save(tmp_path)
     assert load_dataset(tmp_path).schema.item == {"pinned": "number"}
     assert load_dataset(tmp_path, kinds={"pinned": "category"}).items["pinned"][0] == "3"
+
+
+@pytest.mark.parametrize(
+    ("header", "role"),
+    [
+        ("embargoed_until", "published"),
+        ("Embargo Ends", "published"),
+        ("webPublicationDate", "published"),
+        ("story_published_at", "published"),
+        ("exp_date", "expires"),
+        ("content_expiry", "expires"),
+    ],
+)
+def test_a_time_that_withholds_an_item_is_no_ordinary_field(write, header, role):
+    assert load_catalog(write("items.csv", f"item,{header}\na,{NOON}\n"))[0][role][0] == NOON
+
+
+def test_a_mark_may_be_spelt_as_a_flag(write):
+    path = str(write("items.csv", "item,is_pinned,isBlocked\na,0,1\n"))
+    assert read_catalog(path, Schema(), {})[0] == [{"item": "a", "pinned": "0", "blocked": "1"}]
+
+
+@pytest.mark.parametrize("ids", ["cust_id,prod_id", "CustNo,ArtNr", "usr_id,sku_id"])
+def test_a_name_never_beats_an_abbreviated_id(write, ids):
+    text = f"{ids},Customer Name,Product Name\n1,10,Jo,Mug\n2,11,Jo,Mug\n"
+    assert (
+        rows(write("log.csv", text)).items() >= {"user": ["1", "2"], "item": ["10", "11"]}.items()
+    )
+    with pytest.raises(DataError, match="option user"):
+        load_dataset(write("log.csv", text.replace(" Name", "")))
+
+
+def test_versions_are_categories(write):
+    text = "user,item,app_version\nu,a,1.1\nu,b,1.10\nv,a,1.10.1\n"
+    assert rows(write("log.csv", text))["app_version"] == ["1.1", "1.10", "1.10.1"]
+
+
+def test_a_list_of_numbers_in_a_cell_is_no_id(write):
+    with pytest.raises(DataError, match=r"row 3, column 'item'.*not an id"):
+        load_dataset(write("log.csv", 'user,item\nu,[1] Rain\nu,"[1, 2]"\n'))
+
+
+@pytest.mark.parametrize(
+    "names", [("2024/07/14", "2024/08/1"), ("0000_part_00", "0001_part_00"), ("d=1/a", "d=2/a")]
+)
+def test_parquet_parts_are_one_table_in_dated_folders_and_beside_a_manifest(tmp_path, names):
+    for item, name in enumerate(names):
+        (part := tmp_path / f"{name}.parquet").parent.mkdir(parents=True, exist_ok=True)
+        duckdb.sql(f"SELECT 'u' AS user, {item} AS item").write_parquet(str(part))
+    for name in ("README.md", "manifest"):
+        (tmp_path / name).write_text("An export")
+    assert rows(tmp_path)["item"] == ["0", "1"]
+
+
+def test_a_date_at_midnight_is_joined_with_its_time_of_day(write, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["user", "item", "date", "time"])
+    book.active.append(["u", "a", datetime.date(2024, 7, 14), datetime.time(12)])
+    book.save(tmp_path / "log.xlsx")
+    text = "user,item,date,time\nu,a,2024-07-14T00:00:00,12:00\n"
+    for path in (tmp_path / "log.xlsx", write("log.csv", text)):
+        assert rows(path)["timestamp"] == [NOON]
