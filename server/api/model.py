@@ -137,7 +137,7 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
     async def replace_catalog(
         request: Request, dry_run: DryRun = False, keep_half: KeepHalf = False
     ) -> CatalogOutcome:
-        """Make these items the whole catalogue. All others are retired."""
+        """Make these items the whole catalogue. All others are retired, unless blocked."""
         return await write(request, Manner(dry_run, keep_half), whole=True)
 
     @router.patch("/v1/catalog", **writing(EDIT))

@@ -174,7 +174,7 @@ class CatalogLog:
     def replace(
         self, records: Iterable[Record], fields: Schema, how: Manner = USUALLY
     ) -> CatalogOutcome:
-        """Make these the whole catalogue. Only the difference is logged."""
+        """Make these, and what is blocked, the whole catalogue. Only the difference is logged."""
         listed = catalog.checked_items(records, fields)
         with self._lock:
             while True:
@@ -182,8 +182,9 @@ class CatalogLog:
                 wanted = dict(listed)
                 for name in self.lasting:
                     for item, record in self._items.items():
-                        if record.get(name) is True and item in wanted:
-                            wanted[item] = {name: True, **wanted[item]}
+                        # To retire a blocked item would let the next push that lists it publish it.
+                        if record.get(name) is True and (item in listed or name == "blocked"):
+                            wanted[item] = {name: True, **wanted.get(item, record)}
                 if done := self._write(wanted, [i for i in self._items if i not in wanted], how):
                     return done
 

@@ -297,6 +297,13 @@ def test_marks_outlast_a_push_that_does_not_name_them(site):
     assert ids(client.recommend(3)) == ["a0", "a1", "a2"]
 
 
+def test_a_block_outlasts_a_push_that_leaves_its_item_out(site):
+    edit(site, {"item": "a1", "blocked": True})
+    for items in ([record for record in site.catalog if record["item"] != "a1"], site.catalog):
+        site.request("PUT", "/v1/catalog", json={"items": items})
+    assert synced(site).item("a1") is None
+
+
 def test_a_pinned_article_of_the_archive_reaches_a_shortlist(federation):
     site = federation(catalog=Newsroom().until(time.time(), 4000), plain=True)
     old, client = site.catalog[0]["item"], synced(site)
