@@ -2,6 +2,7 @@
 
 import html
 import re
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ BLOCKS = ("p", "div", "br", "li", "tr", "td", "th", "dd", "dt", "blockquote", "p
 BLOCKS_AND_HEADINGS = (*BLOCKS, *(f"h{level}" for level in range(1, 7)))
 UNSEEN = ("script", "style", "noscript", "iframe", "svg", "figcaption")
 ENTITY, END_TAG = re.compile(r"&#?\w+;"), re.compile(r"</\w+>")
+ZONE_NAME = re.compile(r"(?<=[\dMm] )[A-Za-z]{2,5}\s*$")
+EAST, WEST = 14 * 3600, 12 * 3600  # how far from UTC a zone may be
 SPACES = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 
 
@@ -54,7 +57,7 @@ def article_of(entry: FeedEntry) -> dict[str, Any] | None:
         "link": link,
         "title": _shortened(entry.title),
         "summary": _shortened(entry.summary),
-        "published": time_of(entry.published),
+        "published": time_of(entry.published) or _end_of_embargo(entry.published),
         "updated": time_of(entry.updated),
         "section": tags[0] if tags else "",
         "tags": tags,
@@ -86,6 +89,12 @@ def time_of(text: str) -> float | None:
     with suppress(DataError):
         return seconds if (seconds := read_time("published", text)) and seconds > 0 else None
     return None
+
+
+def _end_of_embargo(text: str) -> float | None:
+    """A time in an unknown zone that is still to come in every zone: when it is past in all."""
+    in_utc = time_of(ZONE_NAME.sub("", text[:100]))
+    return in_utc + WEST if in_utc and in_utc - EAST > time.time() else None
 
 
 def _shortened(text: str) -> str:

@@ -9,7 +9,7 @@ from rig.feeds import rss, sitemap
 
 from dares.shared.catalog.excerpts import excerpted
 from dares.shared.errors import DataError
-from dares.shared.feeds.articles import plain_text, time_of
+from dares.shared.feeds.articles import FeedEntry, article_of, plain_text, time_of
 from dares.shared.feeds.feed import Feed, is_feed
 from dares.shared.feeds.links import web_address
 from dares.shared.feeds.reading import listing_of
@@ -230,6 +230,12 @@ def test_an_address_is_written_as_a_browser_would(given, canonical):
 )
 def test_a_time_is_read_rightly_or_not_at_all(text, hours):
     assert time_of(text) == (None if hours is None else NOON + hours * 3600)
+
+
+def test_an_ambiguous_zone_does_not_lift_an_embargo():
+    future, past = (FeedEntry(guid="a", published=f"6 May {y} 12:00 BST") for y in (2098, 2024))
+    assert article_of(future)["published"] == datetime(2098, 5, 7, tzinfo=UTC).timestamp()
+    assert "published" not in article_of(past)
 
 
 def test_plain_text_keeps_what_only_looks_like_markup():
