@@ -53,7 +53,7 @@ Token = Annotated[
 def pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
     """KEY=VALUE, where a value is JSON if it can be, and otherwise text."""
     values = {}
-    for text in texts or ():
+    for text in _rejoined(texts or []):
         key, equals, value = text.partition("=")
         if not equals:
             raise SettingsError(f"{flag} takes KEY=VALUE, not {text!r}")
@@ -63,6 +63,16 @@ def pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
             parsed = value
         values[key.strip().replace("-", "_")] = parsed
     return values
+
+
+def _rejoined(texts: list[str]) -> list[str]:
+    """A variable is split at its spaces, also at those within a JSON object or list."""
+    whole: list[str] = []
+    for text in texts:
+        last = whole[-1] if whole and "=" not in text else ""
+        is_open = sum(map(last.count, "{[")) > sum(map(last.count, "}]"))
+        whole.append(f"{whole.pop()} {text}" if is_open else text)
+    return whole
 
 
 def reading(texts: list[str] | None, embed: str | None) -> dict[str, Any]:
