@@ -13,7 +13,7 @@ from dares.shared.catalog.schema import Schema
 from dares.shared.errors import SettingsError
 from dares.shared.feeds.merging import FIELDS
 from dares.shared.io.parsing import parse
-from dares.shared.protocol.catalog import check_marks
+from dares.shared.protocol.catalog import check_entering
 from dares.shared.protocol.model import Model
 from dares.shared.settings import Settings
 
@@ -54,7 +54,7 @@ def first_start(
             records, fields = read_catalog(catalog, known, reading)
         else:  # the same fields for any feed: what this one lacks today, it may have tomorrow
             records, fields = catalog(), FIELDS
-        records = list(map(check_marks, records))
+        records = list(map(check_entering, records))
         if past and (name := past.counted):
             counts = {record["item"]: record[name] for record in past.catalog}
             records = [{name: counts.get(record["item"], 0), **record} for record in records]

@@ -23,6 +23,7 @@ BLOCKS_AND_HEADINGS = (*BLOCKS, *(f"h{level}" for level in range(1, 7)))
 UNSEEN = ("script", "style", "noscript", "iframe", "svg", "figcaption")
 ENTITY, END_TAG = re.compile(r"&#?\w+;"), re.compile(r"</\w+>")
 ZONE_NAME = re.compile(r"(?<=[\dMm] )[A-Za-z]{2,5}\s*$")
+FEED_ZONES = {"CST": "-0600", "BST": "+0100"}  # as RFC 822, and British feeds, mean them
 EAST, WEST = 14 * 3600, 12 * 3600  # how far from UTC a zone may be
 SPACES = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 
@@ -86,6 +87,7 @@ def plain_text(text: str, *, markup: bool = False) -> str:
 
 def time_of(text: str) -> float | None:
     """Unix seconds, or None if it is unreadable. Generators write 1970 for "unknown"."""
+    text = ZONE_NAME.sub(lambda name: FEED_ZONES.get(name[0].strip(), name[0]), text[:101])
     with suppress(DataError):
         return seconds if (seconds := read_time("published", text)) and seconds > 0 else None
     return None

@@ -1,8 +1,12 @@
 """The public catalogue on the wire, and the checks that each item passes at both ends."""
 
 import math
+import re
+import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from numbers import Real
 from typing import Annotated, Any
 
@@ -33,6 +37,11 @@ TIMES: tuple[TimeRole, ...] = ("published", "expires")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _YES, _NO = "true t yes y x on 1 1.0 ✓ ✔", "false f no n off 0 0.0 - none null na n/a nan"
 MARKED = dict.fromkeys(_YES.split(), True) | dict.fromkeys(["", *_NO.split()], False)
+LOOKALIKE = re.compile(
+    r"(?P<published>embargo.*|publish(?:ed)?[ _-]?(?:at|on|date|time)?)"
+    r"|(?P<blocked>(?:is_?)?blocked)",
+    re.IGNORECASE,
+)
 
 # Taking the first type that fits reads a catalogue in half the time of finding the best one.
 Value = StrictStr | StrictInt | StrictFloat | StrictBool | list[str]
@@ -56,13 +65,33 @@ def _with_seconds(item: Item) -> Item:
         raise DataError(f"the item {item.get('item')!r:.60}: {error}") from None
 
 
-def check_marks(record: Record) -> Record:
-    """As an item enters. To guess at an unknown word could block a whole catalogue."""
-    for name in MARKS:
-        if not isinstance(value := _stored_mark(name, record.get(name)), bool):
-            item = record.get("item")
-            raise DataError(f"the item {item!r:.60}: {name} takes true or false, not {value!r:.60}")
+def check_entering(record: Record) -> Record:
+    """To guess at a mark could block a whole catalogue, and to ignore one could publish an item."""
+    for name, value in record.items():
+        fault = None
+        if name in MARKS and not isinstance(_stored_mark(name, value), bool):
+            fault = f"{name} takes true or false, not {value!r:.60}"
+        elif (role := _role_meant(name)) and _withholds(role, value):
+            fault = f"{name!r:.60} would not withhold it: put that under {role}"
+            fault = None if _withholds(role, record.get(role)) else fault
+        if fault:
+            raise DataError(f"the item {record.get('item')!r:.60}: {fault}")
     return record
+
+
+@lru_cache(MAX_FIELDS)
+def _role_meant(name: str) -> str | None:
+    """Of an ordinary field that is named like one that withholds an item."""
+    found = None if name in ("published", "blocked") else LOOKALIKE.fullmatch(name)
+    return found.lastgroup if found else None
+
+
+def _withholds(role: str, value: object) -> bool:
+    if role == "blocked":
+        return _stored_mark(role, value) is True
+    with suppress(DataError):
+        return (as_time("published", value) or 0) > time.time()
+    return False
 
 
 def _stored_mark(_: str, value: object) -> object:
@@ -74,7 +103,7 @@ SentItem = Annotated[
     Item,
     BeforeValidator(_with_compact_embedding),
     AfterValidator(_with_seconds),
-    AfterValidator(check_marks),
+    AfterValidator(check_entering),
 ]
 
 

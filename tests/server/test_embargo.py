@@ -119,3 +119,26 @@ def test_devices_have_just_what_is_public_whatever_the_servers_clocks(bench, mon
         held |= {record["item"]: record for record in change.items}
         version[0] = change.version
         assert held == public
+
+
+@pytest.mark.parametrize(
+    ("fields", "refused"),
+    [
+        ({"published_date": "2098-01-01"}, True),
+        ({"Published": 4_000_000_000}, True),
+        ({"published": "2020-01-01", "embargoUntil": "2098-01-01T09:00Z"}, True),
+        ({"isBlocked": True}, True),
+        ({"published": "2098-01-01", "embargo_until": "2098-01-01"}, False),
+        ({"published_date": "2020-01-01", "embargo": "none", "Blocked": "no"}, False),
+        ({"unpublish_at": "2098-01-01", "publisher": "2098"}, False),
+    ],
+    ids=str,
+)
+def test_an_embargo_under_another_name_is_refused_not_ignored(federation, fields, refused):
+    reply = federation(plain=True).request(
+        "PATCH", "/v1/catalog", json={"items": [{"item": "new", **fields}]}
+    )
+    assert (reply.status_code, "would not withhold" in reply.text) == (
+        422 if refused else 200,
+        refused,
+    )

@@ -223,6 +223,8 @@ def test_an_address_is_written_as_a_browser_would(given, canonical):
         ("2024-05-06 12:00:00", 0),
         ("2024-05-06", -12),
         ("Mon, 06 May 2024", -12),
+        ("Mon, 06 May 2024 13:00:00 BST", 0),
+        ("Mon, 06 May 2024 06:00:00 CST", 0),
         ("Mon, 06 May 2024 12:00:00 IST", None),
         ("06/05/2024", None),
         ("0001-01-01T00:00:00Z", None),
@@ -233,7 +235,7 @@ def test_a_time_is_read_rightly_or_not_at_all(text, hours):
 
 
 def test_an_ambiguous_zone_does_not_lift_an_embargo():
-    future, past = (FeedEntry(guid="a", published=f"6 May {y} 12:00 BST") for y in (2098, 2024))
+    future, past = (FeedEntry(guid="a", published=f"6 May {y} 12:00 IST") for y in (2098, 2024))
     assert article_of(future)["published"] == datetime(2098, 5, 7, tzinfo=UTC).timestamp()
     assert "published" not in article_of(past)
 
