@@ -13,6 +13,7 @@ from dares.client.public.records import HeldRecords, parsed
 from dares.shared.agents.agent import Agent
 from dares.shared.agents.ranker import Ranker
 from dares.shared.agents.registry import agent_for
+from dares.shared.arrays import Ints
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
@@ -50,6 +51,11 @@ class View:
         if self.model is None or self.agent is None or not self.model.step:
             return None
         return Ranker(self.agent, self.model, self.items)
+
+    @cached_property
+    def standing(self) -> Ints:
+        """For want of a model: each item's rank by priority, then by publication time."""
+        return np.lexsort((self.items.published, self.records.priorities)).argsort()
 
     def loaded(self) -> tuple[Model, Agent]:
         """Once a refresh has succeeded."""

@@ -47,16 +47,9 @@ def explore(
     return Choice(places, probabilities, explored)
 
 
-def choose(
-    scores: Array,
-    eligible: int,
-    n: int,
-    rate: float,
-    rng: np.random.Generator,
-    promise: Callable[[Ints], Array] | None = None,
-) -> Choice:
+def choose(scores: Array, eligible: int, n: int, rate: float, rng: np.random.Generator) -> Choice:
     """The best n of the `eligible` scores that are above minus infinity, with exploration."""
-    return explore(top(scores, min(n, eligible)), scores > -np.inf, rate, rng, promise)
+    return explore(top(scores, min(n, eligible)), scores > -np.inf, rate, rng)
 
 
 def promise_of(items: ItemTable, positions: Ints, now: float) -> Array:

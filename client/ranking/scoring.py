@@ -48,7 +48,7 @@ def scored(view: View, request: Request, options: ClientOptions, pool: Ints | No
     if request.by:
         newest, ranks = items.derived(_newness)[among], items.counts.ranks[items.counted[among]]
         if request.by == "newest" or (items.counted < 0).all():
-            return Scores(newest.copy(), None if request.by == "newest" else results.NO_COUNTS)
+            return Scores(newest, None if request.by == "newest" else results.NO_COUNTS)
         return Scores(np.where(ranks < 0, newest, 2 + len(items.counts.keys) - ranks), None)
 
     related, fallback = request.related_to, None
@@ -56,8 +56,7 @@ def scored(view: View, request: Request, options: ClientOptions, pool: Ints | No
         related, fallback = None, results.UNKNOWN_ITEM
     alike = likeness(view, request)[among] if related else 0.0
     if view.ranker is None:
-        standing = np.lexsort((items.published, view.records.priorities)).argsort()[among]
-        values = alike + 1e-3 * standing / len(items)
+        values = alike + 1e-3 * view.standing[among] / len(items)
         return Scores(values, results.ONLY_CONTENT if related else results.NO_MODEL)
 
     clicks = clicks_for(view, request)

@@ -20,13 +20,13 @@ class Place(NamedTuple):
 
 def place_in(store: Store, terms: Terms | None = None) -> Place:
     """It is drawn once for each trial, as soon as `terms` show a new one."""
-    if terms and terms.shares != _stored(store).shares:
+    place = _stored(store)
+    if terms and terms.shares != place.shares:
         with store.writing() as db:
-            if terms.shares != _stored(store).shares:
-                store.set_fact("trial", _drawn(store.secret(), terms))
+            if terms.shares != (place := _stored(store)).shares:  # another process may have drawn
+                store.set_fact("trial", place := _drawn(store.secret(), terms))
                 # What was shown before would count against the arm that it shares a name with.
                 db.execute("UPDATE events SET arm = NULL WHERE arm IS NOT NULL")
-    place = _stored(store)
     return place._replace(arm=store.fact("arm", place.arm))
 
 

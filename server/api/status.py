@@ -10,7 +10,7 @@ from dares.server.api.trending import MostReadItems
 from dares.server.learning.arms import ArmSums
 from dares.server.storage.feeds import feed_alert, feed_states
 from dares.server.storage.head import Head
-from dares.server.storage.queue import Queue
+from dares.server.storage.queue import Queue, discards
 from dares.server.storage.timeline import (
     SAMPLE_SECONDS,
     CountSample,
@@ -63,11 +63,7 @@ class Monitor:
         status, terms, queued = head.status, head.terms, counts.get("queued", 0)
         need = status.need if queued >= terms.batch_size else terms.batch_size - queued
         trouble = self._trainer.trouble
-        reasons = {
-            name.removeprefix("discarded:"): count
-            for name, count in counts.items()
-            if name.startswith("discarded:")
-        }
+        reasons = discards(counts)
         rates = ArmSums.under(terms, head, head.step).rates(terms) if admin else None
         shares = {arm: terms.shares[arm] / sum(terms.shares.values()) for arm in terms.trial_arms}
         timeline = None

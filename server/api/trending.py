@@ -44,21 +44,13 @@ class MostReadItems:
         counts, encoder, now = self._model.counts, file.card.encoder, time.time()
         shares, order = counts.shares[:, counts.span], counts.ranks[:-1].argsort()
         places = find(self._keys, counts.keys, self._order)
-        clear = counts.shares[:-1, -1] * counts.totals[-1] > SWAMPED * _noise(self._model)
+        noise = math.sqrt(self._model.step) * scheme_for(file.card.terms).click_noise  # of all time
+        clear = counts.shares[:-1, -1] * counts.totals[-1] > SWAMPED * noise
         items: list[TrendingItem] = []
         for at in order[((places >= 0) & clear)[order]]:
             if len(items) < LISTED and now < self._records[places[at]].get("expires", math.inf):
                 items.append(_listed(self._records[places[at]], float(shares[at]), encoder))
         return Trending(items=items, counted_at=counts.time or None)
-
-
-def _noise(model: Model) -> float:
-    """The deviation of an item's count of all time, in clicks."""
-    terms = model.card.terms
-    if not (terms.noise and terms.cells):
-        return 0.0
-    scheme = scheme_for(terms)
-    return math.sqrt(model.step) * terms.deviation / (scheme.click * scheme.scale)
 
 
 def _listed(record: Record, share: float, encoder: Encoder) -> TrendingItem:

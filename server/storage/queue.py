@@ -51,6 +51,12 @@ def counter_of(receipt: Receipt) -> str:
     return "applied" if receipt.state == "applied" else f"discarded:{receipt.reason}"
 
 
+def discards(counts: Mapping[str, int]) -> dict[str, int]:
+    """Of a queue's `counts`, by reason."""
+    kind = "discarded:"
+    return {name.removeprefix(kind): n for name, n in counts.items() if name.startswith(kind)}
+
+
 class Queue(ABC):
     """Every method is thread-safe, and raises `ServiceError` if the storage fails."""
 

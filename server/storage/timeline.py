@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from dares.server.learning.arms import ArmSums
 from dares.server.storage.head import HEAD, Head
-from dares.server.storage.queue import Commit, Queue
+from dares.server.storage.queue import Commit, Queue, discards
 from dares.shared.protocol.status import Timeline, TimelinePeriod, TimeSpan
 from dares.shared.trials import click_rate
 
@@ -46,7 +46,7 @@ class CountSample(BaseModel):
         return cls(
             time=now,
             applied=counts.get("applied", 0),
-            discarded=sum(n for name, n in counts.items() if name.startswith("discarded:")),
+            discarded=sum(discards(counts).values()),
             queued=counts.get("queued", 0),
             arms={arm: (own["shown"], own["clicked"]) for arm, own in seen.items()},
             noise=sums.noise or 0.0,

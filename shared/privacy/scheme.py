@@ -154,10 +154,15 @@ class Scheme(ABC):
         summed = total.gradient[: self.terms.size - self.terms.cells]
         return np.divide(summed, self.terms.batch_size * self.scale, dtype=np.float32)
 
+    @property
+    def click_noise(self) -> float:
+        """The deviation of the noise on each cell of a sum, in clicks."""
+        return self.terms.deviation / (self.click * self.scale)
+
     def clicks(self, total: Payload) -> tuple[Floats, float]:
-        """The cells of an unmasked sum, and the deviation of their noise, both in clicks."""
+        """The cells of an unmasked sum, in clicks, and their `click_noise`."""
         cells, one = total.gradient[self.terms.size - self.terms.cells :], self.click * self.scale
-        return np.divide(cells, one, dtype=np.float32), self.terms.deviation / one
+        return np.divide(cells, one, dtype=np.float32), self.click_noise
 
     def counters(self, total: Payload) -> Array:
         """Of an unmasked sum."""

@@ -118,7 +118,7 @@ export const centred = ({ typical }, bytes) =>
  * @param {Float64Array} vector [256]
  * @param {Numbers} [positions] The item in each column; by default, all in order.
  */
-export function addEmbeddings(sums, { signs: { offsets, columns } }, vector, positions) {
+function addEmbeddings(sums, { signs: { offsets, columns } }, vector, positions) {
   // The product with each value of each of the 32 bytes, so that an item takes 32 additions.
   const table = new Float64Array(32 * 256);
   for (let k = 255; k >= 0; k--) {

@@ -100,7 +100,7 @@ const optionsOf = (view) => /** @type {Model} */ (view.model).card.options;
  * @param {Weights} weights
  * @param {number} item Its position.
  */
-export function itemVector(view, weights, item) {
+function itemVector(view, weights, item) {
   const { offsets, columns, values } = view.catalog.content;
   const vector = new Float64Array(optionsOf(view).width);
   const slot = placed(view).slots[item];

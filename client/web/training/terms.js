@@ -15,7 +15,7 @@ import { PrivacyError, UpgradeError } from "../errors.js";
  */
 
 /** Counts the policy's choices on imported history, which nobody saw. */
-export const REPLAY_ARM = "replay";
+const REPLAY_ARM = "replay";
 const COUNTERS = 4;
 const GROUPS = 16;
 const PROOF_VERSION = 1;

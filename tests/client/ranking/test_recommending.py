@@ -7,11 +7,12 @@ from harness import free_port, small_catalog
 
 import dares
 from dares.client.public.view import NO_FIELDS
-from dares.client.ranking.choosing import choose, promise_of
+from dares.client.ranking.choosing import choose, explore, promise_of
 from dares.client.ranking.results import NO_CATALOG, NO_HISTORY, NO_MODEL
 from dares.shared.catalog.counts import HALF_LIVES, ClickCounts
 from dares.shared.catalog.items import ItemTable
 from dares.shared.errors import DataError, ServiceError, SettingsError
+from dares.shared.sorting import top
 
 NOW = 2_000_000_000.0
 
@@ -151,7 +152,7 @@ def test_stored_probabilities_are_the_true_ones(eligible, n, promise):
     rng, shown, claimed = np.random.default_rng(0), Counter(), {}
     scores = np.r_[-np.inf, np.arange(eligible), -np.inf]
     for _ in range(6000):
-        places, probabilities, _ = choose(scores, eligible, n, 0.3, rng, promise)
+        places, probabilities, _ = explore(top(scores, n), scores > -np.inf, 0.3, rng, promise)
         assert len(set(places)) == n
         shown.update(places.tolist())
         claimed |= zip(places.tolist(), probabilities, strict=True)
