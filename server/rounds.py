@@ -59,7 +59,7 @@ class Rounds:
         if self._scheme.masked:
             try:
                 told = self._keyholder.status() if self._keyholder else no_keyholder()
-                status.epsilon_spent = told.epsilon_spent
+                status.epsilon_spent, status.key_ids = told.epsilon_spent, told.key_ids
                 if told.proof_version != self._terms.proof_version:
                     raise PrivacyError("the keyholder is of another release than the server")
                 self._scheme.check_policy(told.policy)

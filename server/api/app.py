@@ -78,7 +78,7 @@ def server_app(
             allow_origins=list(map(as_origin, origins)),
             allow_methods=["GET", "POST"],
             allow_headers=["Authorization", "Content-Type", "If-None-Match"],
-            expose_headers=["ETag", "Retry-After", *OWN_HEADERS],
+            expose_headers=["Date", "ETag", "Retry-After", *OWN_HEADERS],
             max_age=PREFLIGHT_SECONDS,
         )
     return app

@@ -28,7 +28,8 @@ from dares.shared.protocol.model import Card
 
 VERSION_HEADER, CATALOG_HEADER = "X-Dares-Version", "X-Dares-Catalog"
 SHORTLIST_HEADER, SHARE_HEADER = "X-Dares-Shortlist", "X-Dares-Share"
-OWN_HEADERS = VERSION_HEADER, CATALOG_HEADER, SHORTLIST_HEADER, SHARE_HEADER
+KEYHOLDER_HEADER = "X-Dares-Keyholder"
+OWN_HEADERS = VERSION_HEADER, CATALOG_HEADER, SHORTLIST_HEADER, SHARE_HEADER, KEYHOLDER_HEADER
 JSON = "application/json"
 VARY, GZIPPED = {"Vary": "Accept-Encoding"}, {"Content-Encoding": "gzip"}
 TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
@@ -67,14 +68,16 @@ def model_routes(published: Published, roles: Roles) -> APIRouter:
     )
     async def model(request: Request) -> Response:
         """The latest model, as safetensors. The ETag is its SHA-256, before any compression."""
-        file = await published.model()
+        file, head = await published.model(), await published.head(FRESH_SECONDS)
         headers = VARY | {
             "ETag": f'"{file.digest}"',
             "Cache-Control": "no-cache",
             VERSION_HEADER: str(file.version),
             CATALOG_HEADER: published.catalog.stamp,
-            SHARE_HEADER: f"{(await published.head(FRESH_SECONDS)).status.share:g}",
+            SHARE_HEADER: f"{head.status.share:g}",
         }
+        if head.terms.masked and head.status.key_ids:
+            headers[KEYHOLDER_HEADER] = ",".join(head.status.key_ids)
         if len(published.shortlist):
             headers[SHORTLIST_HEADER] = published.shortlist.stamp
         if headers["ETag"] in request.headers.get("if-none-match", ""):

@@ -31,6 +31,7 @@ class LearnerStatus(BatchingStatus):
     discard_rate: float = 0.0
     share: float = 1.0  # of devices that are asked for updates
     epsilon_spent: float | None = None
+    key_ids: list[str] = Field(default=[])  # the keyholder's, when it last answered
     # Secret from devices. Two keys for one update would show the keyholder part of its numbers.
     verify_key: str = Field(default="", repr=False)
     stepped_at: float = 0.0  # or when the learner first ran

@@ -7,7 +7,7 @@ import tracemalloc
 import httpx
 import numpy as np
 import pytest
-from harness import JOIN
+from harness import JOIN, eventually
 
 from dares.server.api import published
 from dares.server.storage.checkpoint import Checkpoint
@@ -101,3 +101,21 @@ WHOLE = gzip.compress(b"weights")
 def test_bad_gzip_is_a_clear_error(body):
     with pytest.raises(ProtocolError, match="not valid gzip"):
         answering(body).request("GET", "/")
+
+
+def test_the_models_answer_names_the_keyholders_keys_and_the_time(federation):
+    running = federation(origins=["https://news.example"])
+
+    def names_every_key(**headers):
+        reply = running.request("GET", "/v1/model", JOIN, headers)
+        keys = ",".join(key.hex() for key in running.keyholder.keyring.private_keys())
+        return reply.headers.get("X-Dares-Keyholder") == keys and reply
+
+    etag = eventually(names_every_key).headers["ETag"]
+    running.keyholder.keyring.add_key()
+    asked = {"If-None-Match": etag, "Origin": "https://news.example"}
+    reply = eventually(lambda: names_every_key(**asked))
+    assert (reply.status_code, reply.headers["X-Dares-Keyholder"].count(",")) == (304, 1)
+    exposed = reply.headers["Access-Control-Expose-Headers"].split(", ")
+    assert {"Date", "X-Dares-Keyholder"} <= set(exposed) and "Date" in reply.headers
+    assert "X-Dares-Keyholder" not in federation(plain=True).request("GET", "/v1/model").headers
