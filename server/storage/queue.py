@@ -104,5 +104,9 @@ class Queue(ABC):
     @abstractmethod
     def has_learner(self) -> bool: ...
 
+    def trouble(self) -> str | None:
+        """Why the queue cannot take or keep updates now, in words for the operator."""
+        return None
+
     @abstractmethod
     def close(self) -> None: ...
