@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch.nn import functional
 
 from dares.shared import checks
 from dares.shared.arrays import Ints
+from dares.simulator.toolkit.recommender import SearchSpace
 from dares.simulator.toolkit.training import Batch, NeuralRecommender
 
 
@@ -54,6 +56,15 @@ class Caser(NeuralRecommender):
     batch_size: int = 512
     learning_rate: float = 0.003
     weight_decay: float = 1e-6
+
+    search_space: ClassVar[SearchSpace] = {
+        "window": (3, 9),
+        "targets": [1, 2, 3],
+        "width": (25, 100),
+        "dropout": [0.1, 0.3, 0.5],
+        "learning_rate": (1e-3, 0.01),
+        "epochs": (5, 20),
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()

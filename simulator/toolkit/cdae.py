@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch.nn import functional
 
 from dares.shared import checks
 from dares.shared.arrays import Ints
+from dares.simulator.toolkit.recommender import SearchSpace
 from dares.simulator.toolkit.training import Batch, NeuralRecommender
 
 ACTIVATIONS = {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU, "identity": nn.Identity}
@@ -44,6 +46,14 @@ class CDAE(NeuralRecommender):
     epochs: int = 50
     batch_size: int = 64
     learning_rate: float = 0.01
+
+    search_space: ClassVar[SearchSpace] = {
+        "hidden": (25, 200),
+        "corruption": [0.2, 0.5, 0.8],
+        "activation": ["sigmoid", "tanh", "identity"],
+        "learning_rate": (1e-3, 0.03),
+        "epochs": (25, 150),
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from dares.shared import checks
 from dares.shared.arrays import Ints
 from dares.shared.checks import at_least
 from dares.shared.errors import SettingsError
+from dares.simulator.toolkit.recommender import SearchSpace
 from dares.simulator.toolkit.training import Batch, NeuralRecommender
 
 FLOOR = 1e-6  # keeps the logarithms of the loss finite
@@ -46,6 +48,14 @@ class DMF(NeuralRecommender):
     negatives: int = 5  # per click
     epochs: int = 30
     batch_size: int = 64
+
+    search_space: ClassVar[SearchSpace] = {
+        "layers": [(64, 32), (128, 64), (256, 128)],
+        "objective": ["nce", "ce"],
+        "negatives": (2, 10),
+        "learning_rate": (3e-4, 5e-3),
+        "epochs": (15, 60),
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,7 @@
 """EASE (Steck 2019): a linear item-to-item model with a closed form."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import scipy.linalg
@@ -10,7 +11,7 @@ from dares.shared.arrays import Ints
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import SettingsError
 from dares.shared.evaluation.histories import Reals
-from dares.simulator.toolkit.recommender import Recommender
+from dares.simulator.toolkit.recommender import Recommender, SearchSpace
 
 
 @dataclass(kw_only=True, eq=False)
@@ -23,6 +24,11 @@ class EASE(Recommender):
     regularization: float = 300.0
     decay: float = 1.0
     max_items: int = 20_000
+
+    search_space: ClassVar[SearchSpace] = {
+        "regularization": (10.0, 3000.0),
+        "decay": [0.7, 0.8, 0.9, 0.95, 1.0],
+    }
 
     def __post_init__(self) -> None:
         checks.number(self, "regularization", "(0, inf)")

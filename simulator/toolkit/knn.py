@@ -14,7 +14,7 @@ from dares.shared.errors import DataError
 from dares.shared.evaluation.histories import Reals
 from dares.shared.evaluation.metrics import share
 from dares.shared.sorting import top
-from dares.simulator.toolkit.recommender import Recommender
+from dares.simulator.toolkit.recommender import Recommender, SearchSpace
 from dares.simulator.toolkit.similarities import SIMILARITIES, Pairs, Rows, product
 
 PAIRS_AT_ONCE = 2**20
@@ -34,6 +34,11 @@ class _Neighbours(Recommender):
     shrinkage: float = 0.0  # a similarity is multiplied by overlap / (overlap + shrinkage)
     min_overlap: int = 1
 
+    search_space: ClassVar[SearchSpace] = {
+        "k": (10, 500),
+        "similarity": ["cosine", "jaccard"],  # the others need ratings
+        "shrinkage": [0.0, 10.0, 100.0],
+    }
     among_users: ClassVar[bool]
 
     def __post_init__(self) -> None:

@@ -1,13 +1,13 @@
 """The interface that every model follows, centralised or federated."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from functools import wraps
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,6 +37,10 @@ BUILT_IN = {
     "SASRec": "dares.simulator.toolkit.sasrec",
 }
 
+# From a constructor argument to a list of choices, or to the ends of a logarithmic range, which
+# holds whole numbers if both ends are ints.
+SearchSpace = Mapping[str, list[Any] | tuple[float, float]]
+
 
 class Scored(NamedTuple):
     item: str
@@ -54,6 +58,8 @@ class Recommender:
 
     Constructor arguments are kept in attributes of the same names, so that `save` finds them.
     """
+
+    search_space: ClassVar[SearchSpace] = {}  # what tuning varies
 
     _known: _Known | None = None
 

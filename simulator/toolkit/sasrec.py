@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional
 from dares.shared import checks
 from dares.shared.arrays import Ints
 from dares.shared.errors import SettingsError
+from dares.simulator.toolkit.recommender import SearchSpace
 from dares.simulator.toolkit.training import Batch, NeuralRecommender
 
 
@@ -77,6 +79,15 @@ class SASRec(NeuralRecommender):
     epochs: int = 24
     batch_size: int = 64
     learning_rate: float = 0.002
+
+    search_space: ClassVar[SearchSpace] = {
+        "blocks": [1, 2],
+        "width": [32, 64, 128],
+        "window": (20, 100),
+        "dropout": [0.1, 0.2, 0.3, 0.5],
+        "learning_rate": (1e-3, 0.01),
+        "epochs": (10, 40),
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
