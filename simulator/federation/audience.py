@@ -90,9 +90,11 @@ class Audience:
         self._read[reader, found] = True
         return found
 
+    def visits_a_day(self, reader: int) -> float:
+        return float(self._activity[reader] * np.interp(self._mood[reader], (0, 1), VISITS_A_DAY))
+
     def next_visit(self, reader: int, time: float) -> float:
-        rate = self._activity[reader] * np.interp(self._mood[reader], (0, 1), VISITS_A_DAY)
-        return float(time + DAY * self._rngs[reader].exponential() / rate)
+        return time + DAY * self._rngs[reader].exponential() / self.visits_a_day(reader)
 
     def _exposure_at(self, reader: int, time: float) -> Array:
         rest = (time - self._last_visit[reader]) / (REST_DAYS * DAY)
