@@ -7,11 +7,12 @@ from dares.server.keyholder.remote import AnyKeyholder
 from dares.server.learning.batching import Batcher, Ticket, no_keyholder
 from dares.server.learning.fairness import Fairness
 from dares.server.learning.learner import Learner
+from dares.server.learning.skew import keyholder_skew
 from dares.server.learning.throttle import Reading, Throttle
 from dares.server.storage.head import LearnerStatus
 from dares.server.storage.queue import Queue
 from dares.server.tickets import LateVerifier, read_back
-from dares.shared.errors import DaresError, PrivacyError
+from dares.shared.errors import DaresError, PrivacyError, ServiceError
 from dares.shared.privacy.scheme import max_update_bytes
 from dares.shared.protocol.keyholder import MAX_OFFERED
 from dares.shared.protocol.update import Payload, Receipt, discarded
@@ -20,6 +21,7 @@ GROUP = 256  # updates that may share a commit
 RATE_BATCHES, RATE_UPDATES = 20, 200  # the discard rate looks back over the larger of the two
 HELD_BYTES, HELD_SECONDS = 2**27, 10.0  # of updates that arrived at this process, kept in memory
 READ_AT_ONCE = 32
+SKEW_STEP = 2.0  # seconds; a smaller change of the keyholder's lead is not worth a commit
 LONG_QUEUE, PAUSE_PER_TICKET = 1000, 2e-4  # seconds between looks at all of a queue that is longer
 
 
@@ -42,6 +44,7 @@ class Rounds:
         self._fruitless: int | None = None  # `accepted`, when the queue last held no batch
         self._held: dict[Ticket, tuple[float, Payload]] = {}
         self._room = HELD_BYTES // max_update_bytes(self._terms)
+        self._epoch = 0.0  # the earliest of all clocks at the last review, less the monotonic one
         self.missing = 1  # arrivals before another round can find a batch
 
     def hold(self, ticket: Ticket, payload: Payload) -> None:
@@ -49,9 +52,14 @@ class Rounds:
         if len(self._held) < self._room and ticket.label.terms == self._terms.short_digest:
             self._held[ticket] = time.monotonic() + HELD_SECONDS, payload
 
-    def review(self) -> None:
-        """Ask after the keyholder, and have the next round look for updates that have expired."""
+    def review(self, earliest: float = 0.0) -> None:
+        """Ask after the keyholder, and have the next round look for updates that have expired.
+
+        They expire only once every clock says so. `earliest` is the lead of the slowest process's.
+        """
         status, self._fruitless = self._status, None
+        epoch = time.time() - time.monotonic()  # before the keyholder's clock is compared with it
+        status.stepped_at = min(status.stepped_at, time.time())
         for ticket, (until, _) in self._held.copy().items():
             if until <= time.monotonic():
                 del self._held[ticket]
@@ -60,11 +68,18 @@ class Rounds:
             try:
                 told = self._keyholder.status() if self._keyholder else no_keyholder()
                 status.epsilon_spent, status.key_ids = told.epsilon_spent, told.key_ids
+                if abs(told.ahead - status.keyholder_ahead) > SKEW_STEP:
+                    status.keyholder_ahead = round(told.ahead)
                 if told.proof_version != self._terms.proof_version:
                     raise PrivacyError("the keyholder is of another release than the server")
                 self._scheme.check_policy(told.policy)
+                if skew := keyholder_skew(status.keyholder_ahead, self._terms):
+                    raise ServiceError(skew)
             except DaresError as error:
                 status.keyholder_trouble = str(error)
+        else:
+            status.keyholder_ahead = 0.0
+        self._epoch = epoch + min(earliest, status.keyholder_ahead)
 
     def learn(self) -> dict[str, Receipt]:
         """Step on every batch in the oldest updates, and give the receipts of all it settled."""
@@ -98,13 +113,14 @@ class Rounds:
         group, batcher, status = max(GROUP, 2 * size), self._batcher, self._status
         # Deferred updates can fill a short window. They must not block those behind them.
         tickets = self._queue.window(MAX_OFFERED if whole else group)
-        settled, now = batcher.take_over(tickets, time.time()), time.monotonic()
+        now = time.monotonic()
+        settled = batcher.take_over(tickets, self._epoch + now)
         ready, unfinished = self._late.verify([*batcher.waiting.values()])
-        settled |= batcher.take_over(ready, time.time())
+        settled |= batcher.take_over(ready, self._epoch + now)
         self._fairness.notice(tickets, now)
         seated = self._fairness.seated(batcher.waiting.values(), now)
         batcher.waiting = {ticket.label.id: ticket for ticket in seated}
-        status.need = 0
+        status.need = status.early = 0
         for members, receipt, total in batcher.settle(self._summed, time.time()):
             settled |= {ticket.label.id: receipt for ticket in members}
             if total and (self._fairness.note_batch(now) or len(settled) >= group):

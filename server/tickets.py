@@ -18,10 +18,19 @@ VERIFY_SECONDS = 0.5  # of one round, so that the learner keeps its lease
 
 
 def ticket_for(
-    update: Update, body: bytes, owner: int, head: Head, keyholder: AnyKeyholder | None
+    update: Update,
+    body: bytes,
+    owner: int,
+    head: Head,
+    keyholder: AnyKeyholder | None,
+    ahead: float = 0.0,
 ) -> Ticket:
-    """Verified, unless the keyholder is away. Then the update waits, and the learner does that."""
-    scheme, expires = scheme_for(head.terms), int(time.time()) + 1 + head.terms.lifetime
+    """Verified, unless the keyholder is away. Then the update waits, and the learner does that.
+
+    Its lifetime counts from the latest of all clocks. Another process's is `ahead` of this one's.
+    """
+    now = time.time() + ahead + max(0, head.status.keyholder_ahead)
+    scheme, expires = scheme_for(head.terms), int(now) + 1 + head.terms.lifetime
     scheme.check(update)
     ticket = Ticket(label=update.label, expires=expires, owner=owner, checksum=zlib.crc32(body))
     if not head.status.keyholder_trouble:

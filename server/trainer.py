@@ -15,6 +15,7 @@ from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
 from dares.server.storage.head import CHECKPOINT, Publication, WorkingCopy
+from dares.server.storage.heartbeats import Heartbeats
 from dares.server.storage.queue import Queue
 from dares.server.storage.recovery import publish, resume
 from dares.shared.errors import DamagedError, DaresError, ServiceError
@@ -54,6 +55,7 @@ class Trainer:
         self._name = name or secrets.token_hex(8)
         self.on_commit: Callable[[Publication], object] = lambda _: None
         self.trouble: str | None = None  # why the last round failed
+        self.others = Heartbeats(queue)
         self._leading: _Leadership | None = None
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._next_chores, self._arrivals = 0.0, 0
@@ -81,6 +83,7 @@ class Trainer:
             self._wake.clear()
             self._arrivals = 0
             try:
+                self.others.beat(learner=self._leading is not None)
                 if not self.work():
                     self._wake.wait(IDLE_SECONDS)
                 self.trouble = None
@@ -137,7 +140,7 @@ class Trainer:
         if self._repair_from >= 0:
             publish(self._queue, self._resume)
             self._leading, self._repair_from = None, -1
-        if not self._queue.lease(self._name, LEASE_SECONDS):
+        if not self._queue.lease(self._name, LEASE_SECONDS, force=self.others.no_learner):
             if self._leading:
                 log.info("another process is the learner now: standing by")
             self._leading = None
@@ -161,7 +164,7 @@ class Trainer:
         if leading.catalog != self._catalog.stamp:
             leading.catalog = self._catalog.stamp
             leading.working.learner.follow(self._catalog.records(public=True))
-        leading.rounds.review()
+        leading.rounds.review(self.others.earliest)
 
     def _resume(self) -> WorkingCopy:
         seen = max(0, self._committed, self._repair_from)

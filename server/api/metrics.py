@@ -66,6 +66,7 @@ class _Federation(Collector):
             "staleness_steps": ("Mean age of recently applied updates.", status.staleness),
             "discard_ratio": ("The share of recent updates discarded.", status.discard_rate),
             "asked_ratio": ("The share of devices asked for updates.", status.share),
+            "clock_skew_seconds": ("The lead of the clock that differs most.", status.clock_skew),
             "alerts": ("Alerts that are raised.", len(status.alerts)),
             "masked": ("Whether updates are masked.", privacy.masked),
         }

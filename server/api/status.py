@@ -8,6 +8,7 @@ from asyncio import to_thread
 from dares.server.api.published import Published
 from dares.server.api.trending import MostReadItems
 from dares.server.learning.arms import ArmSums
+from dares.server.learning.skew import keyholder_skew, skew_of
 from dares.server.storage.feeds import feed_alert, feed_states
 from dares.server.storage.head import Head
 from dares.server.storage.queue import Queue, discards
@@ -20,6 +21,7 @@ from dares.server.storage.timeline import (
     timeline_of,
 )
 from dares.server.trainer import Trainer
+from dares.shared.errors import ServiceError
 from dares.shared.protocol.status import FeedStatus, Privacy, Status, TimeSpan, TrialStatus
 from dares.shared.trials import lifts
 
@@ -56,13 +58,17 @@ class Monitor:
         """Anyone can take the join key from a device, so it learns of no address and no path."""
         queue = self._queue
         _, samples = await to_thread(stored_samples, queue) if span else (0, [])
-        counts, leased, feeds = await to_thread(
-            lambda: (queue.counts(), queue.has_learner(), feed_states(queue))
+        counts, leased, feeds, jammed = await to_thread(
+            lambda: (queue.counts(), queue.has_learner(), feed_states(queue), queue.trouble())
         )
         head = await self._published.head()  # last, so that it has every update counted as applied
         status, terms, queued = head.status, head.terms, counts.get("queued", 0)
         need = status.need if queued >= terms.batch_size else terms.batch_size - queued
-        trouble = self._trainer.trouble
+        trouble, faults = self._trainer.trouble, {}
+        if skew := self._skew(head):
+            faults["clock"] = skew
+        if jammed:
+            faults["storage"] = jammed if admin else "the queue cannot take or keep updates"
         reasons = discards(counts)
         rates = ArmSums.under(terms, head, head.step).rates(terms) if admin else None
         shares = {arm: terms.shares[arm] / sum(terms.shares.values()) for arm in terms.trial_arms}
@@ -82,8 +88,10 @@ class Monitor:
             discard_reasons=reasons,
             discard_rate=status.discard_rate,
             share=status.share,
-            ready=leased and not trouble and not status.keyholder_trouble,
-            waiting=_waiting(head, trouble, need, leased=leased, admin=admin),
+            ready=leased and not (faults or trouble or status.keyholder_trouble),
+            clock_skew=round(max(status.keyholder_ahead, self._trainer.others.skew, key=abs)),
+            waiting=next(iter(faults.values()), None)
+            or _waiting(head, trouble, need, leased=leased, admin=admin),
             need=need,
             staleness=head.staleness,
             privacy=Privacy(
@@ -92,7 +100,7 @@ class Monitor:
                 budget=terms.budget,
                 epsilon_spent=status.epsilon_spent,
             ),
-            alerts=self._alerts(counts, head, feeds),
+            alerts=faults | self._alerts(counts, head, feeds),
             notices=status.notices if admin else [],
             arms=head.arms if admin else None,
             rates=rates,
@@ -105,6 +113,8 @@ class Monitor:
     async def sample(self) -> None:
         """What one that fails would have held goes into the next."""
         try:
+            if skew := self._skew(await self._published.head(SAMPLE_SECONDS)):
+                raise ServiceError(skew)
             await to_thread(take_sample, self._queue, time.time())
             self._trouble = ""
         except Exception as error:  # the task that calls this must outlive any fault
@@ -116,6 +126,10 @@ class Monitor:
         while True:
             await asyncio.sleep(SAMPLE_SECONDS)
             await self.sample()
+
+    def _skew(self, head: Head) -> str | None:
+        others = skew_of("another server process's", self._trainer.others.skew, head.terms)
+        return others or keyholder_skew(head.status.keyholder_ahead, head.terms)
 
     def _alerts(
         self, counts: dict[str, int], head: Head, feeds: list[FeedStatus]
@@ -146,5 +160,8 @@ def _waiting(
     if not leased:
         return "no learner is running"
     if need:
-        return f"needs {need} more device(s) to fill a batch of {head.terms.batch_size}"
+        early = head.status.early
+        held = f"; {early} update(s) were sealed by a clock that was ahead, and wait for its time"
+        lacking = f"needs {need} more device(s) to fill a batch of {head.terms.batch_size}"
+        return lacking + held * bool(early)
     return None

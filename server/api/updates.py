@@ -49,7 +49,7 @@ def update_routes(
     writers = ThreadPoolExecutor(WRITERS, "writer")
 
     def enqueue(update: Update, body: bytes, owner: int, head: Head) -> Receipt:
-        ticket = ticket_for(update, body, owner, head, trainer.keyholder)
+        ticket = ticket_for(update, body, owner, head, trainer.keyholder, trainer.others.latest)
         if known := queue.put(ticket, b"" if ticket.fault else body):
             return known
         if ticket.fault:  # the learner will only count it

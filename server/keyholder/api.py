@@ -13,10 +13,10 @@ from dares.server.hosting.web import BINARY, new_app
 from dares.server.keyholder.keyholder import Keyholder
 from dares.shared.io.parsing import parse
 from dares.shared.protocol.keyholder import (
+    CLOCK_HEADER,
     MAX_OFFER_BYTES,
     CheckList,
     FindingList,
-    KeyholderStatus,
     Offer,
 )
 
@@ -27,22 +27,26 @@ def keyholder_app(keyholder: Keyholder, tokens: Iterable[str]) -> FastAPI:
     bodies, verifiers = Bodies(), ThreadPoolExecutor(os.cpu_count(), "verifier")
     own_server = [Depends(RoleCheck({"keyholder": tokens}, "keyholder"))]
 
+    def reply(body: str | bytes, media_type: str = "application/json") -> Response:
+        """It tells its time, and is never told the server's."""
+        return Response(body, headers={CLOCK_HEADER: str(keyholder.clock())}, media_type=media_type)
+
     @app.post("/v1/checks", dependencies=own_server)
     async def check(request: Request) -> Response:
         async with bodies.read(request, MAX_OFFER_BYTES) as body:
             asked = parse(CheckList, body, "the checks").root
         found = await get_running_loop().run_in_executor(verifiers, keyholder.verify_all, asked)
-        return Response(FindingList(found).model_dump_json(), media_type="application/json")
+        return reply(FindingList(found).model_dump_json())
 
     @app.post("/v1/offers", dependencies=own_server)
     async def offer(request: Request) -> Response:
         async with bodies.read(request, MAX_OFFER_BYTES) as body:
             offered = parse(Offer, body, "the offer")
         answer = await to_thread(keyholder.answer, offered)
-        return Response(answer.to_bytes(), media_type=BINARY)
+        return reply(answer.to_bytes(), BINARY)
 
     @app.get("/v1/status", dependencies=own_server)
-    def status() -> KeyholderStatus:
-        return keyholder.status()
+    def status() -> Response:
+        return reply(keyholder.status().model_dump_json())
 
     return app

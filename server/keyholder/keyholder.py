@@ -57,7 +57,7 @@ class Keyholder:
     def __init__(
         self, state: Path, policy: KeyholderPolicy, clock: Callable[[], float] = time.time
     ) -> None:
-        self.policy, self._clock = policy, clock
+        self.policy, self.clock = policy, clock
         self.keyring = Keyring(state)
         self.ledger = open_ledger(state, clock())
         self.ledger.pin_budget(policy.budget)
@@ -80,7 +80,7 @@ class Keyholder:
         claim, own = opened
         if claim.terms != terms.digest():
             return Finding(fault="other_terms")
-        if claim.expires <= self._clock():
+        if claim.expires <= self.clock():
             return Finding(fault="expired")
         pine, nonce = pine_for(terms.dimension), bytes.fromhex(check.update)
         try:
@@ -97,9 +97,11 @@ class Keyholder:
         with self._lock:
             self._notice_loss(offer.mark)
             claims, unusable = self._open(offer.vouchers)
-            verdict = self.ledger.decide(claims, terms, self._clock(), self.policy.rate)
-            verdict.mark = self._mark(self.ledger.batches(), int(self._clock()))
+            verdict = self.ledger.decide(claims, terms, self.clock(), self.policy.rate)
+            verdict.mark = self._mark(self.ledger.batches(), int(self.clock()))
             verdict.unusable = unusable | verdict.unusable
+        if "clock_went_back" in verdict.unusable.values():
+            log.warning("this clock has gone back: refusing updates that expired by its old time")
         if not verdict.members:
             return Answer(verdict)
         # The same batch always gets the same noise, so asking again cannot average it away.
@@ -128,7 +130,7 @@ class Keyholder:
             log.error("the ledger lacks batches: the server has seen %d", batches)
             # A loss that is already on record covers every mark from before it.
             known = self.ledger.restored() or 0
-            self.ledger.admit_loss(known if then <= known else max(then, self._clock()), batches)
+            self.ledger.admit_loss(known if then <= known else max(then, self.clock()), batches)
 
     def _open(self, vouchers: Mapping[str, str]) -> tuple[dict[str, Claim], dict[str, str]]:
         keys, issuer = self.keyring.private_keys(), self.policy.issuer

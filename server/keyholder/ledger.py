@@ -27,8 +27,23 @@ CREATE TABLE facts (
 );
 INSERT INTO facts VALUES (0, NULL, 0, 0, NULL)
 """
+# Expired tags are deleted, and a clock that went back would take their envelopes again. So the
+# latest expiry deleted is kept, for each day: a spell in the year 2099 then bars no other time.
+FORGOTTEN = """
+CREATE TABLE forgotten (day INTEGER PRIMARY KEY, latest INTEGER);
+ALTER TABLE facts ADD COLUMN forgotten REAL;
+UPDATE facts SET forgotten = clock
+"""
 # Version 1 also had two tables about devices that spoiled batches, which none can do any more.
-MIGRATIONS = SCHEMA, "DROP TABLE IF EXISTS watched; DROP TABLE IF EXISTS suspects"
+MIGRATIONS = SCHEMA, "DROP TABLE IF EXISTS watched; DROP TABLE IF EXISTS suspects", FORGOTTEN
+FORGET = """
+INSERT INTO forgotten SELECT expires / 86400, max(expires) FROM spent WHERE expires <= ? GROUP BY 1
+ON CONFLICT (day) DO UPDATE SET latest = max(latest, excluded.latest)
+"""
+IS_FORGOTTEN = """
+SELECT :expires <= max(forgotten, coalesce(latest, 0))
+FROM facts LEFT JOIN forgotten ON day = CAST(:expires / 86400 AS INTEGER)
+"""
 STANDING = """
 SELECT coalesce(contributions, 0), coalesce(period, 0), coalesce(in_period, 0),
     revoked.pseudonym IS NOT NULL
@@ -54,9 +69,7 @@ class Ledger:
     ) -> Verdict:
         """Select a batch, and record it durably before anyone hears of it."""
         with self._db.writing() as db:
-            clock, restored = db.execute("SELECT clock, restored FROM facts").fetchone()
-            now = max(now, clock)  # expired tags are forgotten, so the clock must never go back
-            if restored is not None:
+            if (restored := self.restored()) is not None:
                 _check_resumed(restored, terms, now)
             records = self._records(db, claims)
             verdict, repeated = select(claims, records, terms, now, rate)
@@ -111,14 +124,17 @@ class Ledger:
                 spent[claim.tag] = selection.Spent(*row)
             standing = db.execute(STANDING, [claim.pseudonym]).fetchone()
             devices[claim.pseudonym] = selection.Standing(*standing)
-        return Records(spent, devices, self.restored())
+        times = {claim.expires for claim in claims.values()}  # a float has room for any
+        gone = {t for t in times if db.execute(IS_FORGOTTEN, {"expires": float(t)}).fetchone()[0]}
+        return Records(spent, devices, self.restored(), gone)
 
     def _spend(self, members: list[Claim], batch: bytes, now: float) -> None:
         with self._db.writing() as db:
+            db.execute(FORGET, [now])
             db.execute("DELETE FROM spent WHERE expires <= ?", [now])
             tags = [(claim.tag, digest(claim), batch, claim.expires) for claim in members]
             db.executemany("INSERT INTO spent VALUES (?, ?, ?, ?)", tags)
-            db.execute("UPDATE facts SET clock = ?, batches = batches + 1", [now])
+            db.execute("UPDATE facts SET clock = max(clock, ?), batches = batches + 1", [now])
 
     def _count(self, members: list[Claim], records: Records, now: float, *, for_ever: bool) -> None:
         period, devices = int(now // RATE_PERIOD), []
@@ -128,7 +144,7 @@ class Ledger:
             devices.append((claim.pseudonym, before.contributions + for_ever, period, in_period))
         with self._db.writing() as db:
             if not for_ever:  # without a budget, a pseudonym matters only to the current period
-                db.execute("DELETE FROM devices WHERE period < ?", [period])
+                db.execute("DELETE FROM devices WHERE period < ? OR period > ?", [period, period])
             db.executemany("INSERT OR REPLACE INTO devices VALUES (?, ?, ?, ?)", devices)
             most = max(device[1] for device in devices)
             db.execute("UPDATE facts SET most_contributions = max(most_contributions, ?)", [most])

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from dares.shared.privacy.consent import TIME_STEPS
@@ -39,6 +39,7 @@ class Records(NamedTuple):
     spent: Mapping[bytes, Spent]  # by tag
     devices: Mapping[bytes, Standing]  # by pseudonym
     restored: float | None = None  # the ledger knows nothing of the time before this
+    forgotten: Container[int] = ()  # times of expiry whose tags may have been deleted
 
 
 def digest(claim: Claim) -> bytes:
@@ -59,7 +60,7 @@ def select(
     """
     unusable, agreed = dict[str, str](), terms.digest()
     reach, allowed = terms.lifetime + slack(terms), scheme_for(terms).contributions
-    fresh, held = dict[str, Claim](), dict[bytes, int]()
+    fresh, held, early = dict[str, Claim](), dict[bytes, int](), 0
     answered: dict[bytes, dict[bytes, str]] = defaultdict(dict)  # batch -> tag -> update id
     for update, claim in claims.items():
         spent, standing = records.spent.get(claim.tag), records.devices[claim.pseudonym]
@@ -67,6 +68,8 @@ def select(
             unusable[update] = "other_terms"
         elif not now < claim.expires <= now + MAX_AHEAD:
             unusable[update] = "expired"
+        elif claim.expires in records.forgotten:
+            unusable[update] = "clock_went_back"  # it may have been unmasked already
         elif spent and spent.claim == digest(claim):
             answered[spent.batch].setdefault(claim.tag, update)
         elif spent:
@@ -82,7 +85,9 @@ def select(
         else:
             held[claim.pseudonym] = waiting + 1
             limited = rate and standing.period == now // RATE_PERIOD and standing.in_period >= rate
-            if claim.expires <= now + reach and not limited:
+            if claim.expires > now + reach:
+                early += 1
+            elif not limited:
                 fresh[update] = claim
 
     # A learner that lost an answer offers the same updates again. It gets the very same batch, and
@@ -94,7 +99,7 @@ def select(
 
     chosen = _one_per_device(_one_model_per_version(fresh))[: terms.batch_size]
     if need := terms.batch_size - len(chosen):
-        return Verdict(members=[], unusable=unusable, need=need), False
+        return Verdict(members=[], unusable=unusable, need=need, early=early), False
     batch = hashlib.sha256(b"".join(sorted(digest(claims[u]) for u in chosen))).digest()[:16]
     return Verdict(members=chosen, unusable=unusable, need=0, batch=batch.hex()), False
 

@@ -61,6 +61,7 @@ class Admission(NamedTuple):
 
 class BatchingStatus(BaseModel):
     need: int = 0  # further devices, when a batch's worth of updates waits and holds no batch
+    early: int = 0  # of those updates, as `Verdict.early`
     keyholder_trouble: str | None = None
     keyholder_mark: str = ""
 
@@ -119,7 +120,7 @@ class Batcher:
                 members = [waiting.pop(name) for name in verdict.members]
                 yield self._step(members, answer, summed, now)
             elif everything:
-                self._status.need = verdict.need
+                self._status.need, self._status.early = verdict.need, verdict.early
                 return
             else:
                 offered = len(waiting)

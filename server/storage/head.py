@@ -32,6 +32,7 @@ class LearnerStatus(BatchingStatus):
     share: float = 1.0  # of devices that are asked for updates
     epsilon_spent: float | None = None
     key_ids: list[str] = Field(default=[])  # the keyholder's, when it last answered
+    keyholder_ahead: float = 0.0  # its clock's lead over the learner's then, in seconds
     # Secret from devices. Two keys for one update would show the keyholder part of its numbers.
     verify_key: str = Field(default="", repr=False)
     stepped_at: float = 0.0  # or when the learner first ran

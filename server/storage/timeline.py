@@ -26,6 +26,7 @@ DAY = 86_400
 SPANS = {"minutes": (600, 15), "hour": (3600, 120), "day": (DAY, 3600), "week": (7 * DAY, 21_600)}
 MOST_PERIODS = 60  # in a span of over a week
 PACE_SECONDS = 30
+FUTURE_SECONDS = 600
 log = logging.getLogger(__name__)
 
 
@@ -81,7 +82,12 @@ def take_sample(queue: Queue, now: float) -> None:
 
 
 def extended(samples: Sequence[CountSample], latest: CountSample) -> list[CountSample]:
-    """Times never fall, though a process's clock may be behind another's."""
+    """Times never fall, though a process's clock may be a little behind another's.
+
+    What was sampled far in the future counts as of now, or the timeline would stand still.
+    """
+    past = [sample for sample in samples if sample.time <= latest.time + FUTURE_SECONDS]
+    samples = past or [first.model_copy(update={"time": latest.time}) for first in samples[:1]]
     time = max(latest.time, samples[-1].time) if samples else latest.time
     return [*samples, latest.model_copy(update={"time": time})]
 

@@ -11,6 +11,7 @@ from dares.shared.protocol.update import ID_PATTERN, Payload
 
 MAX_OFFERED = 20_000
 MAX_OFFER_BYTES = 2**12 + MAX_OFFERED * 600
+CLOCK_HEADER = "X-Dares-Clock"  # the keyholder's Unix time; a proxy writes its own into `Date`
 BASE64 = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 UpdateId = Annotated[str, Field(pattern=ID_PATTERN)]
@@ -57,6 +58,7 @@ class Verdict(BaseModel):
     members: list[str]
     unusable: dict[str, str]
     need: int
+    early: int = 0  # deferred updates that were sealed by a clock ahead of the keyholder's
     batch: str = ""  # names the members, in hexadecimal
     mark: str = ""  # how far the ledger has come; hearing it again reveals one that went back
 
@@ -105,3 +107,4 @@ class KeyholderStatus(BaseModel):
     key_ids: list[str]
     proof_version: int = 0
     epsilon_spent: float | None
+    ahead: float = Field(default=0.0, exclude=True)  # its clock's lead, as the asker measured it

@@ -86,6 +86,9 @@ class Status(BaseModel):
     discard_rate: float = Field(0.0, description="The share of recent updates that was discarded.")
     share: float = Field(1.0, description="The share of devices that is asked for updates.")
     ready: bool = Field(True, description="The queue, a learner and the keyholder all work.")
+    clock_skew: float = Field(
+        0.0, description="Seconds by which the keyholder's clock, or another process's, is ahead."
+    )
     waiting: str | None = Field(description="Why training waits, if it does.")
     need: int = Field(description="How many more devices the next batch needs, at least.")
     staleness: float = Field(description="Mean age of recently applied updates, in steps.")

@@ -5,12 +5,15 @@ import multiprocessing
 import os
 import signal
 import sys
+import time
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import httpx
 from harness import ADMIN, JOIN, TOKEN, clean_environment, eventually, free_port
 
 from dares.server.service import Storage
+from dares.server.storage import heartbeats
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.recovery import establish
 from rig.devices import Forger, tiny_seed
@@ -35,6 +38,20 @@ def command_line(*arguments):
 
     sys.argv = ["dares", *map(str, arguments)]
     main()
+
+
+class WrongClock:
+    """A process with this `target` has a clock `ahead.value` seconds fast, which may change."""
+
+    def __init__(self, seconds):
+        self.ahead = FORKS.RawValue("d", seconds)
+        self.target = partial(_by_clock, self.ahead)
+
+
+def _by_clock(ahead, *arguments):
+    true_time, heartbeats.BEAT_SECONDS = time.time, 0.2
+    time.time = lambda: true_time() + ahead.value
+    command_line(*arguments)
 
 
 def _logged(log, environment, target, arguments):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from harness import Hosted
 
+from dares.server.keyholder import ledger
 from dares.server.keyholder.api import keyholder_app
 from dares.server.keyholder.selection import MOST_WAITING
 from dares.shared.errors import PrivacyError
@@ -149,7 +150,34 @@ def test_a_clock_that_goes_back_revives_no_forgotten_envelope(desk, meanwhile):
     assert desk.unmasks(desk.updates(4))  # which forgets the old tags
     desk.now = then
     meanwhile(desk)
-    assert desk.offer(old).verdict.unusable == dict.fromkeys(ids(old), "expired")
+    assert desk.offer(old).verdict.unusable == dict.fromkeys(ids(old), "clock_went_back")
+
+
+@pytest.mark.parametrize("days", [2, 27_000])
+def test_it_works_again_after_a_spell_in_the_future_and_repeats_nothing(desk, meanwhile, days):
+    desk = desk(policy={"rate": 5})
+    start, unmasked = desk.now, []
+    # There long enough to forget tags of that time too, then back, and all of it once more.
+    for hours in (0, 24 * days, 24 * days + 30, 2, 24 * days + 60, 4):
+        desk.now = start + 3600 * hours
+        meanwhile(desk)
+        updates = desk.updates(4)
+        assert desk.unmasks(updates)
+        unmasked.append((desk.now, updates))
+    for desk.now, updates in unmasked:
+        fresh = desk.updates(3, expires=int(desk.now) + 2 * desk.terms.lifetime // 3)
+        assert not desk.offer(updates[:1] + fresh).verdict.members
+        assert not set(desk.offer(updates[1:] + fresh).verdict.members) & set(ids(updates))
+
+
+def test_a_ledger_of_an_earlier_release_revives_nothing_that_it_forgot(desk, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(ledger, "MIGRATIONS", ledger.MIGRATIONS[:2])
+        desk = desk()
+    old = desk.updates(4)
+    desk.keyholder.ledger._db.run("UPDATE facts SET clock = ?", desk.now + 2 * desk.terms.lifetime)
+    desk.restart()
+    assert desk.offer(old).verdict.unusable == dict.fromkeys(ids(old), "clock_went_back")
 
 
 def test_a_change_to_any_byte_of_an_envelope_is_noticed(desk, meanwhile):

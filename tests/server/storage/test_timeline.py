@@ -79,3 +79,10 @@ def test_it_is_written_only_when_counts_change_and_outlives_damage(federation, b
 def test_a_clock_that_is_behind_loses_nothing():
     samples = thinned(extended([sample(1000, 0), sample(2000, 4)], sample(1500, 8)))
     assert [(own.time, own.applied) for own in samples] == [(1000, 0), (2000, 8)]
+
+
+@pytest.mark.parametrize("began", [1000, 9000])
+def test_samples_from_a_clock_that_was_fast_do_not_stop_the_timeline(began):
+    samples = extended([sample(began, 0), sample(9500, 4)], sample(2000, 8))
+    timeline = timeline_of(samples, "hour", None)
+    assert (timeline.end, sum(period.applied for period in timeline.periods)) == (2000, 8)
