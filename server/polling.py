@@ -102,7 +102,7 @@ class Poller:
         after = state.model_copy(update={"status": status, "busy_until": 0.0})
         try:
             self._catalog.refresh()
-            origin = self._catalog.stamp.partition(".")[0]
+            origin = self._catalog.origin
             manner = f"{origin} {feed.keep_days} {feed.embed}"
             if listing := first or read(feed, state.conditions if manner == state.manner else {}):
                 seen, changed = self._merge(listing, origin, stored=first is not None)

@@ -2,9 +2,11 @@
 
 import logging
 import socket
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +18,16 @@ from dares.server.keyholder.remote import RemoteKeyholder
 from dares.server.polling import Subscription, polling
 from dares.server.storage.archive import Archive
 from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.membership import Credentials, check_member, enrol
 from dares.server.storage.queue import Limits, Queue
 from dares.server.storage.queue_sqlite import SqliteQueue
 from dares.server.storage.recovery import FirstStart, establish
 from dares.server.trainer import Trainer
-from dares.shared.errors import DamagedError, SettingsError
+from dares.shared.errors import DamagedError, ServiceError, SettingsError
 from dares.shared.io.connection import Connection
 
 QUEUE_FILE = "queue.db"
+WATCH_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 
@@ -32,17 +36,53 @@ class Storage:
     state: Path
     redis: str | None = None
     namespace: str = "dares"
-    volatile: bool = False  # for a trial: the queue need not survive a restart of the machine
+    volatile: bool = False  # the operator accepts that the queue can lose acknowledged updates
     limits: Limits = field(default_factory=Limits)
+    federation: str | None = None  # the operator's word that this folder belongs to that one
 
-    def open(self) -> Queue:
+    def open(self, *, writing: bool = True) -> Queue:
         if self.redis is None:
             return SqliteQueue(self.state / QUEUE_FILE, self.limits, durable=not self.volatile)
         from dares.server.storage.queue_redis import RedisQueue
 
-        queue = RedisQueue(self.redis, self.namespace, self.limits)
-        queue.check(durable=not self.volatile)
+        queue = RedisQueue(self.redis, self.namespace, self.limits, durable=not self.volatile)
+        queue.check_format()
+        if writing:
+            queue.check_server()
         return queue
+
+    def credentials(self) -> Credentials:
+        return Credentials([self.checkpoints.origin(), self.federation or ""])
+
+    def join(self, queue: Queue, own: Credentials, changes: Mapping[str, Any]) -> None:
+        """Refuse another federation's queue. One in the state folder cannot be another's."""
+        if self.redis is not None:
+            check_member(queue, own, changes)
+            enrol(queue, own)
+
+    @contextmanager
+    def watching(self, queue: Queue, own: Credentials) -> Iterator[None]:
+        """Report a Redis's troubles, and keep it told of keys that are rotated or that it lost."""
+        stopping = threading.Event()
+
+        def watch() -> None:
+            before = None
+            while not stopping.wait(WATCH_SECONDS):
+                if (trouble := queue.trouble()) and not before:
+                    log.error("%s", trouble)
+                elif before and not trouble:
+                    log.info("Redis works again")
+                before = trouble
+                with suppress(ServiceError):
+                    enrol(queue, own)
+
+        if self.redis is not None:
+            enrol(queue, own)
+            threading.Thread(target=watch, name="redis", daemon=True).start()
+        try:
+            yield
+        finally:
+            stopping.set()
 
     def set_aside_damaged_queue(self) -> None:
         """So that the server can start again from the checkpoint files, if there is a good one."""
@@ -92,14 +132,18 @@ def serve(
         storage.set_aside_damaged_queue()
         with closing(storage.open()) as queue:
             catalog, archive = CatalogLog(queue), storage.checkpoints
+            own = storage.credentials()._replace(
+                keys=[*roles.values()], given_join_key=bool(access.join_key)
+            )
+            join = partial(storage.join, queue, own, changes)
+            join()
             if queue.read("catalog").revision:
                 log.info("resuming: the stored catalogue stays; `dares catalog push` changes it")
-            learner = establish(queue, archive, catalog, start, changes)
-            max_staleness = learner.settings.batching.max_staleness
-            queue.limits = queue.limits.widened_for(learner.terms, max_staleness)
+            learner = establish(queue, archive, catalog, start, changes, join)
+            queue.make_room(learner.terms, learner.settings.batching.max_staleness)
             remote = RemoteKeyholder(keyholder) if keyholder else None
             name = f"{socket.gethostname()} {listener.getsockname()[:2]}"
             trainer = Trainer(queue, archive, catalog, remote, changes.get("agent"), name)
             app = server_app(queue, catalog, trainer, roles, access.origins, access.rate)
-            with polling(queue, catalog, subscription):
+            with storage.watching(queue, own), polling(queue, catalog, subscription):
                 web.run(app, listener, address, announce)

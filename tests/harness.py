@@ -83,7 +83,8 @@ class RedisServer:
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self._command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port)]
-        self._command += ["--dir", str(folder), "--save", "", "--appendonly", "yes", *options]
+        self._command += ["--dir", str(folder), "--save", "", "--appendonly", "yes"]
+        self._command += ["--appendfsync", "always", *options]
         self.start()
 
     def start(self):

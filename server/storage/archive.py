@@ -7,11 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dares.server.storage.catalog import decompressed
+from pydantic_core import from_json
+
+from dares.server.storage.catalog_copy import origin_in
 from dares.server.storage.checkpoint import Checkpoint
 from dares.shared.catalog.features import Record
 from dares.shared.errors import DamagedError, ProtocolError
+from dares.shared.io.compression import inflated
 from dares.shared.io.files import write_private
+from dares.shared.io.parsing import parse
+from dares.shared.protocol.catalog import CatalogChange
 
 NEWEST = 5
 THINNED = {3600: 6, 86_400: 7}  # also the first of so many of the latest hours, and days
@@ -73,6 +78,12 @@ class Archive:
     def keep_catalog(self, compressed: bytes) -> None:
         write_private(self.folder / CATALOG_FILE, compressed)
 
+    def origin(self) -> str:
+        """Of the kept catalogue, which tells whose folder this is. Empty if there is none."""
+        with suppress(OSError):
+            return origin_of((self.folder / CATALOG_FILE).read_bytes())
+        return ""
+
     def catalog(self) -> list[Record] | None:
         try:
             return decompressed((self.folder / CATALOG_FILE).read_bytes())
@@ -81,3 +92,20 @@ class Archive:
         except (DamagedError, OSError) as error:
             log.warning("skipping %s: %s", self.folder / CATALOG_FILE, error)
             return None
+
+
+def decompressed(data: bytes) -> list[Record]:
+    """The items in what `CatalogLog.compressed` gave."""
+    what = "the stored catalogue is damaged"
+    try:
+        return [*parse(CatalogChange, b"".join(inflated([data], "it")), what, DamagedError).items]
+    except ProtocolError as error:
+        raise DamagedError(f"{what}: {error}") from error
+
+
+def origin_of(data: bytes) -> str:
+    """Of what `CatalogLog.compressed` gave, which begins with it. Empty if that is damaged."""
+    with suppress(ProtocolError, ValueError, LookupError, TypeError):
+        beginning = next(inflated([data], "it"), b"")[:200]
+        return origin_in(str(from_json(beginning, allow_partial=True)["origin"]))
+    return ""

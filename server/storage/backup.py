@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from dares.server.storage.archive import Archive
-from dares.server.storage.catalog import CatalogLog, decompressed
+from dares.server.storage.archive import Archive, decompressed, origin_of
+from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
 from dares.server.storage.head import CHECKPOINT, HEAD, Head, WorkingCopy, status_after
 from dares.server.storage.queue import Queue
 from dares.server.storage.recovery import publish, succeed
 from dares.shared.agents.registry import named_agent
+from dares.shared.catalog.features import Record
 from dares.shared.errors import DamagedError, ProtocolError, SettingsError
 from dares.shared.io.files import write_private
 from dares.shared.io.parsing import pack, unpack
@@ -36,14 +37,19 @@ def back_up(queue: Queue, file: Path) -> int:
 
 def restore(queue: Queue, archive: Archive, file: Path, agent: str | None = None) -> int:
     """Gives the new version that the backup's weights are published as."""
-    tensors, metadata = unpack(file.read_bytes(), str(file))
-    if metadata.get("format") != FORMAT or tensors.keys() != {"checkpoint", "catalog"}:
-        raise ProtocolError(f"{file} is not a server's backup, or is from a later release")
-    checkpoint = Checkpoint.from_bytes(tensors["checkpoint"].tobytes())
-    records = decompressed(tensors["catalog"].tobytes())
+    parts, catalog = _parts(file), CatalogLog(queue)
+    checkpoint, records = Checkpoint.from_bytes(parts["checkpoint"]), decompressed(parts["catalog"])
     version = _go_back(queue, archive, checkpoint, agent, "restored")
-    CatalogLog(queue).start_again(records)
+    with suppress(DamagedError):
+        catalog.refresh()
+    current = catalog.records() if catalog.version else archive.catalog() or []
+    catalog.start_again(_still_blocked(records, current))
+    archive.keep_catalog(catalog.compressed())
     return version
+
+
+def backed_up_origin(file: Path) -> str:
+    return origin_of(_parts(file)["catalog"])
 
 
 def roll_back(queue: Queue, archive: Archive, version: int, agent: str | None = None) -> int:
@@ -55,6 +61,19 @@ def roll_back(queue: Queue, archive: Archive, version: int, agent: str | None = 
             checkpoint = Checkpoint.from_bytes(kept.path.read_bytes())
             return _go_back(queue, archive, checkpoint, agent, "rolled back to")
     raise SettingsError(f"version {version} is not kept: `dares rollback` lists those that are")
+
+
+def _parts(file: Path) -> dict[str, bytes]:
+    tensors, metadata = unpack(file.read_bytes(), str(file))
+    if metadata.get("format") != FORMAT or tensors.keys() != {"checkpoint", "catalog"}:
+        raise ProtocolError(f"{file} is not a server's backup, or is from a later release")
+    return {name: part.tobytes() for name, part in tensors.items()}
+
+
+def _still_blocked(restored: list[Record], current: list[Record]) -> list[Record]:
+    """An article that was taken down since the backup must not come back with it."""
+    blocked = [record for record in current if record.get("blocked") is True]
+    return [*{record["item"]: record for record in [*restored, *blocked]}.values()]
 
 
 def _go_back(queue: Queue, archive: Archive, old: Checkpoint, agent: str | None, verb: str) -> int:

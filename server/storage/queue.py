@@ -62,6 +62,10 @@ class Queue(ABC):
 
     limits: Limits
 
+    def make_room(self, terms: Terms, max_staleness: int) -> None:
+        """Widen the limits for these terms, or raise if the storage is too small for them."""
+        self.limits = self.limits.widened_for(terms, max_staleness)
+
     @abstractmethod
     def put(self, ticket: Ticket, body: bytes) -> Receipt | None:
         """Add an update. If its id is known, give its receipt instead, even if full."""

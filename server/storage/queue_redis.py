@@ -1,215 +1,194 @@
 """The queue on Redis Streams, which several server processes can share.
 
 The stream holds tickets, and each update's numbers have a key of their own, so that a window is
-cheap to read. Every change is one Lua script, with its checks first: Lua does not roll back.
+cheap to read. Every change is one Lua script.
 """
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import math
+import time
+from collections.abc import Iterable, Sequence
 from typing import Any
-from urllib.parse import urlsplit
 
 import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from dares.server.learning.batching import Ticket
 from dares.server.storage.queue import QUEUED, Commit, Document, Limits, Queue, counter_of
-from dares.shared.errors import BusyError, ServiceError, SettingsError
+from dares.server.storage.redis_health import RedisHealth
+from dares.server.storage.redis_link import REPLICA, RedisLink, reason
+from dares.server.storage.redis_scripts import COMMIT, LEASE, PUT, REHEARSE, SHARED_KEYS
+from dares.shared.errors import BusyError, ServiceError
+from dares.shared.protocol.terms import Terms
 from dares.shared.protocol.update import Receipt
 
 FORMAT = b"1"
-TIMEOUT = 10  # seconds
+HEALTH_SECONDS = 0.5  # for which an answer of `trouble` stands
 log = logging.getLogger(__name__)
-
-# KEYS[1] is the prefix of every key. Its hash tag keeps them all in one slot. Lua would copy and
-# hash a large argument, so those wait in the keys `staged:1`, `staged:2`, ... instead.
-PUT = """
-local p, id, ticket, queued = KEYS[1], unpack(ARGV, 1, 3)
-local known = redis.call('HGET', p..'receipts', id)
-local size = redis.call('STRLEN', p..'staged:1')
-local bytes = size + tonumber(redis.call('HGET', p..'counts', 'bytes') or 0)
-if known or redis.call('XLEN', p..'updates') >= tonumber(ARGV[4]) or bytes > tonumber(ARGV[5]) then
-  redis.call('DEL', p..'staged:1')
-  return known or 'full'
-end
-redis.call('RENAME', p..'staged:1', p..'body:'..id)
-redis.call('HSET', p..'places', id, redis.call('XADD', p..'updates', '*', 'ticket', ticket))
-redis.call('HSET', p..'receipts', id, queued)
-redis.call('HINCRBY', p..'counts', 'accepted', 1)
-redis.call('HINCRBY', p..'counts', 'queued', 1)
-redis.call('HINCRBY', p..'counts', 'bytes', size)
-return false
-"""
-# A Redis that is out of memory lets a script go on if its first write is a deletion. So the
-# learner can always hold its lease and commit, which is what frees the memory.
-COMMIT = """
-local p, plan = KEYS[1], cjson.decode(ARGV[1])
-if (redis.call('GET', p..'revision:'..plan.guard) or '0') ~= plan.revision then
-  for i in ipairs(plan.write) do redis.call('DEL', p..'staged:'..i) end
-  return 0
-end
-for i, name in ipairs(plan.write) do
-  redis.call('DEL', p..'document:'..name)
-  if ARGV[i + 1] then redis.call('SET', p..'document:'..name, ARGV[i + 1])
-  else redis.call('RENAME', p..'staged:'..i, p..'document:'..name) end
-  redis.call('INCR', p..'revision:'..name)
-end
-for _, name in ipairs(plan.delete) do
-  redis.call('DEL', p..'document:'..name, p..'revision:'..name)
-end
-for _, settled in ipairs(plan.settle) do
-  local id, receipt, counter = unpack(settled)
-  local place = redis.call('HGET', p..'places', id)
-  if place then
-    redis.call('HINCRBY', p..'counts', 'bytes', 0 - redis.call('STRLEN', p..'body:'..id))
-    redis.call('DEL', p..'body:'..id)
-    redis.call('XDEL', p..'updates', place)
-    redis.call('HDEL', p..'places', id)
-    redis.call('HSET', p..'receipts', id, receipt)
-    redis.call('HINCRBY', p..'counts', 'queued', -1)
-    redis.call('HINCRBY', p..'counts', counter, 1)
-    if redis.call('RPUSH', p..'settled', id) > plan.receipts then
-      redis.call('HDEL', p..'receipts', redis.call('LPOP', p..'settled'))
-    end
-  end
-end
-return 1
-"""
-LEASE = """
-local key, owner, milliseconds = KEYS[1]..'lease', ARGV[1], ARGV[2]
-if ARGV[3] == '0' and (redis.call('GET', key) or owner) ~= owner then return 0 end
-redis.call('DEL', key)
-if milliseconds ~= '0' then redis.call('SET', key, owner, 'PX', milliseconds) end
-return 1
-"""
 
 
 class RedisQueue(Queue):
-    def __init__(self, url: str, namespace: str = "dares", limits: Limits | None = None) -> None:
-        try:
-            # redis-py would repeat a command whose reply was lost; callers decide that here.
-            self._redis: Any = redis.Redis.from_url(
-                url,
-                retry=Retry(NoBackoff(), 0),
-                socket_timeout=TIMEOUT,
-                socket_connect_timeout=TIMEOUT,
-            )
-        except ValueError as error:
-            raise SettingsError(f"a Redis address looks like redis://host:6379: {error}") from None
-        parts = urlsplit(url)
-        self._name = f"Redis at {parts.netloc.rpartition('@')[2] or parts.path}"  # no password
-        self._prefix = f"{{{namespace}}}:"
-        self.limits = limits or Limits()
+    def __init__(self, url: str, namespace: str, limits: Limits, *, durable: bool) -> None:
+        """If `durable`, a Redis that can lose what it has acknowledged is at fault."""
+        self._link, self._prefix, self._durable = RedisLink(url), f"{{{namespace}}}:", durable
+        self._wanted, self._least = limits, Limits(0, 0, 0)
+        self._health = RedisHealth({}, {}, out_of_memory=False, queued_bytes=0)
+        self._trouble: str | None = None
+        self._examined_at = -math.inf
 
-    def check(self, *, durable: bool) -> None:
-        """Refuse a Redis that would lose accepted updates."""
-        with self._reporting():
-            info = self._redis.info()
-            if (found := self._redis.get(self._prefix + "format")) is None:
-                self._redis.set(self._prefix + "format", FORMAT)
-        if found not in (None, FORMAT):
-            raise ServiceError(f"the queue in {self._name} is from a later release")
-        if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
-            raise ServiceError(f"{self._name} may evict the queue: set maxmemory-policy noeviction")
-        if durable and not info.get("aof_enabled"):
-            raise ServiceError(
-                f"{self._name} would lose updates on a restart: start it with --appendonly yes, "
-                "or pass --volatile for a trial"
-            )
-        with suppress(redis.RedisError):  # a hosted Redis may keep its configuration to itself
-            if durable and self._redis.config_get("appendfsync").get("appendfsync") != "always":
-                log.warning(
-                    "%s can lose its last seconds when it dies: set appendfsync always", self._name
-                )
+    @property
+    def limits(self) -> Limits:
+        """They follow Redis's free memory, so that the queue is full before Redis is."""
+        return self._health.fitted(self._wanted, self._least)
+
+    @limits.setter
+    def limits(self, wanted: Limits) -> None:
+        self._wanted = wanted
+
+    def make_room(self, terms: Terms, max_staleness: int) -> None:
+        self._wanted = self._wanted.widened_for(terms, max_staleness)
+        self._least = Limits(0, 0, 0).widened_for(terms, max_staleness)
+        self._examine()
+        if cause := self._health.too_small(self._least):
+            raise self._link.refusal(cause)
+        if (room := self.limits.bytes) < self._wanted.bytes:
+            said = "the maxmemory of %s leaves the queue %.0f of its %.0f MB (--queue-megabytes)"
+            log.warning(said, self._link.name, room / 2**20, self._wanted.bytes / 2**20)
+        if "maxmemory_policy" not in self._health.info:
+            log.warning("%s does not say if it evicts keys: see that it does not", self._link.name)
+
+    def check_format(self) -> None:
+        if self._link.run(lambda client: client.get(self._prefix + "format")) not in (None, FORMAT):
+            raise ServiceError(f"the queue in {self._link.name} is from a later release")
+
+    def check_server(self) -> None:
+        """Refuse a Redis that cannot take updates, or would lose them."""
+        self._examine()
+        keys = self._keys(["scratch", "format"])
+        if failed := self._link.run(lambda client: _rehearse(client, keys)):
+            raise self._link.refusal(f"{failed.decode()}: docs/redis.md says what dares needs")
+
+    def trouble(self) -> str | None:
+        if time.monotonic() > self._examined_at + HEALTH_SECONDS:
+            try:
+                self._examine()
+                shortage = self._health.shortage(self._wanted, self._least)
+                self._trouble = shortage and str(self._link.refusal(shortage))
+            except ServiceError as error:
+                self._trouble = str(error)
+            self._examined_at = time.monotonic()
+        return self._trouble
 
     def put(self, ticket: Ticket, body: bytes) -> Receipt | None:
-        update = ticket.label.id, ticket.model_dump_json(), QUEUED.model_dump_json()
-        with self._reporting():
+        if eviction := self._health.eviction():  # the device keeps its update meanwhile
+            raise self._link.refusal(eviction)
+        update = ticket.label.id
+        keys = self._keys([*SHARED_KEYS, "staged:1", f"body:{update}"])
+        arguments = update, ticket.model_dump_json(), QUEUED.model_dump_json(), *self.limits[:2]
+
+        def put(client: Any) -> Any:
             try:
-                known = self._run(PUT, *update, *self.limits[:2], staged=[body])
+                return self._staged(client, [body], PUT, keys, *arguments)
             except redis.OutOfMemoryError:
-                known = self._redis.hget(self._prefix + "receipts", ticket.label.id) or b"full"
-        if known == b"full":
+                return client.hget(self._prefix + "receipts", update) or b"full"
+
+        if (known := self._link.run(put)) == b"full":
             raise BusyError("the queue is full")
         return Receipt.model_validate_json(known) if known else None
 
     def receipts(self, ids: Sequence[str]) -> list[Receipt | None]:
-        with self._reporting():
-            found = self._redis.hmget(self._prefix + "receipts", ids) if ids else []
+        key = self._prefix + "receipts"
+        found = self._link.run(lambda client: client.hmget(key, ids)) if ids else []
         return [Receipt.model_validate_json(receipt) if receipt else None for receipt in found]
 
     def window(self, limit: int) -> list[Ticket]:
-        with self._reporting():
-            entries = self._redis.xrange(self._prefix + "updates", count=limit)
+        key = self._prefix + "updates"
+        entries = self._link.run(lambda client: client.xrange(key, count=limit))
         return [Ticket.model_validate_json(fields[b"ticket"]) for _, fields in entries]
 
     def bodies(self, ids: Sequence[str]) -> list[bytes | None]:
-        with self._reporting():
-            return self._redis.mget([f"{self._prefix}body:{name}" for name in ids]) if ids else []
+        keys = self._keys(f"body:{update}" for update in ids)
+        return self._link.run(lambda client: client.mget(keys)) if ids else []
 
     def commit(self, commit: Commit) -> bool:
+        names = [*SHARED_KEYS, "settled", f"revision:{commit.guard}"]
+        for number, name in enumerate(commit.write, 1):
+            names += f"staged:{number}", f"document:{name}", f"revision:{name}"
+        names += (f"{part}:{name}" for name in commit.delete for part in ("document", "revision"))
+        keys = self._keys([*names, *(f"body:{update}" for update in commit.settle)])
         plan = {
-            "guard": commit.guard,
             "revision": str(commit.revision),
-            "write": list(commit.write),
-            "delete": list(commit.delete),
+            "written": len(commit.write),
             "settle": [[i, r.model_dump_json(), counter_of(r)] for i, r in commit.settle.items()],
             "receipts": self.limits.receipts,
         }
         text, documents = json.dumps(plan), list(commit.write.values())
-        with self._reporting():
+
+        def write(client: Any) -> Any:
             try:
-                return bool(self._run(COMMIT, text, staged=documents))
+                return self._staged(client, documents, COMMIT, keys, text)
             except redis.OutOfMemoryError:
-                return bool(self._run(COMMIT, text, *documents))
+                return client.eval(COMMIT, len(keys), *keys, text, *documents)
+
+        return bool(self._link.run(write))
 
     def read_all(self, *names: str) -> list[Document]:
-        keys = [
-            f"{self._prefix}{part}:{name}" for name in names for part in ("revision", "document")
-        ]
-        with self._reporting():
-            values = self._redis.mget(keys)
+        keys = self._keys(f"{part}:{name}" for name in names for part in ("revision", "document"))
+        values = self._link.run(lambda client: client.mget(keys))
         found = zip(values[::2], values[1::2], strict=True)
         return [Document(int(revision or 0), body or b"") for revision, body in found]
 
     def counts(self) -> dict[str, int]:
-        with self._reporting():
-            counts = self._redis.hgetall(self._prefix + "counts")
+        counts = self._link.run(lambda client: client.hgetall(self._prefix + "counts"))
         return {name.decode(): int(value) for name, value in counts.items()}
 
     def lease(self, owner: str, seconds: float, *, force: bool = False) -> bool:
-        with self._reporting():
-            return bool(self._run(LEASE, owner, int(seconds * 1000), int(force)))
+        arguments = self._prefix + "lease", owner, int(seconds * 1000), int(force)
+        return bool(self._link.run(lambda client: client.eval(LEASE, 1, *arguments)))
 
     def has_learner(self) -> bool:
-        with self._reporting():
-            return bool(self._redis.exists(self._prefix + "lease"))
+        return bool(self._link.run(lambda client: client.exists(self._prefix + "lease")))
 
     def destroy(self) -> None:
         """Delete this namespace, after a simulation."""
-        with self._reporting():
-            for key in self._redis.scan_iter(self._prefix + "*", count=1000):
-                self._redis.delete(key)
+
+        def delete(client: Any) -> None:
+            client.delete(self._prefix + "format")  # in a cluster, this finds the node to scan
+            for key in client.scan_iter(self._prefix + "*", count=1000):
+                client.delete(key)
+
+        self._link.run(delete)
 
     def close(self) -> None:
-        self._redis.close()
+        self._link.close()
 
-    def _run(self, script: str, *arguments: object, staged: Sequence[bytes] = ()) -> Any:
-        if not staged:
-            return self._redis.eval(script, 1, self._prefix, *arguments)
-        transaction = self._redis.pipeline()
-        for number, value in enumerate(staged, 1):
+    def _examine(self) -> None:
+        def examine(client: Any) -> RedisHealth:
+            if (health := RedisHealth.of(client, self._prefix)).is_replica:  # one that takes writes
+                raise redis.ReadOnlyError(REPLICA)
+            return health
+
+        self._health = health = self._link.run(examine)
+        if cause := health.eviction() or (health.loss() if self._durable else None):
+            raise self._link.refusal(cause)
+
+    def _keys(self, names: Iterable[str]) -> list[str]:
+        return [self._prefix + name for name in names]
+
+    def _staged(
+        self, client: Any, values: list[bytes], script: str, keys: list[str], *arguments: object
+    ) -> Any:
+        transaction = client.pipeline()
+        for number, value in enumerate(values, 1):
             transaction.set(f"{self._prefix}staged:{number}", value)
-        return transaction.eval(script, 1, self._prefix, *arguments).execute()[-1]
+        return transaction.eval(script, len(keys), *keys, *arguments).execute()[-1]
 
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except redis.RedisError as error:
-            # A failed transaction quotes its command, and so part of an update.
-            reason = str(error).rpartition("caused error: ")[2]
-            raise ServiceError(f"cannot use {self._name}: {reason}") from error
+
+def _rehearse(client: Any, keys: list[str]) -> Any:
+    arguments = REHEARSE, len(keys), *keys, FORMAT
+    try:
+        return client.pipeline().eval(*arguments).execute()[-1]
+    except redis.OutOfMemoryError:
+        return client.eval(*arguments)
+    except redis.ResponseError as error:  # MULTI or EVAL itself is forbidden, or was renamed
+        return reason(error).encode()

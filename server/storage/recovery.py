@@ -129,10 +129,15 @@ def establish(
     catalog: CatalogLog,
     start: FirstStart,
     changes: Mapping[str, Any],
+    check: Callable[[], None] = lambda: None,
 ) -> Learner:
-    """Make sure that the queue holds a catalogue and a model with these settings."""
+    """Make sure that the queue holds a catalogue and a model with these settings.
+
+    `check` comes before each attempt, since another process may have begun a federation meanwhile.
+    """
 
     def prepare() -> WorkingCopy:
+        check()
         working, broken = resume(queue, archive, changes), False
         try:
             catalog.refresh()

@@ -10,7 +10,7 @@ from typer import Argument, Typer, echo
 
 from dares.cli import options as o
 from dares.cli.keyholder import existing
-from dares.cli.serve import Namespace
+from dares.cli.serve import Federation, Namespace
 from dares.shared.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def back_up_server(
     """The model, its optimiser, the settings and the catalogue. No update and no key."""
     from dares.server.storage.backup import back_up
 
-    with closing(_storage(state, redis, namespace).open()) as queue:
+    with closing(_storage(state, redis, namespace).open(writing=False)) as queue:
         echo(f"version {back_up(queue, file)} is in {file}")
 
 
@@ -38,13 +38,15 @@ def restore_server(
     state: o.State,
     redis: o.Redis = None,
     namespace: Namespace = "dares",
+    federation: Federation = None,
     agent: o.AgentName = None,
 ) -> None:
     """Publish a backup as a new version, in a new or an existing federation."""
-    from dares.server.storage.backup import restore
+    from dares.server.storage.backup import backed_up_origin, restore
 
-    storage = _storage(state, redis, namespace, new=True)
+    storage = _storage(state, redis, namespace, federation, new=True)
     with closing(storage.open()) as queue:
+        storage.join(queue, storage.credentials()._replace(backup=backed_up_origin(file)), {})
         echo(f"restored as version {restore(queue, storage.checkpoints, file, agent)}")
 
 
@@ -53,13 +55,14 @@ def rollback(
     version: Annotated[int | None, Argument(help="Leave it out to list those kept.")] = None,
     redis: o.Redis = None,
     namespace: Namespace = "dares",
+    federation: Federation = None,
     agent: o.AgentName = None,
     as_json: o.Json = False,
 ) -> None:
     """Publish an earlier version's weights as a new version. The server may keep running."""
     from dares.server.storage.backup import roll_back
 
-    storage = _storage(state, redis, namespace)
+    storage = _storage(state, redis, namespace, federation)
     if version is None:
         kept = {
             kept.version: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(kept.time))
@@ -69,6 +72,7 @@ def rollback(
         echo(json.dumps({"kept": kept}) if as_json else lines or f"{state} keeps no checkpoint")
         return
     with closing(storage.open()) as queue:
+        storage.join(queue, storage.credentials(), {})
         new = roll_back(queue, storage.checkpoints, version, agent)
     echo(json.dumps({"version": new}) if as_json else f"version {version} is now version {new}")
 
@@ -93,9 +97,16 @@ def restore_keyholder(file: File, state: o.State) -> None:
         echo("restored; it refuses updates sealed before now, and for a short while after")
 
 
-def _storage(state: Path, redis: str | None, namespace: str, *, new: bool = False) -> "Storage":
+def _storage(
+    state: Path,
+    redis: str | None,
+    namespace: str,
+    federation: str | None = None,
+    *,
+    new: bool = False,
+) -> "Storage":
     from dares.server.service import QUEUE_FILE, Storage
 
     if not (new or redis or (state / QUEUE_FILE).exists()):
         raise SettingsError(f"{state} holds no queue: give the --state and --redis of the server")
-    return Storage(state, redis, namespace, volatile=bool(redis))
+    return Storage(state, redis, namespace, volatile=bool(redis), federation=federation)

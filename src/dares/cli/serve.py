@@ -11,6 +11,10 @@ from dares.cli.catalog import KEEP_DAYS, KeepDays
 from dares.shared.errors import SettingsError
 
 Namespace = Annotated[str, Option(help="Keeps federations in one Redis apart.")]
+Federation = Annotated[
+    str | None,
+    Option(metavar="ID", help="Use a Redis queue that knows neither this folder nor its keys."),
+]
 
 
 def serve(
@@ -45,10 +49,13 @@ def serve(
     embed: o.Embed = None,
     redis: o.Redis = None,
     namespace: Namespace = "dares",
+    federation: Federation = None,
     volatile: Annotated[
         bool,
         Option(
-            "--volatile", help="For a trial: accept a Redis without AOF, and never fsync SQLite."
+            "--volatile",
+            help="Accept that a crash can lose acknowledged updates: take a Redis that is not "
+            "known to fsync each write, or has replicas, and never fsync SQLite.",
         ),
     ] = False,
     queue_megabytes: Annotated[
@@ -122,8 +129,9 @@ def serve(
         echo(json.dumps({"url": url}) if as_json else f"dares serves {url}{keys}")
 
     log_as_service()
+    limits = Limits(bytes=queue_megabytes * 2**20)
     service.serve(
-        service.Storage(state, redis, namespace, volatile, Limits(bytes=queue_megabytes * 2**20)),
+        service.Storage(state, redis, namespace, volatile, limits, federation),
         Address(host, port, certificate, private_key, trusted_proxy or ()),
         service.Access(join_key, admin_key, cors_origin or (), rate_limit),
         remote,

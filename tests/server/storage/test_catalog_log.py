@@ -1,12 +1,14 @@
 """The catalogue's log, as several servers write it and devices follow it."""
 
 import random
+import shutil
 
 import pytest
 from rig.devices import TINY
 
 from dares.server.storage import catalog as catalog_module
-from dares.server.storage.catalog import CatalogLog, decompressed
+from dares.server.storage.archive import decompressed
+from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.queue import Commit
 from dares.shared.catalog.schema import Schema
 from dares.shared.errors import DataError
@@ -98,6 +100,61 @@ def test_changes_that_the_queue_has_lost_are_written_again(bench, backend):
     catalog.edit([{"item": "later"}], [], FIELDS)
     device.sync(CatalogLog(queue))
     assert {"late", "later", "item-0"} <= device.items.keys()
+
+
+@pytest.mark.parametrize("name", ["catalog", "shortlist"])
+@pytest.mark.parametrize("later", [1, 2, 3, 7], ids=["behind", "level", "ahead", "compacted"])
+def test_versions_that_are_given_out_again_are_told_apart(bench, monkeypatch, name, later):
+    monkeypatch.setattr(catalog_module, "MAX_CHANGES", 7)
+    queue, early, late = bench(plain=True).queue, Follower(), Follower()
+    survivor = CatalogLog(queue, name)
+    survivor.replace([{"item": f"kept-{number}"} for number in range(30)], FIELDS)
+    early.sync(survivor)
+    snapshot = queue.read(name).body
+    for number in range(2):
+        survivor.edit([{"item": f"lost-{number}"}], [], FIELDS)
+    late.sync(survivor)
+    assert queue.commit(Commit(name, queue.read(name).revision, {name: snapshot}))
+    writer = CatalogLog(queue, name)
+    for number in range(later):
+        writer.edit([{"item": f"new-{number}"}], [], FIELDS)
+    assert writer.stamp != f"{late.origin}.{late.version}"
+    for device in (early, late):
+        device.sync(CatalogLog(queue, name))
+        assert device.items == by_id(writer.records())
+    assert (early.partial, late.partial) == (1, 0)
+    for log in (survivor, writer):  # a process that outlived the loss agrees with the others
+        log.refresh()
+    assert (survivor.stamp, survivor.records()) == (writer.stamp, writer.records())
+
+
+def test_devices_follow_a_state_folder_that_is_put_back(federation, tmp_path):
+    running = federation(plain=True, **TINY)
+    state = running.storage.state
+
+    def restart(change_folder):
+        running.host.stop()
+        running.queue.close()
+        change_folder()
+        running.start_server()
+
+    def add_and_train(item):
+        running.request("PATCH", "/v1/catalog", json={"items": [{"item": item}]})
+        running.train()
+        device.sync()
+        return running.status()["version"], running.status()["catalog_version"]
+
+    def ranking(client):
+        return [shown.item for shown in client.recommend(99, varied=False)]
+
+    device, fresh = running.client(explore=0), running.client(explore=0)
+    restart(lambda: shutil.copytree(state, tmp_path / "snapshot"))
+    versions = add_and_train("lost")
+    restart(lambda: (shutil.rmtree(state), shutil.copytree(tmp_path / "snapshot", state)))
+    assert add_and_train("new") == versions
+    fresh.sync()
+    assert ranking(device) == ranking(fresh)
+    assert "new" in ranking(device) and "lost" not in ranking(device)
 
 
 def test_changes_over_http_with_and_without_gzip(federation):

@@ -6,12 +6,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 import redis
-from harness import RedisServer, eventually, free_port
+from harness import eventually
 
 from dares.server.learning.batching import Ticket
 from dares.server.service import Storage
 from dares.server.storage.queue import QUEUED, Commit, Limits
-from dares.shared.errors import BusyError, ServiceError
+from dares.shared.errors import BusyError
 from dares.shared.privacy.scheme import max_update_bytes
 from dares.shared.protocol.terms import Terms
 from dares.shared.protocol.update import Label, Receipt, discarded
@@ -149,41 +149,3 @@ def test_redis_keeps_nothing_of_refused_writes(tmp_path, redis_url):
         assert not queue.commit(Commit("head", 7, {"head": b"x"}))
     with redis.Redis.from_url(redis_url) as connection:
         assert connection.keys("{leftovers}:staged*") == []
-
-
-def test_a_redis_that_is_out_of_memory_refuses_uploads_and_still_drains(tmp_path, program):
-    program("redis-server")
-    server = RedisServer(tmp_path)
-    with ExitStack() as stack:
-        stack.callback(server.kill)
-        queue = stack.enter_context(closing(Storage(tmp_path, server.url).open()))
-        queue.put(ticket(1), b"x")
-        stack.enter_context(redis.Redis.from_url(server.url)).config_set("maxmemory", 1)
-        with pytest.raises(BusyError):
-            queue.put(ticket(2), b"x")
-        assert queue.put(ticket(1), b"x") == QUEUED
-        assert queue.lease("a", 60)
-        settle(queue, {1: APPLIED})
-        assert queue.read("head").body == b"."
-
-
-def test_a_redis_that_would_lose_updates_is_refused(tmp_path, program, caplog):
-    program("redis-server")
-    server = RedisServer(tmp_path)
-    with ExitStack() as stack:
-        stack.callback(server.kill)
-        connection = stack.enter_context(redis.Redis.from_url(server.url))
-        Storage(tmp_path, server.url).open().close()
-        assert "appendfsync always" in caplog.text
-        connection.config_set("appendonly", "no")
-        with pytest.raises(ServiceError, match="appendonly"):
-            Storage(tmp_path, server.url).open()
-        connection.config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
-        with pytest.raises(ServiceError, match="noeviction"):
-            Storage(tmp_path, server.url, volatile=True).open()
-
-
-def test_an_unreachable_redis_is_named_without_its_password(tmp_path):
-    with pytest.raises(ServiceError, match=r"Redis at 127\.0\.0\.1") as raised:
-        Storage(tmp_path, f"redis://:hunter2@127.0.0.1:{free_port()}").open()
-    assert "hunter2" not in str(raised.value)

@@ -189,6 +189,21 @@ def test_a_backup_restores_elsewhere_and_in_place(bench, backend, tmp_path):
     assert running.counts() == {"applied": 4}
 
 
+@pytest.mark.parametrize("lost", [False, True], ids=["in place", "after a lost queue"])
+def test_a_restore_keeps_later_blocks(bench, tmp_path, lost):
+    running, file = bench(), tmp_path / "backup"
+    back_up(running.queue, file)
+    blocks = [{"item": item, "blocked": True} for item in ("item-1", "later")]
+    CatalogLog(running.queue).edit(blocks, [], Schema())
+    running.drain()
+    if lost:
+        lose_the_queue(running)
+    restore(running.queue, running.archive, file)
+    (catalog := CatalogLog(running.queue)).replace([*ITEMS, {"item": "later"}], Schema())
+    public = {record["item"] for record in catalog.records(public=True)}
+    assert public == {record["item"] for record in ITEMS} - {"item-1"}
+
+
 @pytest.mark.parametrize("share", [0.001, 0.3, 0.6, 0.99])
 def test_a_damaged_backup_changes_nothing(bench, tmp_path, share):
     running, file = bench(), tmp_path / "backup"
