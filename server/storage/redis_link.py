@@ -7,13 +7,7 @@ from urllib.parse import urlsplit
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
-from redis.exceptions import (
-    AskError,
-    ClusterDownError,
-    MovedError,
-    NoPermissionError,
-    ReadOnlyError,
-)
+from redis.exceptions import AskError, ClusterDownError, MovedError, ReadOnlyError
 from redis.retry import Retry
 
 from dares.shared.errors import ServiceError, SettingsError
@@ -53,10 +47,10 @@ class RedisLink:
                 self._leave(client, error)
                 redirections += 1
                 if redirections > REDIRECTIONS or not isinstance(error, MovedError | ReadOnlyError):
-                    raise self.refusal(_reason(error)) from error
+                    raise self.refusal(reason(error)) from error
 
-    def refusal(self, reason: str) -> ServiceError:
-        return ServiceError(f"cannot use {self.name}: {reason}")
+    def refusal(self, cause: str) -> ServiceError:
+        return ServiceError(f"cannot use {self.name}: {cause}")
 
     def close(self) -> None:
         self._client.close()
@@ -74,7 +68,7 @@ class RedisLink:
         client.connection_pool.disconnect(inuse_connections=False)
 
 
-def _reason(error: redis.RedisError) -> str:
+def reason(error: redis.RedisError) -> str:
     # A failed transaction quotes its command, and so part of an update.
     said = str(error).rpartition("caused error: ")[2]
     if isinstance(error, ReadOnlyError):
@@ -83,6 +77,4 @@ def _reason(error: redis.RedisError) -> str:
         return f"its cluster is moving the queue to the node at {error.host}:{error.port}"
     if type(error) is ClusterDownError:
         return f"its cluster does not serve the queue's slot: {said}"
-    if isinstance(error, NoPermissionError):
-        return f"{said}: docs/redis.md has the ACL that dares needs"
     return said

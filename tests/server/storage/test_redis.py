@@ -277,14 +277,15 @@ def test_the_operator_hears_of_another_tenant_and_nothing_is_lost(start, federat
 def test_updates_that_make_no_batch_do_not_jam_a_small_redis(start, bench):
     server = start()
     running = bench(server.url, max_staleness=1)
-    server.admin.config_set("maxmemory", int(server.admin.info()["used_memory"] * 1.5) + 400_000)
+    running.train()  # Redis takes memory for each command at its first use
+    server.admin.config_set("maxmemory", int(server.admin.info()["used_memory"] / 0.9) + 250_000)
     running.queue.make_room(running.terms, 1)
     running.restart()
     with pytest.raises(BusyError):
-        running.send(5000, pseudonym=bytes(16))
+        running.send(5000, device=bytes(16))
     running.drain()
     running.train()
-    assert running.counts()["applied"] >= 4
+    assert running.counts()["applied"] == 8
 
 
 def test_receipts_shrink_to_a_lower_limit(start, connect):
