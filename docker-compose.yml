@@ -28,9 +28,10 @@ services:
     volumes: ["redis:/data"]
     restart: unless-stopped
     healthcheck:
-      test: [CMD, redis-cli, ping]
+      test: [CMD, redis-cli, -e, ping]  # without -e, an answer such as LOADING passes
       interval: 2s
       retries: 30
+      start_period: 10m  # a long log takes its time to load
 
   keyholder:
     <<: *dares

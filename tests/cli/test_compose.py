@@ -7,10 +7,12 @@ import subprocess
 
 import httpx
 import pytest
+import redis
 import yaml
 from harness import ROOT, eventually, free_port
 
 FILES = sorted(path.name for path in ROOT.glob("docker-compose*.yml"))
+EXAMPLE = dict(re.findall(r"^(\w+)=(.*)", (ROOT / ".env.example").read_text(), re.MULTILINE))
 
 
 def services_of(name):
@@ -21,7 +23,7 @@ class Compose:
     """Host names become loopback, ports become free ones, and volumes become folders."""
 
     def __init__(self, shell, **variables):
-        self.shell, self.variables = shell, variables
+        self.shell, self.variables = shell, EXAMPLE | variables
         self.ports = {port: str(free_port()) for port in ("6379", "8000", "8001", "8080")}
 
     def local(self, text, service):
@@ -36,10 +38,12 @@ class Compose:
     def filled(self, text):
         def value(match):
             name, rule, default = match.groups()
-            assert name in self.variables or rule == "-", f"{name} is required"
-            return self.variables.get(name, default)
+            given = self.variables.get(name)
+            assert given or rule == ":-" or (rule, given) == ("?", ""), f"{name} is required"
+            return given or (default if rule == ":-" else "")
 
-        return re.sub(r"\$\{(\w+):([-?])([^}]*)\}", value, text)
+        inner_filled = re.sub(r"\$\{(\w+)(:-|:\?|\?)([^{}]*)\}", value, text)
+        return text if inner_filled == text else self.filled(inner_filled)
 
     def start(self, service):
         def command(words):
@@ -117,9 +121,35 @@ def test_the_production_pair_becomes_ready(shell, program):
     assert compose.status("server/join.key")["catalog_version"] == 1
 
 
+def test_a_new_shell_changes_no_setting_in_silence():
+    def optional(file, service):
+        text = " ".join(services_of(file)[service]["environment"].values())
+        defaults = dict(re.findall(r"\$\{(\w+):-([^}]*)", text))
+        return {name: value for name, value in defaults.items() if f"{name}?" not in value}
+
+    remembered = dict.fromkeys(["DARES_FIELD", "DARES_SET", "DARES_FEDERATION"], "")
+    assert optional("docker-compose.production.yml", "server") == remembered
+    assert set(optional("docker-compose.keyholder.yml", "keyholder").values()) == {""}
+
+
+def test_redis_is_not_healthy_while_it_loads(shell, program):
+    program("redis-server")
+    compose, service = Compose(shell), services_of("docker-compose.yml")["redis"]
+    first = compose.start(service)
+    with redis.Redis("127.0.0.1", compose.ports["6379"]) as client:
+        client.mset({str(n): "x" * 100 for n in range(2000)})
+        client.save()
+    first.terminate()
+    first.wait()
+    slowly = "--appendonly no --key-load-delay 1000 --loading-process-events-interval-bytes 1024"
+    compose.start(service | {"command": service["command"] + slowly.split()})
+    reply = shell.run(f"redis-cli -p {compose.ports['6379']} dbsize")
+    assert reply.strip() == "2000"
+
+
 @pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not installed")
 @pytest.mark.parametrize("name", FILES)
 def test_compose_accepts_the_file(name):
     required = dict.fromkeys(["DARES_KEYHOLDER", "DARES_KEYHOLDER_TOKEN", "CATALOG_DIR"], "/x")
     command = [shutil.which("docker-compose"), "-f", ROOT / name, "config", "-q"]
-    assert subprocess.run(command, env=required, capture_output=True).stderr == b""
+    assert subprocess.run(command, env=EXAMPLE | required, capture_output=True).stderr == b""

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +20,9 @@ def keyholder(
     state: o.State,
     host: o.Host = "127.0.0.1",
     port: o.Port = 8001,
-    min_batch_size: Annotated[int, Option(help="Never unmask the sum of fewer devices.")] = 32,
+    min_batch_size: Annotated[
+        int | None, Option(help="Never unmask the sum of fewer devices. Default: 32.")
+    ] = None,
     epsilon: Annotated[float | None, Option(help="Add noise for differential privacy.")] = None,
     delta: Annotated[float | None, Option(help="With --epsilon. Default: 1e-6.")] = None,
     contributions: Annotated[
@@ -29,6 +32,10 @@ def keyholder(
         str | None, Option(metavar="KEY", help="Accept only identities signed by this public key.")
     ] = None,
     rate: Annotated[int | None, Option(help="Updates unmasked per device and hour.")] = None,
+    weaken: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Forget the remembered min-batch-size, issuer or rate."),
+    ] = None,
     keyholder_token: o.Token = None,
     public_key_file: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the public key here.")
@@ -37,23 +44,30 @@ def keyholder(
     private_key: o.PrivateKey = None,
     as_json: o.Json = False,
 ) -> None:
-    """Run the service that unmasks sums of updates. Someone other than the operator runs it."""
+    """Run the service that unmasks sums of updates. Someone other than the operator runs it.
+
+    It remembers its protections: one that is left out stays, and a weaker one needs --weaken.
+    """
     from dares.server.hosting import web
     from dares.server.hosting.keys import Keys
     from dares.server.hosting.logging import log_as_service
     from dares.server.keyholder.api import keyholder_app
-    from dares.server.keyholder.keyholder import Keyholder
-    from dares.shared.io.files import write_private
-    from dares.shared.io.parsing import parse
-    from dares.shared.protocol.keyholder import KeyholderPolicy
+    from dares.server.keyholder.keyholder import Keyholder, open_ledger
+    from dares.server.keyholder.protections import in_words, policy_for, remember
+    from dares.shared.io.files import IN_FILE, write_private
 
     budget = o.settings_from(None, epsilon=epsilon, delta=delta, contributions=contributions)
-    rules = {"min_batch_size": min_batch_size, "issuer": issuer, "rate": rate}
-    policy = parse(KeyholderPolicy, rules | {"budget": budget or None}, "bad option", SettingsError)
+    rules = o.settings_from(None, min_batch_size=min_batch_size, issuer=issuer, rate=rate)
     log_as_service()
     address = web.Address(host, port, certificate, private_key)
     with web.listen(address) as listener:
-        tokens = Keys(keyholder_token, state / "keyholder.token")
+        with closing(open_ledger(state, time.time())) as ledger:
+            policy = policy_for(state, ledger.budget(), rules | budget, weaken or ())
+        tokens = Keys(keyholder_token, token_file := state / "keyholder.token")
+        if keyholder_token and not keyholder_token.startswith(IN_FILE):
+            # Or leaving it out next time would bring back the token that it replaced.
+            write_private(token_file, f"{keyholder_token}\n".encode())
+        remember(state, policy)
         service = Keyholder(state, policy)
         key = service.keyring.public_key()
         if public_key_file:
@@ -61,8 +75,9 @@ def keyholder(
 
         def announce(url: str) -> None:
             lines = [f"the keyholder serves {url}", f"public key, for clients to pin: {key}"]
+            lines.append(f"protections: {in_words(policy)}")
             if not keyholder_token:
-                lines.append(f"token, for its server alone: in {state / 'keyholder.token'}")
+                lines.append(f"token, for its server alone: in {token_file}")
             echo(json.dumps({"url": url, "public_key": key}) if as_json else "\n".join(lines))
 
         web.run(keyholder_app(service, tokens), listener, address, announce)
