@@ -28,7 +28,7 @@ def fetch(name: str) -> Path:
     if folder.is_dir():
         return folder
     url = f"{(os.environ.get(MIRROR_VARIABLE) or PUBLISHER).rstrip('/')}/{name}.zip"
-    by_hand = "download and unpack it yourself, and give the folder"
+    remedy = f"set {MIRROR_VARIABLE} to a site that has {name}.zip, or give its unpacked folder"
     try:
         cache.mkdir(parents=True, exist_ok=True)
         draft = tempfile.TemporaryDirectory(dir=cache)
@@ -39,12 +39,12 @@ def fetch(name: str) -> Path:
         try:
             pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)(url, str(archive), None)
             if pooch.file_hash(str(archive), "md5") != CHECKSUMS[name]:
-                raise DataError(f"{url} does not match its checksum; try again, or {by_hand}")
+                raise DataError(f"{url} does not match its checksum; try again, or {remedy}")
             shutil.unpack_archive(archive, unpacked)
             unpacked.rename(folder)
         except OSError as error:
             if not folder.is_dir():  # which another process may have filled meanwhile
                 status = getattr(getattr(error, "response", None), "status_code", None)
                 reason = f"HTTP {status}" if status else type(error).__name__
-                raise DataError(f"cannot download {url} ({reason}); {by_hand}") from None
+                raise DataError(f"cannot download {url} ({reason}); {remedy}") from None
     return folder

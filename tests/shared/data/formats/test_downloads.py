@@ -54,6 +54,6 @@ def test_a_local_folder_of_that_name_comes_first(mirror, write):
 
 @pytest.mark.parametrize(("name", "message"), [("ml-1m", "checksum"), ("ml-10m", "HTTP 404")])
 def test_a_failed_download_leaves_nothing_in_the_cache(mirror, tmp_path, name, message):
-    with pytest.raises(DataError, match=message):
+    with pytest.raises(DataError, match=f"{message}.*DARES_DATA_MIRROR"):
         load_dataset(name)
     assert list((tmp_path / "cache").iterdir()) == []
