@@ -1,12 +1,12 @@
 FROM python:3.11-slim AS build
-# PyTorch's own index has a CPU build, which is a tenth of the size of the one on PyPI.
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN python -m venv /opt/dares
-ENV PATH=/opt/dares/bin:$PATH PIP_NO_CACHE_DIR=1
-RUN pip install --index-url "$TORCH_INDEX" torch==2.13.0
+# Where to take PyTorch from, in place of its CPU build.
+ARG TORCH_INDEX
+ENV PIP_NO_CACHE_DIR=1
 WORKDIR /source
+COPY install.py constraints.txt ./
+RUN python install.py /opt/dares -c constraints.txt
 COPY . .
-RUN pip install -c constraints.txt .
+RUN python install.py /opt/dares -c constraints.txt .
 
 FROM python:3.11-slim
 COPY --from=build /opt/dares /opt/dares

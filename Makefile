@@ -1,17 +1,25 @@
-# Each target does its own set-up. All that it needs is Python 3.11 or later, and make.
+# Each target does its own set-up. All that it needs is Python 3.11 to 3.14, and make.
 # Only `lint` also needs Node.js and npm, for the JavaScript.
+# PyTorch is its CPU build. For another: make clean run TORCH_INDEX=https://pypi.org/simple
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test lint bench clean
+.PHONY: run test lowest lint bench clean
 
 run: $(VENV)/installed
 	$(BIN)/dares simulate --live
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python $(PYTEST)
+
+# The tests, with every library at its lower bound in pyproject.toml. It needs Python 3.11.
+# Beside those, only an old schemathesis installs, which test_openapi.py cannot use.
+lowest:
+	@$(PYTHON) install.py .venv-lowest -e '.[dev]' \
+		$$(grep -Eo '"[^"]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/')
+	.venv-lowest/bin/python $(PYTEST) --ignore tests/server/api/test_openapi.py
 
 lint: $(VENV)/installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
@@ -25,20 +33,15 @@ bench: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 clean:
-	rm -rf $(VENV) .venv-peers node_modules build dist src/*.egg-info
+	rm -rf $(VENV) .venv-peers .venv-lowest node_modules build dist src/*.egg-info
 
 node_modules/.package-lock.json: package.json package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
-	@echo "Installing dares into $(VENV); PyTorch makes this take a few minutes."
-	$(INSTALL) torch==2.13.0 -e .
+$(VENV)/installed: pyproject.toml constraints.txt
+	@$(PYTHON) install.py $(VENV) -c constraints.txt -e .
 	@touch $@
 
-$(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	@echo "Installing dares and its test tools into $(VENV)."
-	$(INSTALL) torch==2.13.0 -e '.[dev]'
+$(VENV)/installed-dev: pyproject.toml constraints.txt
+	@$(PYTHON) install.py $(VENV) -c constraints.txt -e '.[dev]'
 	@touch $@ $(VENV)/installed

@@ -8,16 +8,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PEER_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
-PEERS = ["torch==2.13.0", "lenskit==2025.8.1", "pfl==0.6.0"]
+PEERS = ["lenskit==2025.8.1", "pfl==0.6.0"]
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
 
 def install_peers():
     """dares goes there too, because pfl is given its loss to run."""
-    if not PEER_PYTHON.exists():
-        subprocess.run([sys.executable, "-m", "venv", PEER_PYTHON.parent.parent], check=True)
-    pip = [PEER_PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, *PEERS, "-e", ROOT], check=True, stdout=sys.stderr)
+    install = [sys.executable, ROOT / "install.py", PEER_PYTHON.parent.parent]
+    if failure := subprocess.call([*install, *PEERS, "-e", ROOT]):
+        sys.exit(failure)
 
 
 def run_json(python, *arguments):
