@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
-from fastapi.middleware.cors import CORSMiddleware
 
 from dares.server.api.metrics import Metrics
 from dares.server.api.model import OWN_HEADERS, catalog_routes, model_routes
@@ -19,7 +18,7 @@ from dares.server.api.updates import update_routes
 from dares.server.api.waiters import Waiters
 from dares.server.hosting.guards import DEFAULT_RATE, RateLimit
 from dares.server.hosting.keys import Roles
-from dares.server.hosting.origins import PREFLIGHT_SECONDS, as_origin
+from dares.server.hosting.origins import as_origin, for_origins
 from dares.server.hosting.web import new_app, refusals
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.head import Publication
@@ -73,12 +72,6 @@ def server_app(
         app.add_middleware(RateLimit, rate=rate)
     app.add_middleware(metrics.middleware)
     if origins:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=list(map(as_origin, origins)),
-            allow_methods=["GET", "POST"],
-            allow_headers=["Authorization", "Content-Type", "If-None-Match"],
-            expose_headers=["Date", "ETag", "Retry-After", *OWN_HEADERS],
-            max_age=PREFLIGHT_SECONDS,
-        )
+        exposed = ["Date", "ETag", "Retry-After", *OWN_HEADERS]
+        app.add_middleware(for_origins, list(map(as_origin, origins)), exposed)
     return app

@@ -1,15 +1,16 @@
 """The routes of what is public: the model and the catalogue."""
 
-import re
 from asyncio import to_thread
 from collections.abc import Iterator
+from email.utils import formatdate
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from dares.server.api.published import FRESH_SECONDS, Published
+from dares.server.api.caching import BRIEFLY_SHARED, Variant
+from dares.server.api.published import FRESH_SECONDS, ChangeBody, Published
 from dares.server.hosting.guards import Bodies
 from dares.server.hosting.keys import RoleCheck, Roles
 from dares.server.hosting.web import BINARY, refusals, takes
@@ -31,8 +32,10 @@ SHORTLIST_HEADER, SHARE_HEADER = "X-Dares-Shortlist", "X-Dares-Share"
 KEYHOLDER_HEADER = "X-Dares-Keyholder"
 OWN_HEADERS = VERSION_HEADER, CATALOG_HEADER, SHORTLIST_HEADER, SHARE_HEADER, KEYHOLDER_HEADER
 JSON = "application/json"
-VARY, GZIPPED = {"Vary": "Accept-Encoding"}, {"Content-Encoding": "gzip"}
-TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
+PRIVATE = {"Vary": "Accept-Encoding, Authorization", "Cache-Control": "no-store"}
+SHARED = PRIVATE | {"Cache-Control": BRIEFLY_SHARED}
+CACHED_STALENESS = 16  # with a lower `max_staleness`, a cache's model might be too old to train
+UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "The ETag is current."}}
 DryRun = Annotated[bool, Query(description="Only say what would change.", examples=[True])]
 KeepHalf = Annotated[bool, Query(description="Refuse to shrink the catalogue by more than half.")]
 Since = Annotated[int, Query(ge=0, description="The version that the device has.")]
@@ -64,14 +67,14 @@ def model_routes(published: Published, roles: Roles) -> APIRouter:
     @router.get(
         "/v1/model",
         response_class=Response,
-        responses={200: {"content": {BINARY: {}}}, 304: {"description": "The ETag is current."}},
+        responses=UNCHANGED | {200: {"content": {BINARY: {}}}},
     )
     async def model(request: Request) -> Response:
         """The latest model, as safetensors. The ETag is its SHA-256, before any compression."""
         file, head = await published.model(), await published.head(FRESH_SECONDS)
-        headers = VARY | {
+        headers = (SHARED if head.max_staleness >= CACHED_STALENESS else PRIVATE) | {
             "ETag": f'"{file.digest}"',
-            "Cache-Control": "no-cache",
+            "Last-Modified": formatdate(usegmt=True),  # these headers change while the file stays
             VERSION_HEADER: str(file.version),
             CATALOG_HEADER: published.catalog.stamp,
             SHARE_HEADER: f"{head.status.share:g}",
@@ -80,13 +83,11 @@ def model_routes(published: Published, roles: Roles) -> APIRouter:
             headers[KEYHOLDER_HEADER] = ",".join(head.status.key_ids)
         if len(published.shortlist):
             headers[SHORTLIST_HEADER] = published.shortlist.stamp
-        if headers["ETag"] in request.headers.get("if-none-match", ""):
-            return Response(status_code=304, headers=headers)
-        if _takes_gzip(request):
-            return PiecewiseResponse(
-                await file.gzipped(), headers=headers | GZIPPED, media_type=BINARY
-            )
-        return PiecewiseResponse(file.body, headers=headers, media_type=BINARY)
+        form = Variant.of(request, headers)
+        if form.unchanged:
+            return Response(status_code=304, headers=form.headers)
+        body = await file.gzipped() if form.gzipped else file.body
+        return PiecewiseResponse(body, headers=form.headers, media_type=BINARY)
 
     @router.get("/v1/card")
     async def card() -> Card:
@@ -98,29 +99,42 @@ def model_routes(published: Published, roles: Roles) -> APIRouter:
 
 def catalog_routes(published: Published, roles: Roles) -> APIRouter:
     router = APIRouter(tags=["catalogue"], responses=refusals(401, 422, 503))
-    member = Depends(RoleCheck(roles, "join", "admin"))
+    member, admin = Depends(RoleCheck(roles, "join", "admin")), Depends(RoleCheck(roles, "admin"))
     catalog, bodies = published.catalog, Bodies()
 
     def writing(example: dict[str, Any]) -> dict[str, Any]:
         return {
-            "dependencies": [Depends(RoleCheck(roles, "admin"))],
+            "dependencies": [admin],
             "responses": refusals(400, 403, 408, 413),
             "openapi_extra": takes(JSON, CatalogEdit.model_json_schema(), example=example),
         }
 
-    @router.get("/v1/catalog", response_model=CatalogChange)
+    reading: dict[str, Any] = {"response_model": CatalogChange, "responses": UNCHANGED}
+
+    @router.get("/v1/catalog", **reading)
     async def read_catalog(
         request: Request, role: Annotated[str, member], since: Since = 0, origin: Origin = None
     ) -> Response:
-        """The whole catalogue, or the changes since a version. Only the admin gets long texts,
-        blocked items, and items before their `published` time.
+        """The whole catalogue, or the changes since a version. The admin key gets what
+        `/v1/catalog/all` gives, unless a cache answers with the devices' copy.
         """
-        return _listing(request, await published.catalog_body(since, origin, uncut=role == "admin"))
+        body = await published.catalog_body(since, origin, uncut=role == "admin")
+        return _listing(request, body, PRIVATE if role == "admin" else SHARED)
 
-    @router.get("/v1/shortlist", dependencies=[member], response_model=CatalogChange)
+    @router.get(
+        "/v1/catalog/all",
+        dependencies=[admin],
+        response_model=CatalogChange,
+        responses=refusals(403),
+    )
+    async def read_whole_catalog(request: Request) -> Response:
+        """With long texts, blocked items, and items before their `published` time. Never cached."""
+        return _listing(request, await published.catalog_body(0, None, uncut=True), PRIVATE)
+
+    @router.get("/v1/shortlist", dependencies=[member], **reading)
     async def read_shortlist(request: Request, since: Since = 0, origin: Origin = None) -> Response:
         """The items that are worth ranking now, or their changes. It is the same for everyone."""
-        return _listing(request, await published.shortlist_body(since, origin))
+        return _listing(request, await published.shortlist_body(since, origin), SHARED)
 
     async def write(request: Request, how: Manner, *, whole: bool) -> CatalogOutcome:
         async with bodies.read(request, MAX_CATALOG_BYTES) as body:
@@ -153,17 +167,15 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
     return router
 
 
-def _listing(request: Request, body: bytes) -> Response:
-    vary = {"Vary": "Accept-Encoding, Authorization"}
-    if _takes_gzip(request):
-        return PiecewiseResponse(body, headers=vary | GZIPPED, media_type=JSON)
-    plain = inflated(_pieces(body), "the catalogue")
-    return StreamingResponse(plain, headers=vary, media_type=JSON)
+def _listing(request: Request, body: ChangeBody, headers: dict[str, str]) -> Response:
+    form = Variant.of(request, headers | {"ETag": f'"{body.digest}"'})
+    if form.unchanged:
+        return Response(status_code=304, headers=form.headers)
+    if form.gzipped:
+        return PiecewiseResponse(body.gzipped, headers=form.headers, media_type=JSON)
+    plain = inflated(_pieces(body.gzipped), "the catalogue")
+    return StreamingResponse(plain, headers=form.headers, media_type=JSON)
 
 
 def _pieces(body: bytes | memoryview) -> Iterator[bytes]:
     return (bytes(body[start : start + PIECE]) for start in range(0, len(body), PIECE))
-
-
-def _takes_gzip(request: Request) -> bool:
-    return bool(TAKES_GZIP.search(request.headers.get("accept-encoding", "")))

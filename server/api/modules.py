@@ -14,7 +14,7 @@ from typing import NamedTuple
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from dares.server.api.bundles import bundled, relative
-from dares.server.api.model import GZIPPED, TAKES_GZIP, VARY
+from dares.server.api.caching import Variant
 from dares.shared.io.compression import compressed
 
 FOR_GOOD = "public, max-age=31536000, immutable"
@@ -66,21 +66,20 @@ def module_routes() -> APIRouter:
     @router.api_route("/web/{name:path}", methods=["GET", "HEAD"])
     async def web_module(request: Request, name: str) -> Response:
         if (module := modules.get(name)) is None:
-            raise HTTPException(404, "no such module", FOR_ANY_PAGE | {"Cache-Control": "no-store"})
-        body, headers = module.plain, module.headers
-        if headers["ETag"] in request.headers.get("if-none-match", ""):
-            return Response(status_code=304, headers=headers)
-        accepted = request.headers.get("accept-encoding", "")
-        if TAKES_GZIP.search(accepted) and len(module.gzipped) < len(body):
-            body, headers = module.gzipped, headers | GZIPPED
-        return Response(body, headers=headers, media_type="text/javascript")
+            raise HTTPException(404, "no such module", FOR_ANY_PAGE)
+        smaller = len(module.gzipped) < len(module.plain)
+        form = Variant.of(request, module.headers, gzip=smaller)
+        if form.unchanged:
+            return Response(status_code=304, headers=form.headers)
+        body = module.gzipped if form.gzipped else module.plain
+        return Response(body, headers=form.headers, media_type="text/javascript")
 
     return router
 
 
 def _served(text: str, caching: str) -> ServedModule:
     body = text.encode()
-    headers = FOR_ANY_PAGE | VARY | {"ETag": f'"{_digest(body)}"', "Cache-Control": caching}
+    headers = FOR_ANY_PAGE | {"ETag": f'"{_digest(body)}"', "Cache-Control": caching}
     return ServedModule(body, compressed(body, text=True), headers)
 
 

@@ -1,6 +1,7 @@
 """An API process's view of what the learner has committed."""
 
 import asyncio
+import hashlib
 import logging
 import math
 import time
@@ -8,6 +9,7 @@ from asyncio import to_thread
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.head import HEAD, MODEL, Head, Publication
@@ -44,22 +46,28 @@ class ModelFile:
         return asyncio.create_task(to_thread(compressed, self.body, text=False))
 
 
+class ChangeBody(NamedTuple):
+    gzipped: bytes
+    digest: str
+
+
 class ChangeBodies:
     """A log's changes as compressed JSON. Each body is made once for each version of the log."""
 
     def __init__(self, changes: CatalogLog) -> None:
         self._changes, self._lock = changes, asyncio.Lock()
-        self._stamp, self._made = "", dict[tuple[int, bool], bytes]()
+        self._stamp, self._made = "", dict[tuple[int, bool], ChangeBody]()
 
-    async def since(self, version: int, origin: str | None, trim: Trim | None = None) -> bytes:
-        def body() -> bytes:
+    async def since(self, version: int, origin: str | None, trim: Trim | None = None) -> ChangeBody:
+        def body() -> ChangeBody:
             changes = self._changes
             changes.refresh()
             if changes.stamp != self._stamp:
                 self._stamp, self._made = changes.stamp, {}
             base = changes.shared_base(version, origin)
             if (key := (base, trim is None)) not in self._made:
-                self._made[key] = changes.compressed(base, trim)
+                gzipped = changes.compressed(base, trim)
+                self._made[key] = ChangeBody(gzipped, hashlib.sha256(gzipped).hexdigest()[:32])
             return self._made[key]
 
         # One at a time: a crowd compresses a large catalogue once, and takes no other's thread.
@@ -118,14 +126,16 @@ class Published:
                         self._model = ModelFile(head.version, head.model, body)
         return self._model
 
-    async def catalog_body(self, since: int, origin: str | None, *, uncut: bool = False) -> bytes:
+    async def catalog_body(
+        self, since: int, origin: str | None, *, uncut: bool = False
+    ) -> ChangeBody:
         """The changes that a device lacks, as compressed JSON. `uncut` is for the operator."""
         trim = None if uncut else (await self.model()).card.encoder.trimmed
         return await self._catalog_bodies.since(since, origin, trim)
 
-    async def shortlist_body(self, since: int, origin: str | None) -> bytes:
+    async def shortlist_body(self, since: int, origin: str | None) -> ChangeBody:
         """A small catalogue is its own shortlist."""
-        body = await self._shortlist_bodies.since(since, origin) if self.shortlist.version else b""
+        body = await self._shortlist_bodies.since(since, origin) if self.shortlist.version else None
         return body if body and len(self.shortlist) else await self.catalog_body(since, origin)
 
     async def choose_shortlist(self) -> None:

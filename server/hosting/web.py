@@ -1,5 +1,6 @@
 """What the server and the keyholder share as web services: errors, TLS, starting and stopping."""
 
+import asyncio
 import logging
 import signal
 import socket
@@ -18,6 +19,8 @@ from pydantic import BaseModel
 from dares import __version__
 from dares.server.hosting import connections
 from dares.server.hosting.guards import LATER
+from dares.server.hosting.headers import private_by_default
+from dares.server.hosting.proxies import TrustedProxies
 from dares.server.hosting.shares import Room
 from dares.shared.errors import BusyError, DaresError, PrivacyError, ServiceError, SettingsError
 
@@ -111,16 +114,16 @@ class Server(uvicorn.Server):
     def __init__(self, app: FastAPI, address: Address) -> None:
         if address.private_key and not address.certificate:
             raise SettingsError("--private-key needs --certificate")
+        self._proxies = TrustedProxies(private_by_default(app), address.proxies)
         config = uvicorn.Config(
-            app,
+            self._proxies,
             http=partial(connections.WaryProtocol, Room(_allow_many_connections())),  # type: ignore[arg-type]
             ws="none",
             backlog=BACKLOG,
             access_log=False,  # it would hold devices' addresses
             log_config=None,
             log_level="warning",
-            proxy_headers=bool(address.proxies),
-            forwarded_allow_ips=list(address.proxies),
+            proxy_headers=False,
             server_header=False,
             timeout_keep_alive=connections.IDLE_SECONDS,
             timeout_graceful_shutdown=GRACE_SECONDS,
@@ -133,6 +136,11 @@ class Server(uvicorn.Server):
             raise ServiceError(f"cannot load the TLS certificate and key: {error}") from error
         super().__init__(config)
         self._app = app
+
+    async def main_loop(self) -> None:
+        following = asyncio.create_task(self._proxies.follow())
+        await super().main_loop()
+        following.cancel()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._app.state.on_stop()

@@ -65,8 +65,9 @@ def test_the_model_is_gzipped_once_for_those_who_ask(federation, monkeypatch):
     ]:
         reply = running.request("GET", "/v1/model", headers={"Accept-Encoding": accepted})
         assert reply.headers.get("Content-Encoding") == coding
-        assert reply.headers["Vary"] == "Accept-Encoding"
-        assert reply.headers["ETag"] == f'"{hashlib.sha256(reply.content).hexdigest()}"'
+        assert reply.headers["Vary"] == "Accept-Encoding, Authorization"
+        digest = f'"{hashlib.sha256(reply.content).hexdigest()}"'
+        assert reply.headers["ETag"] == ("W/" if coding else "") + digest
     assert len(calls) == 1
     fetched = Connection(running.url, JOIN).request("GET", "/v1/model")
     assert (fetched.headers["Content-Encoding"], fetched.body) == ("gzip", reply.content)
