@@ -23,10 +23,10 @@ class RedisLink:
 
     def __init__(self, url: str) -> None:
         try:
-            given = parse_url(url)
+            given = parse_url(url)  # type: ignore[no-untyped-call]
         except ValueError as error:
             raise SettingsError(f"a Redis address looks like redis://host:6379: {error}") from None
-        self._options = {
+        self._options: dict[str, Any] = {
             "retry": Retry(NoBackoff(), 0),  # it would repeat a command whose reply was lost
             "socket_timeout": TIMEOUT,
             "socket_connect_timeout": TIMEOUT,
@@ -55,7 +55,7 @@ class RedisLink:
     def close(self) -> None:
         self._client.close()
 
-    def _connect(self, **node: object) -> Any:
+    def _connect(self, **node: Any) -> Any:
         return redis.Redis.from_pool(redis.ConnectionPool(**self._options | node))
 
     def _leave(self, client: Any, error: redis.RedisError) -> None:

@@ -108,7 +108,7 @@ def test_devices_have_just_what_is_public_whatever_the_servers_clocks(bench, mon
         (chosen := rng.choice(servers)).refresh()
         if not chosen.version:
             continue
-        as_of = chosen._embargo.as_of
+        as_of = chosen._copy.embargo.as_of
         public = {item: own for item, own in truth.items() if own["published"] <= as_of}
         ever_public |= public.keys()
         held, version = rng.choice(devices)
