@@ -4,6 +4,7 @@ import re
 import socket
 import socketserver
 import threading
+import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import redis
 from harness import ROOT, RedisServer, eventually, free_port
 from rig.devices import TINY
 
+from dares.server import trainer
 from dares.server.learning.batching import Ticket
 from dares.server.service import Storage
 from dares.server.storage import queue_redis
@@ -280,9 +282,9 @@ def test_updates_that_make_no_batch_do_not_jam_a_small_redis(start, bench):
     running.train()  # Redis takes memory for each command at its first use
     server.admin.config_set("maxmemory", int(server.admin.info()["used_memory"] / 0.9) + 250_000)
     running.queue.make_room(running.terms, 1)
-    running.restart()
     with pytest.raises(BusyError):
         running.send(5000, device=bytes(16))
+    time.sleep(trainer.CHORE_SECONDS)
     running.drain()
     running.train()
     assert running.counts()["applied"] == 8
