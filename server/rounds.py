@@ -7,7 +7,6 @@ from dares.server.keyholder.remote import AnyKeyholder
 from dares.server.learning.batching import Batcher, Ticket, no_keyholder
 from dares.server.learning.fairness import Fairness
 from dares.server.learning.learner import Learner
-from dares.server.learning.skew import keyholder_skew
 from dares.server.learning.throttle import Reading, Throttle
 from dares.server.storage.head import LearnerStatus
 from dares.server.storage.queue import Queue
@@ -15,6 +14,7 @@ from dares.server.tickets import LateVerifier, read_back
 from dares.shared.errors import DaresError, PrivacyError, ServiceError
 from dares.shared.privacy.scheme import max_update_bytes
 from dares.shared.protocol.keyholder import MAX_OFFERED
+from dares.shared.protocol.skew import keyholder_skew
 from dares.shared.protocol.update import Payload, Receipt, discarded
 
 GROUP = 256  # updates that may share a commit
@@ -36,9 +36,8 @@ class Rounds:
         self._batcher = Batcher(learner, keyholder.answer if keyholder else None, status)
         most = learner.settings.batching.updates_per_second or self._terms.batch_size
         self._throttle = Throttle(most, status.share)
-        limits, share = queue.limits, learner.settings.batching.address_share
-        room = min(limits.updates, MAX_OFFERED, limits.bytes // max_update_bytes(self._terms))
-        self._fairness = Fairness(share, self._terms.batch_size, room, time.monotonic())
+        share = learner.settings.batching.address_share
+        self._fairness = Fairness(share, self._terms.batch_size, self._places(), time.monotonic())
         self._late = LateVerifier(queue, keyholder, learner.scheme, status)
         self._whole, self._next_whole = True, 0.0  # whether, and when, to look at the whole queue
         self._fruitless: int | None = None  # `accepted`, when the queue last held no batch
@@ -130,11 +129,17 @@ class Rounds:
             status.need = status.need or (size - len(batcher.waiting) if waits else 0)
         if whole:
             left = [ticket for ticket in tickets if ticket.label.id not in settled]
+            self._fairness.room = self._places()
             surplus = self._fairness.surplus(left, stuck=bool(status.need) and not unfinished)
             settled |= {ticket.label.id: discarded("crowded_out") for ticket in surplus}
             self._next_whole = now + PAUSE_PER_TICKET * (len(left) - LONG_QUEUE)
             self._late.keep(left)
         return settled, unfinished
+
+    def _places(self) -> int:
+        """Updates that the queue holds. That follows a Redis's free memory."""
+        limits = self._queue.limits
+        return min(limits.updates, MAX_OFFERED, limits.bytes // max_update_bytes(self._terms))
 
     def _summed(self, members: list[Ticket]) -> Payload:
         return self._scheme.add(self._payloads(members))

@@ -8,7 +8,6 @@ from asyncio import to_thread
 from dares.server.api.published import Published
 from dares.server.api.trending import MostReadItems
 from dares.server.learning.arms import ArmSums
-from dares.server.learning.skew import keyholder_skew, skew_of
 from dares.server.storage.feeds import feed_alert, feed_states
 from dares.server.storage.head import Head
 from dares.server.storage.queue import Queue, discards
@@ -22,6 +21,7 @@ from dares.server.storage.timeline import (
 )
 from dares.server.trainer import Trainer
 from dares.shared.errors import ServiceError
+from dares.shared.protocol.skew import keyholder_skew, skew_of
 from dares.shared.protocol.status import FeedStatus, Privacy, Status, TimeSpan, TrialStatus
 from dares.shared.trials import lifts
 
@@ -64,6 +64,7 @@ class Monitor:
         head = await self._published.head()  # last, so that it has every update counted as applied
         status, terms, queued = head.status, head.terms, counts.get("queued", 0)
         need = status.need if queued >= terms.batch_size else terms.batch_size - queued
+        greatest = max(status.keyholder_ahead, self._trainer.others.skew, key=abs)
         trouble, faults = self._trainer.trouble, {}
         if skew := self._skew(head):
             faults["clock"] = skew
@@ -89,7 +90,7 @@ class Monitor:
             discard_rate=status.discard_rate,
             share=status.share,
             ready=leased and not (faults or trouble or status.keyholder_trouble),
-            clock_skew=round(max(status.keyholder_ahead, self._trainer.others.skew, key=abs)),
+            clock_skew=round(greatest),
             waiting=next(iter(faults.values()), None)
             or _waiting(head, trouble, need, leased=leased, admin=admin),
             need=need,

@@ -7,7 +7,6 @@ from collections import deque
 from concurrent.futures import Future
 from typing import Any, Protocol
 
-from dares.server.learning.skew import keyholder_skew, lead
 from dares.shared.errors import ProtocolError, ServiceError
 from dares.shared.io.connection import Connection
 from dares.shared.io.parsing import parse
@@ -23,6 +22,7 @@ from dares.shared.protocol.keyholder import (
     KeyholderStatus,
     Offer,
 )
+from dares.shared.protocol.skew import keyholder_skew, lead
 from dares.shared.protocol.terms import Terms
 
 GROUP = 16  # checks of the largest model that fit into a request

@@ -27,9 +27,9 @@ def in_turn(tickets: Iterable[Ticket]) -> list[tuple[int, Ticket]]:
 class Fairness:
     def __init__(self, share: float, batch_size: int, room: int, now: float) -> None:
         """`room` is the number of updates that the queue holds."""
-        self._many, self._room, self._batched = math.ceil(1 / share), room, now
+        self._many, self.room, self._batched = math.ceil(1 / share), room, now
         self._seats = math.ceil(share * batch_size)
-        self._places = max(math.ceil(share * room), 2 * batch_size)
+        self._share, self._batch_size = share, batch_size
         self._seen: dict[int, float] = {}  # the latest few owners, and when
 
     def notice(self, tickets: Iterable[Ticket], now: float) -> None:
@@ -57,8 +57,9 @@ class Fairness:
         They are the oldest of the addresses that hold most.
         """
         turns = in_turn(reversed([*tickets]))
-        full = len(turns) >= NEARLY_FULL * self._room
-        beyond = [ticket for turn, ticket in turns if turn > self._places]
+        full = len(turns) >= NEARLY_FULL * self.room
+        places = max(math.ceil(self._share * self.room), 2 * self._batch_size)
+        beyond = [ticket for turn, ticket in turns if turn > places]
         if beyond and (self.applies or (full and len(self._seen) > 1)):
             return beyond
         return [ticket for _, ticket in turns[len(turns) // 2 :]] if full and stuck else []

@@ -12,9 +12,9 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
 
-from dares.server.learning.skew import LEAST_SKEW, MOST_SKEW, lead
 from dares.server.storage.queue import Commit, Queue
 from dares.shared.io.parsing import Checked
+from dares.shared.protocol.skew import LEAST_SKEW, MOST_SKEW, lead
 
 HEARTBEATS = "heartbeats"
 BEAT_SECONDS = 2.0
