@@ -144,6 +144,7 @@ class Cluster(ExitStack):
 
     def add_server(self, *arguments, **options):
         mode = ["--keyholder", self.keyholder.url] if self.keyholder else ["--plain"]
+        mode += ["--volatile"] if self.storage.redis else []
         log = self.folder / f"server-{len(self.servers)}.log"
         server = self.own(Service(log, "serve", *self.place, *mode, *arguments, **options))
         self.servers.append(server)
