@@ -25,6 +25,7 @@ from dares.shared.protocol.catalog import (
     CatalogOutcome,
     item_id,
 )
+from dares.shared.protocol.skew import MOST_SKEW
 
 CATALOG = "catalog"
 MAX_CHANGES = 1000  # in the log, before it starts again from a whole catalogue
@@ -166,8 +167,9 @@ class CatalogLog:
                     return done
 
     def _now(self) -> float:
-        """What has been released stays so, if a clock goes back."""
-        return max(self._clock(), self._copy.embargo.as_of or 0)
+        """What has been released stays so, unless a clock that was far ahead released it."""
+        now, as_of = self._clock(), self._copy.embargo.as_of or 0
+        return as_of if now < as_of <= now + MOST_SKEW else now
 
     def _is_due(self) -> bool:
         return bool(self.version) and self._copy.embargo.is_due(self._now())

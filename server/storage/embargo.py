@@ -32,10 +32,8 @@ class Embargo(NamedTuple):
 
         Those of items that stay unseen are not among them: an id may give a story away.
         """
-        dropped, doubtful = (
-            set(gone),
-            {**(catalog if self.as_of is None else self.items), **changed},
-        )
+        anew = self.as_of is None or (as_of or 0) < self.as_of  # then public items may not stay so
+        dropped, doubtful = set(gone), {**(catalog if anew else self.items), **changed}
         withheld = {
             item: record
             for item, record in doubtful.items()

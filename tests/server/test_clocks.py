@@ -8,7 +8,9 @@ from rig.devices import TINY, Forger
 from rig.processes import WrongClock
 
 from dares.server import trainer
+from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.head import HEAD, Head
+from dares.shared.catalog.schema import Schema
 
 HOUR, DAY = 3600, 86_400
 
@@ -114,3 +116,13 @@ def test_a_server_that_was_fast_is_restarted_on_another_port(cluster):
     assert recovered(lambda: running.status(right), 8)
     timeline = running.request(right, "GET", "/v1/status?span=hour").json()["timeline"]
     assert timeline["end"] == pytest.approx(time.time(), abs=60)
+
+
+def test_embargoes_hold_again_after_a_clock_that_was_fast(bench):
+    queue, now = bench(plain=True).queue, time.time()
+    early, later = ({"item": name, "published": now + HOUR} for name in ("early", "later"))
+    CatalogLog(queue, "own", lambda: now + 2 * DAY).edit([early], [], Schema())
+    right = CatalogLog(queue, "own")
+    assert right.edit([later], [], Schema()).withheld == 2
+    (restarted := CatalogLog(queue, "own")).refresh()
+    assert restarted.records(public=True) == []

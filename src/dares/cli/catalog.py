@@ -157,7 +157,7 @@ def _from_feed(server: "Connection", feed: "Feed") -> tuple[int, dict[str, Any]]
         log.warning("%s", note)
     articles = embedded(feed, listing.articles)
     room = 2 * MAX_CATALOG_BYTES
-    stored = server.fetch(CatalogChange, "/v1/catalog", "the catalogue", limit=room, wait=120)
+    stored = server.fetch(CatalogChange, "/v1/catalog/all", "the catalogue", limit=room, wait=120)
     catalog = {str(record["item"]): record for record in stored.items}
     listed = {article["item"] for article in articles}
     return len(articles), merged(feed, articles, listed, catalog, time.time())._asdict()

@@ -8,6 +8,7 @@ import httpx
 import pytest
 from harness import ADMIN, JOIN, eventually, small_catalog
 from rig.devices import TINY
+from rig.feeds import rss
 from rig.nginx import Nginx, configurations
 from rig.processes import Process
 
@@ -126,6 +127,14 @@ def test_what_is_public_is_kept_briefly_and_suits_every_page(proxied, name):
         return "," in keys and len(device.recommend(100)) == 59
 
     eventually(is_current, 20)
+
+
+def test_a_push_never_reads_the_devices_catalogue(proxied):
+    running = proxied("cache without Vary", plain=True)
+    (feed := running.folder / "feed.xml").write_text(rss(range(3)))
+    assert push(running, feed, "--merge")[0] == 0
+    assert answered_by_server(running, "read_catalog") == 0
+    assert answered_by_server(running, "read_whole_catalog") == 1
 
 
 def test_a_model_that_a_second_would_make_too_old_is_not_kept(federation):
