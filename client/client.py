@@ -1,16 +1,18 @@
 """`Client`: one person's device."""
 
 import json
+import logging
 import os
 import threading
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import httpx
 import numpy as np
 
+from dares.client.clock import DeviceClock
 from dares.client.history import Event, Source, as_flag, as_json, as_seconds, imported_event
 from dares.client.inputs import Clicks
 from dares.client.options import ClientOptions
@@ -35,11 +37,12 @@ from dares.client.storage.store import Store
 from dares.shared.agents.agent import Agent
 from dares.shared.catalog.text import as_number
 from dares.shared.checks import at_least
-from dares.shared.errors import DataError, SettingsError
+from dares.shared.errors import DataError, ServiceError, SettingsError
 from dares.shared.io.connection import Connection
 from dares.shared.io.parsing import parse
 
 USUAL = ClientOptions()
+log = logging.getLogger(__name__)
 
 
 class Client:
@@ -60,7 +63,7 @@ class Client:
         agent: str | type[Agent] | None = None,
         http: httpx.Client | None = None,
         mirror: Mirror | None = None,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] | None = None,
         keyholder: str | None = None,
         plain: bool = False,
         min_batch_size: int = USUAL.min_batch_size,
@@ -83,11 +86,14 @@ class Client:
         given = parse(ClientOptions, locals(), "bad option", SettingsError, extra="ignore")
         key = key or os.environ.get("DARES_JOIN_KEY", "").split(",")[0]
         self._connection = Connection(server, key, allow_http=given.allow_http, http=http)
-        self.store, self._options, self._clock = Store(Path(store).expanduser()), given, clock
+        self.store, self._options = Store(Path(store).expanduser()), given
+        self._clock, self._unwritten = DeviceClock(self.store, clock), ""
         self._mirror = mirror or Mirror(self.store, agent, shortlist=not given.whole_catalog)
-        self._events = EventTable(self.store, given.idle_seconds)
+        self._events = EventTable(self.store, given.idle_seconds, self._clock)
         self._clicks, episodes = Clicks(self._events), EpisodeTable(self.store)
-        self._sender = Sender(self._events, episodes, self._mirror, self._connection, given, clock)
+        self._sender = Sender(
+            self._events, episodes, self._mirror, self._connection, given, self._clock
+        )
         (self._exploring,) = np.random.default_rng(given.seed).spawn(1)
         self._syncing, self._page = threading.Lock(), Page()
         if profile is not None:
@@ -137,8 +143,12 @@ class Client:
         """
         if by not in (None, *ORDERS) or (by and related_to is not None):
             raise SettingsError(f"by is one of {ORDERS}, and does not go with related_to")
-        now, options, view = self._clock(), self._options, self._mirror.view
-        arm = place_in(self.store, view.model.card.terms if view.model else None).arm
+        now, options, view = self._clock.now(), self._options, self._mirror.view
+        arm = None
+        with self._if_writable():
+            self._events.mend_times(now)
+            arm = place_in(self.store, view.model.card.terms if view.model else None).arm
+        arm = arm or self.arm
         kind = kind_of(by, related_to is not None, where)
         request = Request(
             n=at_least("n", n, 0),
@@ -160,7 +170,8 @@ class Client:
         if shown and result:
             # A list that is the same in every arm would only blur their difference.
             how, counted = (now, False, None, request.context, Source.SHOWN), None if by else arm
-            self._events.show([Event(r.item, *how, r.probability, counted) for r in result], now)
+            with self._if_writable():
+                self._events.show([Event(r.item, *how, r.probability, counted) for r in result])
             first = (r.item for r in result[:VARIED_PLACES])
             self._page.add(kind, now, {item: view.records.gist_of(item) for item in first})
         return result
@@ -173,7 +184,7 @@ class Client:
     def catalog(self, where: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
         """The fields of the available items that the device holds, newest first."""
         view = self._mirror.view
-        found = np.flatnonzero(matching(view, self._clock(), where))
+        found = np.flatnonzero(matching(view, self._clock.now(), where))
         found = found[view.items.published[found].argsort(kind="stable")[::-1]]
         return [view.records.fields_of(view.items.ids[at]) for at in found.tolist()]
 
@@ -194,7 +205,7 @@ class Client:
         clicked = as_flag("clicked", clicked)
         event = Event(
             item=id_of(item),
-            time=self._clock(),
+            time=self._clock.now(),
             clicked=clicked,
             rating=None if rating is None else as_number("rating", rating),
             context=self._checked_context(context),
@@ -260,9 +271,11 @@ class Client:
         """Delete the history, the profile, unsent episodes and the device's pseudonym."""
         with self._syncing:
             self._mirror.forget_clicked()
-            self.store.erase()
-            self._clicks.forget()
-            self._page.leave()
+            try:
+                self.store.erase()
+            finally:
+                self._clicks.forget()
+                self._page.leave()
 
     def close(self) -> None:
         self.store.close()
@@ -273,6 +286,16 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @contextmanager
+    def _if_writable(self) -> Iterator[None]:
+        """A list is worth more than the note that it was shown."""
+        try:
+            yield
+        except ServiceError as error:
+            if self._unwritten != str(error):
+                log.warning("%s; lists go on, but are not remembered", error)
+            self._unwritten = str(error)
 
     def _checked_context(self, context: Mapping[str, Any] | None) -> str:
         text = as_json("a context", context)

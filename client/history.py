@@ -44,7 +44,7 @@ class StoredEvent(NamedTuple):
 
 def open_visit(number: int, active: float | None, now: float, idle_seconds: float) -> int | None:
     """The latest visit, unless it has been ended (`active` is None) or has gone idle."""
-    return number if active is not None and now - active <= idle_seconds else None
+    return number if active is not None and abs(now - active) <= idle_seconds else None
 
 
 def credit(

@@ -19,7 +19,7 @@ from dares.shared.errors import DataError
 class Clicks:
     """The person's clicks on a view's items, oldest first. It reads each from the store once.
 
-    A click is only ever added, with a higher id than any before, until the store is erased.
+    A click is only ever added, with a higher id than any before, until the history is rewritten.
     """
 
     def __init__(self, events: EventTable) -> None:

@@ -33,7 +33,6 @@ def plan(
     events: EventTable,
     table: EpisodeTable,
     card: Card,
-    now: float,
     rng: np.random.Generator,
     asked: Callable[[str, int], bool],
     needs_noise: bool,
@@ -47,7 +46,7 @@ def plan(
     """
     rules, budgeted, uncut = card.episodes, scheme_for(card.terms).noised, 0
     with table.store.writing():
-        open_visit = events.open_visit(now)
+        open_visit = events.open_visit()
         # All that a cut needs of earlier events is whether they hold a warm-up's clicks.
         for visit, earlier, rows in events.unplanned(rules.warmup):
             ids, flags, times = map(np.array, zip(*earlier, *rows, strict=True))
@@ -68,14 +67,12 @@ def plan(
 
 
 def load(
-    events: EventTable, stored: StoredEpisode, view: View, group: int, now: float, seed: int
+    events: EventTable, stored: StoredEpisode, view: View, group: int, seed: int
 ) -> Due | None:
     """The episode in terms of today's catalogue; None if this pass of it cannot be sent."""
     steps, following, known, needs_noise = json.loads(stored.cut)
     terms = view.loaded()[0].card.terms
-    # The keyholder remembers an episode's tag only until its first attempt expires. A server that
-    # lied about that attempt could unmask a later one too, so none is made.
-    if (needs_noise and not scheme_for(terms).noised) or (stored.expires and stored.expires <= now):
+    if needs_noise and not scheme_for(terms).noised:
         return None
     everything = events.consented()
     rows, own = everything.on(view.items.positions), set(steps)

@@ -4,27 +4,48 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import httpx
 import numpy as np
 
+from dares.client.clock import TOLERANCE
 from dares.client.public.view import View
 from dares.client.sending.episodes import Due
 from dares.client.sending.rules import DailyLimit, recent_uploads, within_limit
 from dares.client.storage.episodes import EpisodeTable, Outgoing
 from dares.shared.agents.agent import Agent
-from dares.shared.errors import BusyError, PrivacyError, ServiceError, UpgradeError
-from dares.shared.io.connection import Connection
+from dares.shared.errors import BusyError, PrivacyError, ServiceError, SettingsError, UpgradeError
+from dares.shared.io.connection import Connection, Reply
 from dares.shared.io.parsing import parse
 from dares.shared.privacy.consent import Attempt, Consent, expiry
+from dares.shared.privacy.envelope import key_id, parse_public_key
 from dares.shared.privacy.scheme import scheme_for
 from dares.shared.protocol.model import Model
 from dares.shared.protocol.update import MAX_WAIT, Receipt
 
 State = Literal["empty", "refused", "queued", "applied", "discarded"]
-ALTERED = ("bad_proof", "unreadable")  # perhaps on its way, so it is worth making again
+ALTERED = ("bad_proof", "unreadable")  # perhaps on its way
+UNKNOWN_DEVICE = ("unsigned", "revoked")
+# The episode is kept. Should the server lie, the keyholder knows the next attempt by its tag.
+WORTH_REPEATING = (*ALTERED, *UNKNOWN_DEVICE, "other_terms", "rolled_back", "crowded_out")
 BINDING = ("terms.", "episodes.")  # a device must understand all of these to contribute
+
+
+class Delivery(NamedTuple):
+    state: State
+    accepted: int = 0  # 1 if this had it accepted
+    reason: str | None = None  # of a discard
+
+
+def check_key(model: Model, consent: Consent, key_ids: str | None) -> None:
+    """Raise if the server says that the keyholder lacks the key that updates would be sealed to."""
+    own = model.card.terms.masked and consent.keyholder
+    if own and key_ids and key_id(parse_public_key(own)).hex() not in key_ids:
+        raise SettingsError(
+            "the server's keyholder does not have the key that keyholder= (--keyholder-key) "
+            "names: get today's from whoever runs it. Nothing is sent until then"
+        )
 
 
 def check_terms(model: Model, agent: Agent, consent: Consent) -> bool:
@@ -47,10 +68,12 @@ def check_terms(model: Model, agent: Agent, consent: Consent) -> bool:
     return bool(weak)
 
 
-def compute(
-    table: EpisodeTable, due: Due, view: View, consent: Consent, now: float
-) -> tuple[Outgoing, int]:
-    """Take the episode's gradient at the view's model, and seal it. Also gives when it expires."""
+def compute(table: EpisodeTable, due: Due, view: View, consent: Consent, now: float) -> Outgoing:
+    """Take the episode's gradient at the view's model, and seal it.
+
+    The keyholder remembers a tag until its envelope expires. So every attempt expires when the
+    first does, whatever any clock says, or a server that kept one could have both unmasked.
+    """
     (model, agent), stored = view.loaded(), due.stored
     terms, scheme = model.card.terms, scheme_for(model.card.terms)
     gradients, counters = np.zeros((1, model.layout.size), np.float32), due.live_counts
@@ -63,14 +86,14 @@ def compute(
     attempt = Attempt(consent, table.store.secret(), name, expires, view.digest)
     update = scheme.seal(payload, model.label(secrets.token_hex(16)), attempt)
     body = update.to_bytes()
-    return Outgoing(update.label.id, stored.id, stored.passes, scheme.noised, body), expires
+    return Outgoing(update.label.id, stored.id, stored.passes, scheme.noised, body, expires)
 
 
 def outcome(receipt: Receipt | None, *, uploading: bool) -> tuple[State, bool]:
     """What became of an update, and whether the keyholder may have charged it to the budget."""
     if receipt is None:  # an upload is computed again; a forgotten update may have been unmasked
         return ("refused", False) if uploading else ("empty", True)
-    if uploading and receipt.reason in ALTERED:
+    if receipt.reason in WORTH_REPEATING:
         return "refused", False
     unmasked = receipt.state == "applied" or receipt.reason in ("damaged", "budget_spent")
     return receipt.state, unmasked
@@ -82,10 +105,10 @@ def deliver(
     wait: float,
     limit: DailyLimit,
     clock: Callable[[], float],
-) -> tuple[State, int]:
-    """Upload the newest update, or ask after the oldest. Also gives 1 if this had it accepted."""
+) -> Delivery:
+    """Upload the newest update, or ask after the oldest."""
     if not (updates := table.outgoing()):
-        return "empty", 0
+        return Delivery("empty")
     update, wait = updates[0], min(wait, MAX_WAIT)
     body, metered = update.body, update.body and any(limit)
     reply = server.request(
@@ -103,18 +126,39 @@ def deliver(
     receipt = parse(Receipt, reply.body, "the server's receipt") if reply.status < 300 else None
     state, charged = outcome(receipt, uploading=bool(body))
     if state == "queued" and not body:
-        return state, 0
+        return Delivery(state)
+    reason = receipt.reason or "unknown" if receipt and receipt.state == "discarded" else None
     with table.store.writing():
         accepted = (
             table.advance(update.episode, update.passes) if body and state != "refused" else 0
         )
         if state == "queued":
             table.keep_waiting(update)
-        else:
-            table.clear(update, spent=update.budgeted and charged)
-    if reply.status == 422:  # the same bytes would fail again, so the next sync computes anew
+        elif table.clear(update, spent=update.budgeted and charged) and reason:
+            table.note_discard(reason)
+            if state == "refused":
+                table.put_back(update)
+    _check_answer(update, reply, reason, server.date or clock())
+    return Delivery(state, accepted, reason)
+
+
+def _check_answer(update: Outgoing, reply: Reply, reason: str | None, now: float) -> None:
+    """Raise if further updates would fare no better until somebody acts."""
+    if reply.status == 413:
+        raise ServiceError(
+            "the server, or a proxy before it, answered 413: an update of "
+            f"{len(update.body or b''):,} bytes is too large, so its operator must raise that limit"
+        )
+    if reply.status == 422:
         raise ServiceError(f"the server refused an update: {reply.detail}")
-    return state, accepted
+    if reason in UNKNOWN_DEVICE:
+        raise SettingsError(
+            f"the keyholder discarded an update as {reason}: pass an identity= that it accepts"
+        )
+    if reason == "expired" and update.body and (update.expires or 0) > now + TOLERANCE:
+        raise ServiceError(
+            "a new update was discarded as expired: the server's clock or the keyholder's is wrong"
+        )
 
 
 @contextmanager

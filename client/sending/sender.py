@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from dares.client.clock import DeviceClock
 from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
 from dares.client.public.view import View
@@ -15,7 +16,7 @@ from dares.client.sending import episodes, outbox, rules
 from dares.client.storage.arms import place_in
 from dares.client.storage.episodes import EpisodeTable, StoredEpisode
 from dares.client.storage.events import EventTable
-from dares.shared.errors import BusyError
+from dares.shared.errors import BusyError, ServiceError
 from dares.shared.io.connection import Connection
 from dares.shared.privacy.scheme import max_update_bytes, scheme_for
 from dares.shared.protocol.model import Card
@@ -37,9 +38,10 @@ class SyncReport(_SyncCounts):
     """It unpacks as its four counts."""
 
     held: Hold | None = None  # why there is something that syncing again will not send now
+    discarded: tuple[str, ...] = ()  # why each update was, since the last report
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()[:-1]}, held={self.held!r})"
+        return f"{super().__repr__()[:-1]}, held={self.held!r}, discarded={self.discarded!r})"
 
 
 def secure_seed() -> int:
@@ -56,7 +58,7 @@ class Sender:
     mirror: Mirror
     server: Connection
     options: ClientOptions
-    clock: Callable[[], float]
+    clock: DeviceClock
     new_seed: Callable[[], int] = secure_seed
     read_share: Callable[[str | None], float] = rules.asked_share
 
@@ -65,14 +67,19 @@ class Sender:
         view = self._refreshed()
         if not self.table.store.fact("contribute", True):
             return SyncReport(view.loaded()[0].version, 0, 0, outstanding=False)
-        outbox.check_terms(*view.loaded(), self.options)
+        self._check(view)
         patient = stale = False  # it waits for a batch only once nothing else can be sent
         while refusals < MAX_REFUSALS:
             try:
-                state, accepted = self._deliver(deadline if patient else 0.0)
+                state, accepted, reason = self._deliver(deadline if patient else 0.0)
             except BusyError:
                 break
             sent, refusals = sent + accepted, refusals + (state == "refused")
+            if refusals == MAX_REFUSALS and reason in outbox.ALTERED:
+                raise ServiceError(
+                    f"updates keep being discarded as {reason}: check keyholder= "
+                    "(--keyholder-key), and that no proxy alters uploads"
+                )
             stale = stale or state not in ("empty", "queued")
             if state != "queued" and self.table.outgoing():
                 continue
@@ -91,24 +98,35 @@ class Sender:
         deadline = time.monotonic() + wait
         try:
             while self.table.outgoing():
-                if self._deliver(deadline)[0] == "queued":
+                if self._deliver(deadline).state == "queued":
                     return False
         except BusyError:
             return False
         return True
 
     def _refreshed(self) -> View:
-        view = self.mirror.refresh(self.server)
+        try:
+            view = self.mirror.refresh(self.server)
+        finally:  # a device that cannot use the download goes on ranking, and needs the time too
+            first = self.clock.hear(self.server.date)
+            self.events.mend_times(self.clock.now(), thorough=first)
         place_in(self.table.store, view.loaded()[0].card.terms)
         return view
+
+    def _check(self, view: View) -> bool:
+        """Raise unless updates may be made. True if only noise excuses their episodes."""
+        model, agent = view.loaded()
+        weak = outbox.check_terms(model, agent, self.options)
+        outbox.check_key(model, self.options, self.mirror.key_ids)
+        return weak
 
     @property
     def _limit(self) -> rules.DailyLimit:
         return rules.DailyLimit(self.options.daily_updates, self.options.daily_bytes)
 
-    def _deliver(self, deadline: float) -> tuple[outbox.State, int]:
+    def _deliver(self, deadline: float) -> outbox.Delivery:
         wait = max(0.0, deadline - time.monotonic())
-        return outbox.deliver(self.table, self.server, wait, self._limit, self.clock)
+        return outbox.deliver(self.table, self.server, wait, self._limit, self.clock.own)
 
     def _fill_outbox(self, view: View) -> StoredEpisode | None:
         """With the next episode, if there is one that may be sent now."""
@@ -120,21 +138,24 @@ class Sender:
                 stored = table.first() if any(self._left(card)) else None
                 if stored is None or not self._may_send(card, stored.live):
                     return None
-            now, group = self.clock(), place_in(table.store).group
-            if due := episodes.load(self.events, stored, view, group, now, self.new_seed()):
-                update, expires = outbox.compute(table, due, view, self.options, now)
-                with table.store.writing():
+            now, group = self.server.date or self.clock.own(), place_in(table.store).group
+            if stored.expires and stored.expires <= now:
+                if table.advance(stored.id, stored.passes):
+                    table.note_discard("expired")
+                continue
+            if due := episodes.load(self.events, stored, view, group, self.new_seed()):
+                update = outbox.compute(table, due, view, self.options, now)
+                # After a power cut, a device that forgot this attempt would date the next anew.
+                with table.store.writing_durably():
                     if self._may_send(card, stored.live):
-                        table.post(update, expires)
+                        table.post(update)
                 return stored
             table.advance(stored.id, stored.passes)
 
     def _plan(self, view: View, *, lazy: bool) -> int:
-        model, agent = view.loaded()
-        weak = outbox.check_terms(model, agent, self.options)  # they may change during a sync
-        rng, now = np.random.default_rng(self.new_seed()), self.clock()
-        asked = self._asked
-        return episodes.plan(self.events, self.table, model.card, now, rng, asked, weak, lazy=lazy)
+        card, weak = view.loaded()[0].card, self._check(view)  # terms may change during a sync
+        rng = np.random.default_rng(self.new_seed())
+        return episodes.plan(self.events, self.table, card, rng, self._asked, weak, lazy=lazy)
 
     def _left(self, card: Card) -> tuple[int, int]:
         """How many more updates the stored episodes will make: live ones, and others."""
@@ -151,7 +172,7 @@ class Sender:
         return room and self._budget_left(terms) > 0 and not self._hold(terms, live)
 
     def _hold(self, terms: Terms, live: bool) -> Hold | None:
-        now, size = self.clock(), max_update_bytes(terms)
+        now, size = self.clock.own(), max_update_bytes(terms)
         if not rules.within_limit(self.table.uploads(), now, size, self._limit, live=live):
             return "daily limit"
         # A live episode exists only if its visit was asked.
@@ -176,6 +197,7 @@ class Sender:
             waiting = min(self._budget_left(terms), sum(n for hold, n in holds if not hold))
             report = SyncReport(model.version, sent, waiting, bool(self.table.outgoing()))
             report.held = next((hold for hold, _ in holds if hold), None)
-            if (visit := self.events.open_visit(self.clock())) and not self._asked("visit", visit):
+            report.discarded = self.table.take_discards()
+            if (visit := self.events.open_visit()) and not self._asked("visit", visit):
                 report.held = report.held or "not asked"
         return report

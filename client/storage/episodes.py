@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dares.client.storage.store import Store
 
 MAX_EPISODES = 5000  # beyond that the oldest are dropped
+MAX_DISCARDS = 100  # that wait to be reported
 
 
 class StoredEpisode(NamedTuple):
@@ -25,6 +26,7 @@ class Outgoing(NamedTuple):
     passes: int
     budgeted: bool
     body: bytes | None  # until the server has accepted it
+    expires: int | None  # None if an earlier release made it
 
 
 class EpisodeTable(NamedTuple):
@@ -58,14 +60,15 @@ class EpisodeTable(NamedTuple):
                 [episode, passes],
             ).rowcount
 
-    def post(self, update: Outgoing, expires: int) -> None:
+    def post(self, update: Outgoing) -> None:
+        expires = update.expires
         with self.store.writing() as db:
             if db.execute(
                 "UPDATE episodes SET expires = ? WHERE id = ? AND passes = ? AND "
                 "coalesce(expires, ?) = ?",
                 [expires, update.episode, update.passes, expires, expires],
             ).rowcount:
-                db.execute("INSERT INTO outbox VALUES (?, ?, ?, ?, ?)", update)
+                db.execute("INSERT INTO outbox VALUES (?, ?, ?, ?, ?, ?)", update)
 
     def outgoing(self) -> list[Outgoing]:
         """The one that has yet to be uploaded, if any, and then the oldest first."""
@@ -82,7 +85,29 @@ class EpisodeTable(NamedTuple):
     def keep_waiting(self, update: Outgoing) -> None:
         self.store.run("UPDATE outbox SET body = NULL WHERE id = ?", update.id)
 
-    def clear(self, update: Outgoing, *, spent: bool) -> None:
+    def clear(self, update: Outgoing, *, spent: bool) -> bool:
+        """False if another process already has."""
         with self.store.writing() as db:
-            if db.execute("DELETE FROM outbox WHERE id = ?", [update.id]).rowcount and spent:
+            found = db.execute("DELETE FROM outbox WHERE id = ?", [update.id]).rowcount
+            if found and spent:
                 self.store.set_fact("contributions", self.store.fact("contributions", 0) + 1)
+        return bool(found)
+
+    def put_back(self, update: Outgoing) -> None:
+        """Undo `advance`. The next attempt has the same tag, and must expire at the same time."""
+        self.store.run(
+            "UPDATE episodes SET passes = ?2, expires = ?3 "
+            "WHERE id = ?1 AND passes = ?2 + 1 AND expires IS NULL AND ?3 IS NOT NULL",
+            *(update.episode, update.passes, update.expires),
+        )
+
+    def note_discard(self, reason: str) -> None:
+        with self.store.writing():
+            reasons = [*self.store.fact("discarded", []), reason[:40]]
+            self.store.set_fact("discarded", reasons[-MAX_DISCARDS:])
+
+    def take_discards(self) -> tuple[str, ...]:
+        with self.store.writing():
+            reasons = tuple(self.store.fact("discarded", ()))
+            self.store.set_fact("discarded", [])
+        return reasons

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
+from dares.client.clock import TOLERANCE, DeviceClock, possible_times
 from dares.client.history import LATE_SECONDS, Event, StoredEvent, credit, open_visit
 from dares.client.storage.store import Store
 
@@ -33,27 +34,44 @@ class EventColumns(NamedTuple):
 
 
 class EventTable:
-    def __init__(self, store: Store, idle_seconds: float) -> None:
-        self._store, self._idle = store, idle_seconds
+    def __init__(self, store: Store, idle_seconds: float, clock: DeviceClock) -> None:
+        self._store, self._idle, self._clock = store, idle_seconds, clock
 
-    def open_visit(self, now: float) -> int | None:
+    def open_visit(self) -> int | None:
         number, active = self._store.fact("visit", (0, None))
-        return open_visit(number, active, now, self._idle)
+        return open_visit(number, active, self._clock.own(), self._idle)
+
+    def mend_times(self, now: float, *, thorough: bool = False) -> None:
+        """Move what was recorded under a wrong clock. Usually only a future time sets that off."""
+        horizon, recorded = self._clock.horizon(now), "FROM events WHERE source != 'imported'"
+        later = f"SELECT 1 {recorded} AND time > ?1 AND"
+        any_later = f"{later} clicked UNION ALL {later} NOT clicked LIMIT 1"  # each has an index
+        if not (thorough or self._store.run(any_later, horizon)):
+            return
+        with self._store.writing() as db:
+            rows = self._store.run(f"SELECT time, id {recorded} ORDER BY id")
+            times = possible_times([row[0] for row in rows], now, horizon)
+            moved = [(new, row[1]) for new, row in zip(times, rows, strict=True) if new != row[0]]
+            if moved:
+                db.executemany("UPDATE events SET time = ? WHERE id = ?", moved)
+                self._store.mark_rewritten()
 
     def end_visit(self) -> None:
         with self._store.writing():
             self._store.set_fact("visit", (self._store.fact("visit", (0, None))[0], None))
 
-    def show(self, events: Sequence[Event], now: float) -> None:
+    def show(self, events: Sequence[Event]) -> None:
         """Each is a skip until it is clicked. Showing an item again in one visit adds nothing."""
         with self._store.writing():
-            visit = self._visit(now)
+            visit = self._visit()
             find = "SELECT 1 FROM events WHERE item = ? AND visit = ? AND source = 'shown'"
-            self._add([e for e in events if not self._store.run(find, e.item, visit)], visit)
+            new = [event for event in events if not self._store.run(find, event.item, visit)]
+            self._add(self._in_order(new), visit)
 
     def react(self, event: Event) -> None:
         with self._store.writing() as db:
-            visit = self._visit(event.time)
+            self.mend_times(event.time)
+            visit = self._visit()
             row = db.execute(
                 f"SELECT id, visit, planned, consented, {COLUMNS} FROM events "
                 "WHERE item = ? AND source != 'imported' AND time > ? ORDER BY id DESC",
@@ -69,7 +87,7 @@ class EventTable:
                 return
             if action == "replace":
                 db.execute("DELETE FROM events WHERE id = ?", [row[0]])
-            self._add([new], visit)
+            self._add(self._in_order([new]), visit)
 
     def add_earlier(self, events: Sequence[Event]) -> int:
         """Import events as one finished visit, leaving out those already here. Gives how many."""
@@ -89,7 +107,7 @@ class EventTable:
         return self._store.run(
             "SELECT item, count(*) FROM events INDEXED BY skips WHERE NOT clicked AND time > ? "
             "AND (source != 'shown' OR visit IS NOT ?) GROUP BY item",
-            *(now - LATE_SECONDS, self.open_visit(now)),
+            *(now - LATE_SECONDS, self.open_visit()),
         )
 
     def hidden(self) -> list[str]:
@@ -103,7 +121,7 @@ class EventTable:
         return map(Event._make, self._store.run(f"SELECT {COLUMNS} FROM events ORDER BY time, id"))
 
     def marks(self) -> tuple[str, str | None, int]:
-        """The profile, a mark that each erasure changes, and the latest event's id."""
+        """The profile, a mark that each rewriting of the history changes, and the latest id."""
         ((profile, erasure, latest),) = self._store.run(
             "SELECT (SELECT value FROM facts WHERE name = 'profile'), (SELECT value FROM facts "
             "WHERE name = 'erasure'), coalesce(max(id), 0) FROM events"
@@ -137,9 +155,15 @@ class EventTable:
         find = f"SELECT {', '.join(EventColumns._fields)} FROM events WHERE {condition}"
         return EventColumns.of(self._store.run(find, *values))
 
-    def _visit(self, now: float) -> int:
-        visit: int = self.open_visit(now) or self._store.fact("visit", (0, None))[0] + 1
-        self._store.set_fact("visit", (visit, now))
+    def _in_order(self, events: list[Event]) -> list[Event]:
+        """A small correction of the clock must not put them before the last one."""
+        for (last,) in self._store.run("SELECT time FROM events ORDER BY id DESC LIMIT 1"):
+            return [e._replace(time=last) if 0 < last - e.time <= TOLERANCE else e for e in events]
+        return events
+
+    def _visit(self) -> int:
+        visit: int = self.open_visit() or self._store.fact("visit", (0, None))[0] + 1
+        self._store.set_fact("visit", (visit, self._clock.own()))
         return visit
 
     def _add(self, events: Sequence[Event], visit: int) -> None:

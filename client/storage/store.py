@@ -5,6 +5,8 @@ import secrets
 from pathlib import Path
 from typing import Any
 
+from dares.client.storage.damage import WITHDRAW, mend
+from dares.shared.errors import ServiceError
 from dares.shared.io.database import Database
 
 SCHEMA = """
@@ -43,21 +45,32 @@ MIGRATIONS = (
     """,
     # 5: how long an item was read.
     "ALTER TABLE events ADD COLUMN seconds REAL",
+    # 6: when an update expires, so that a discarded one can be made again with the same time.
+    "ALTER TABLE outbox ADD COLUMN expires INTEGER",
 )
 PERSONAL_TABLES = ("facts", "events", "episodes", "outbox", "hidden")
-LASTING_FACTS = ("contribute", "arm", "trial")  # a refusal and an arm must outlive the data
+LASTING_FACTS = ("contribute", "arm", "trial", "clock")  # these must outlive the data
 
 
 class Store(Database):
     def __init__(self, path: str | Path) -> None:
         super().__init__(path, "the store", MIGRATIONS, kind=0x64724356)
+        mend(self)
 
     def fact(self, name: str, default: Any = None) -> Any:
         rows = self.run("SELECT value FROM facts WHERE name = ?", name)
         return json.loads(rows[0][0]) if rows else default
 
     def set_fact(self, name: str, value: object) -> None:
-        self.run("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, json.dumps(value))
+        """What is already so is not written, so a store that is full can still be opened."""
+        if self.run("SELECT value FROM facts WHERE name = ?", name) != [
+            (text := json.dumps(value),)
+        ]:
+            self.run("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, text)
+
+    def mark_rewritten(self) -> None:
+        """Tell every client to read the history afresh."""
+        self.set_fact("erasure", secrets.token_hex(8))
 
     def secret(self) -> bytes:
         with self.writing():
@@ -66,22 +79,25 @@ class Store(Database):
         return bytes.fromhex(secret)
 
     def set_consent(self, consented: bool) -> None:
-        with self.writing() as db:
+        if consented:
             self.set_fact("contribute", consented)
-            if not consented:
-                db.execute("UPDATE events SET consented = 0 WHERE consented")
-                db.execute("DELETE FROM episodes")
-                db.execute("DELETE FROM outbox")
+        elif self.fact("contribute", True):
+            with self.writing_durably() as db:
+                for statement in WITHDRAW:
+                    db.execute(statement)
 
     def erase(self) -> None:
         """Remove all that is personal, from the file's free pages and its journal too."""
-        with self.writing() as db:
+        with self.writing_durably() as db:
             lasting = {name: self.fact(name) for name in LASTING_FACTS}
             for table in (*PERSONAL_TABLES, "sqlite_sequence"):
                 db.execute(f"DELETE FROM {table}")
-            self.set_fact("erasure", secrets.token_hex(8))  # tells others to drop what they hold
+            self.mark_rewritten()
             for name, value in lasting.items():
                 if value is not None:
                     self.set_fact(name, value)
-        self.run("VACUUM")
-        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        if not self.purge():
+            raise ServiceError(
+                f"the history is deleted, but a copy stays in {self.name} while another program "
+                "is reading it: close that, and erase again"
+            )

@@ -1,5 +1,6 @@
 // Checks of what an application passes to a Client.
 
+import { systemTime } from "./clock.js";
 import { DataError, SettingsError } from "./errors.js";
 import { LATE_SECONDS } from "./history.js";
 import { asNumber, isMissing, isObject } from "./model/tokens.js";
@@ -30,14 +31,14 @@ import { asNumber, isMissing, isObject } from "./model/tokens.js";
  * @property {string} [identity]
  * @property {string | URL} [worker] A script of the page's own origin that starts the trainer.
  * @property {typeof fetch} [fetch]
- * @property {() => number} [clock] Gives Unix seconds.
+ * @property {() => number} [clock] For simulations: Unix seconds, which are never corrected.
  *
  * @typedef {Options & typeof USUAL} Settings
  * @typedef {(value: any) => unknown} Test
  */
 
 const MAX_CONTEXT_BYTES = 16384;
-const USUAL = { explore: 0.05, skipPenalty: 1, idleSeconds: 1800, clock: () => Date.now() / 1000 };
+const USUAL = { explore: 0.05, skipPenalty: 1, idleSeconds: 1800, clock: systemTime };
 
 /** @type {(least: number, most?: number) => Test} */
 const within =

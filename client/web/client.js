@@ -1,6 +1,7 @@
 // `Client`: one person's device.
 
 import { asFields, asFlag, asOptional, asSeconds, checkOptions, settingsOf } from "./checks.js";
+import { timeOf } from "./clock.js";
 import { Connection, addressOf } from "./connection.js";
 import { DataError, ServiceError, SettingsError } from "./errors.js";
 import { armOf, contributes, skipsOf } from "./history.js";
@@ -11,7 +12,7 @@ import { Mirror } from "./storage/mirror.js";
 import { indexedDbStore } from "./storage/stores.js";
 
 /**
- * @import {Happening, Note, Showing} from "./history.js"
+ * @import {Note, Showing, Untimed} from "./history.js"
  * @import {Recommendation, Where} from "./ranking/recommend.js"
  * @import {Consent} from "./storage/device.js"
  *
@@ -162,7 +163,8 @@ export class Client {
     const records = await this.#mirror.load();
     const { facts } = records;
     const { view } = this.#mirror;
-    const [time, arm] = [this.#options.clock(), armOf(facts)];
+    const own = this.#options.clock();
+    const [time, arm] = [timeOf(facts, own), armOf(facts)];
     const context = this.#checkedContext(options.context);
     const request = {
       n,
@@ -173,7 +175,7 @@ export class Client {
       candidates: candidates && idsOf("candidates", candidates),
       exclude: [...idsOf("exclude", exclude), ...facts.hidden],
       includeSeen: options.includeSeen,
-      skips: skipsOf(records, time, this.#options.idleSeconds),
+      skips: skipsOf(records, own, this.#options.idleSeconds),
       where,
       relatedTo,
       by: by ?? ORDERS.find((order) => order === arm),
@@ -192,7 +194,7 @@ export class Client {
     const results = await turn;
     const { includeSeen } = request;
     // A list that is the same in every arm would only blur their difference.
-    const how = { time, clicked: false, context, arm: by ? undefined : arm, includeSeen };
+    const how = { clicked: false, context, arm: by ? undefined : arm, includeSeen };
     for (const result of results) {
       const { item, probability } = result;
       this.#showings.set(result, { ...how, item, probability, source: "shown" });
@@ -206,13 +208,12 @@ export class Client {
    * @param {Iterable<Recommendation>} results
    */
   async show(results) {
-    const time = this.#options.clock();
     const shown = Array.from(results, (result) => {
       const showing = this.#showings.get(result);
-      if (showing) return { ...showing, time };
+      if (showing) return showing;
       throw new DataError("show takes results of this client's recommend");
     });
-    if (shown.length) await this.#note({ shown, time });
+    if (shown.length) await this.#note({ shown });
   }
 
   /**
@@ -252,7 +253,8 @@ export class Client {
    * @param {Where} [where]
    */
   async catalog(where) {
-    return catalogOf(await this.#mirror.latest(), this.#options.clock(), where);
+    const { facts } = await this.#mirror.load();
+    return catalogOf(this.#mirror.view, timeOf(facts, this.#options.clock()), where);
   }
 
   /** Fetch the model and the catalogue's changes. Gives the model's version. */
@@ -271,7 +273,7 @@ export class Client {
     return this.#inTurn(async (parts) => {
       const version = await this.refresh();
       if (await this.contributes()) return (await sender()).sync(parts, wait, limit ?? Infinity);
-      return { version, sent: 0, waiting: 0, outstanding: false, held: null };
+      return { version, sent: 0, waiting: 0, outstanding: false, held: null, discarded: [] };
     });
   }
 
@@ -327,14 +329,13 @@ export class Client {
     return this.#device.save({ time: clock(), idle, allowed, ...what });
   }
 
-  /** @type {(item: Item, reaction: Reaction) => Happening} */
+  /** @type {(item: Item, reaction: Reaction) => Untimed} */
   #happening(item, reaction) {
     // Python's `record(item, False)` would otherwise pass for a click.
     if (typeof reaction !== "object")
       throw new DataError("a skip is record(item, {clicked: false})");
     return {
       item: idOf(item),
-      time: this.#options.clock(),
       clicked: asFlag("clicked", reaction.clicked ?? true),
       rating: asOptional("rating", reaction.rating),
       seconds: asSeconds(reaction.seconds),

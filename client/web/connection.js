@@ -62,6 +62,8 @@ export function addressOf(server, allowHttp) {
 }
 
 export class Connection {
+  /** The server's time in its latest answer, in seconds; NaN if that did not tell. */
+  date = NaN;
   #key;
   #fetch;
   #device;
@@ -100,16 +102,18 @@ export class Connection {
         failure = new ServiceError(`cannot reach the server at ${this.url}: ${cause}`, { cause });
         continue;
       }
-      const { status } = reply;
+      const { status, headers } = reply;
+      const date = Date.parse(`${headers.get("Date")}`);
+      this.date = date / 1000;
       if (accept.includes(status)) return reply;
       const Failure = status === 429 ? BusyError : ServiceError;
       // A browser hides a redirect's status.
       failure = new Failure(`the server answered ${status || "a redirect"}: ${detailOf(reply)}`);
       if (!RETRIED.includes(status)) break;
-      const after = reply.headers.get("Retry-After") ?? "";
-      const until = /^\d+$/.test(after) ? Date.now() + 1000 * +after : Date.parse(after);
-      const notBefore = Math.min(until, Date.now() + LONGEST_RETRY_AFTER);
-      if (!until) continue;
+      const after = headers.get("Retry-After") ?? "";
+      const wanted = /^\d+$/.test(after) ? 1000 * +after : Date.parse(after) - (date || Date.now());
+      const notBefore = Date.now() + Math.min(wanted, LONGEST_RETRY_AFTER);
+      if (!wanted) continue;
       await this.#device.save(({ facts }) => (facts.notBefore = notBefore));
       await this.#device.load();
     }
@@ -129,6 +133,7 @@ export class Connection {
         credentials: "omit",
         referrerPolicy: "no-referrer",
         redirect: "manual",
+        // A browser's cache would spare a preflight, but let the server plant an ETag of its own.
         cache: "no-store",
         // The page's other requests share the allowance, so a retry does without.
         keepalive: !!body && body.length <= KEEPALIVE_BYTES && !attempt,

@@ -1,5 +1,7 @@
 // What one person was shown and what they did: the rules for visits and credit.
 
+import { TOLERANCE, timeOf } from "./clock.js";
+
 /**
  * @typedef {object} Happening
  * @property {string} item
@@ -13,7 +15,8 @@
  * @property {number} [probability] That it would be shown.
  * @property {string} [arm]
  *
- * @typedef {Happening & {includeSeen?: boolean}} Showing
+ * @typedef {Omit<Happening, "time">} Untimed It gets the time of its note.
+ * @typedef {Untimed & {includeSeen?: boolean}} Showing
  *
  * @typedef {object} Place
  * @property {number} id
@@ -29,7 +32,7 @@
  * @property {number} format
  * @property {number} events How many ids have been given out.
  * @property {number} visit The latest one's number.
- * @property {number} [active] When it was last active, unless it has been ended.
+ * @property {number} [active] When it was last active by its own clock, unless it has been ended.
  * @property {number} pages Of archived events.
  * @property {number} [unplanned] The first page that has events for an episode yet to be cut.
  * @property {number} consentedAfter A refusal withdrew every event up to this id.
@@ -43,6 +46,9 @@
  * @property {string} [downloads] Changes whenever the stored model or catalogue does.
  * @property {string} [stamp] The catalogue's origin and version.
  * @property {number} [notBefore] When the server may be asked again, in milliseconds.
+ * @property {[passed: number, offset: number]} [clock] A time that has certainly come, and the
+ *   seconds from the device's clock to the server's.
+ * @property {true} [lost] These replace damaged facts, and do not fit the history yet.
  * @property {import("./sending/rules.js").Account} [account]
  *
  * @typedef {object} History
@@ -50,11 +56,11 @@
  * @property {Event[]} recent By id. They are the past week's, which are all that can still change.
  *
  * @typedef {object} Note One thing that happened, as plain data, so that it can be stored unread.
- * @property {number} time
+ * @property {number} time By the device's own clock.
  * @property {number} idle The pause that ends a visit.
  * @property {boolean} allowed The page allowed contributing.
  * @property {Showing[]} [shown]
- * @property {Happening} [reaction]
+ * @property {Untimed} [reaction]
  * @property {[string, boolean]} [hidden]
  * @property {boolean} [ended]
  */
@@ -85,7 +91,7 @@ export const byTime = (a, b) => a.time - b.time || a.id - b.id;
  * @type {(facts: Facts, now: number, idle: number) => number}
  */
 export const openVisit = ({ visit, active = -Infinity }, now, idle) =>
-  now - active <= idle ? visit : 0;
+  Math.abs(now - active) <= idle ? visit : 0;
 
 /** @type {(history: History, note: Note) => void} */
 export function apply(history, note) {
@@ -99,9 +105,12 @@ export function apply(history, note) {
   if (!note.shown && !note.reaction) return;
   facts.visit = openVisit(facts, note.time, note.idle) || facts.visit + 1;
   facts.active = note.time;
+  const [now, last = 0] = [timeOf(facts, note.time), history.recent.at(-1)?.time];
+  // A small correction of the clock must not put it before the last event.
+  const time = last > now && last <= now + TOLERANCE ? last : now;
   const events = note.reaction
-    ? credit(history, { ...note.reaction, arm: armOf(facts) })
-    : notYetShown(history, note.shown ?? []);
+    ? credit(history, { ...note.reaction, time, arm: armOf(facts) })
+    : notYetShown(history, note.shown ?? [], time);
   add(history, events, facts.visit, note.allowed);
 }
 
@@ -114,12 +123,12 @@ export function add({ facts, recent }, events, visit, allowed) {
 /**
  * Showing an item again in one visit adds nothing. Nor does one that its list would have left out
  * as read, had it not been made before consent or before the read.
- * @type {(history: History, showings: Showing[]) => Happening[]}
+ * @type {(history: History, showings: Showing[], time: number) => Happening[]}
  */
-function notYetShown({ facts, recent }, showings) {
+function notYetShown({ facts, recent }, showings, time) {
   const read = new Set(recent.filter((event) => event.clicked).map((event) => event.item));
   const events = showings.flatMap(({ includeSeen, ...event }) =>
-    includeSeen || !read.has(event.item) ? event : [],
+    includeSeen || !read.has(event.item) ? { ...event, time } : [],
   );
   const shown = recent.filter((event) => event.visit === facts.visit && event.source === "shown");
   const items = new Set(shown.map((event) => event.item));
@@ -158,10 +167,10 @@ function credit({ facts, recent }, event) {
 
 /**
  * How often each item was lately skipped. A showing is no skip until its visit ends.
- * @type {(history: History, now: number, idle: number) => Map<string, number>}
+ * @type {(history: History, own: number, idle: number) => Map<string, number>}
  */
-export function skipsOf({ facts, recent }, now, idle) {
-  const open = openVisit(facts, now, idle);
+export function skipsOf({ facts, recent }, own, idle) {
+  const [open, now] = [openVisit(facts, own, idle), timeOf(facts, own)];
   const skips = new Map();
   for (const { item, time, clicked, source, visit } of recent) {
     if (!clicked && time > now - LATE_SECONDS && (source !== "shown" || visit !== open)) {

@@ -56,4 +56,4 @@ class Attempt(NamedTuple):
 def expiry(now: float, terms: Terms) -> int:
     """Coarse, so that it does not say when the device was active."""
     grain = max(1, terms.lifetime // TIME_STEPS)
-    return (int(now + terms.lifetime) // grain + 1) * grain
+    return (int(max(now, 0) + terms.lifetime) // grain + 1) * grain

@@ -16,7 +16,7 @@ from dares.client.storage.store import Store
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import records_of
 from dares.shared.errors import ServiceError
-from dares.shared.io.connection import Connection, is_loopback
+from dares.shared.io.connection import Connection, http_for, is_loopback
 from dares.shared.io.database import MEMORY
 from dares.simulator.federation.device import SimulatedClient
 
@@ -44,8 +44,7 @@ class Worker(ABC):
     def __init__(self, orders: Orders, data: Dataset, report: Callable[[Report], None]) -> None:
         self._orders, self._data, self._tell = orders, data, report
         self.stopping = False  # set it to start no more episodes
-        secure = orders.server.startswith("https")
-        self._http = httpx.Client(verify=secure, trust_env=secure)
+        self._http = http_for(orders.server)
         if is_loopback(httpx.URL(orders.server).host):  # where bytes cost less than gzip does
             self._http.headers["Accept-Encoding"] = "identity"
         allow_http = orders.client.get("allow_http", False)

@@ -59,7 +59,8 @@ def test_a_late_click_turns_a_counted_skip_into_a_counted_click():
         (discarded("expired"), False, ("discarded", False)),
         (discarded("damaged"), False, ("discarded", True)),
         (discarded("bad_proof"), True, ("refused", False)),
-        (discarded("bad_proof"), False, ("discarded", False)),
+        (discarded("bad_proof"), False, ("refused", False)),
+        (discarded("replayed"), False, ("discarded", False)),
         (discarded("budget_spent"), False, ("discarded", True)),
     ],
 )

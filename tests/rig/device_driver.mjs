@@ -6,11 +6,14 @@ import { Client, memoryStore } from "../../client/web/index.js";
 const clients = [];
 const stores = {};
 let now;
+let wrongBy = 0;
+const trueTime = Date.now;
+Date.now = () => trueTime() + 1000 * wrongBy;
 
 async function answer({ client, method, given }) {
   if (method === "new") {
-    const [server, { store, ...options }] = given;
-    const own = { store: (stores[store] ??= memoryStore()), clock: () => now };
+    const [server, { store, simulated, ...options }] = given;
+    const own = { store: (stores[store] ??= memoryStore()), clock: simulated ? () => now : null };
     return clients.push(new Client(server, { ...options, ...own })) - 1;
   }
   if (method === "consent") return clients[client].consent;
@@ -22,7 +25,7 @@ async function answer({ client, method, given }) {
 
 for await (const line of createInterface({ input: process.stdin })) {
   const call = JSON.parse(line);
-  now = call.now;
+  ({ now, wrongBy } = call);
   const reply = await answer(call).then(
     (value) => ({ value: value ?? null }),
     (error) => ({ error: error.name, message: error.message, stack: error.stack }),

@@ -1,7 +1,9 @@
 """A proxy on a real socket, through which a test watches and spoils any client's requests."""
 
 import threading
+import time
 from contextlib import suppress
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -21,6 +23,7 @@ class Gateway:
     def __init__(self, running):
         self.running, self.requests, self.meddle = running, [], passing
         self.share, self.port, self._server = None, 0, None
+        self.ahead, self.headers = 0, {}  # seconds added to `Date`; others, or None to hide one
         self.start()
         self.url = f"http://127.0.0.1:{self.port}"
 
@@ -50,6 +53,11 @@ class Gateway:
             response = self.running.http.send(request)
             if self.share is not None:
                 response.headers["X-Dares-Share"] = self.share
+            if self.ahead:
+                response.headers["Date"] = formatdate(time.time() + self.ahead, usegmt=True)
+            for name, value in self.headers.items():
+                response.headers.pop(name, None)
+                response.headers.update({} if value is None else {name: value})
             return response
 
         self.requests.append(request)

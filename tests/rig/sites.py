@@ -33,17 +33,29 @@ def in_camel_case(options):
     return {to_camel(name): value for name, value in options.items()}
 
 
+class SystemClock:
+    """Stands in for that of both kinds of device, while the services keep the true one."""
+
+    wrong_by = 0.0
+
+    @classmethod
+    def time(cls):
+        return time.time() + cls.wrong_by
+
+
 class NodeClient:
     """The JavaScript client, called like the Python one."""
 
     def __init__(self, node, server, store, *, clock, consent="contribute", **options):
         self._node, self._clock, self._number = node, clock, None
         options = in_camel_case(options) | {"store": str(store), "consent": consent}
+        options["simulated"] = clock is not None
         self._number = self.call("new", server, options)
 
     def call(self, method, *given, **options):
         given += (in_camel_case(options),) if options else ()
-        call = {"client": self._number, "method": method, "given": given, "now": self._clock()}
+        call = {"client": self._number, "method": method, "given": given}
+        call |= {"now": self._clock and self._clock(), "wrongBy": SystemClock.wrong_by}
         line = json.dumps(call, default=lambda value: getattr(value, "item", None) or list(value))
         print(line, file=self._node.stdin, flush=True)
         reply = json.loads(self._node.stdout.readline())
@@ -61,8 +73,9 @@ class NodeClient:
 
     def sync(self, wait=0, limit=None):
         counts = self.call("sync", wait=wait, limit=limit)
-        held = counts.pop("held")
-        (report := dares.SyncReport(**counts)).held = held
+        held, discarded = counts.pop("held"), tuple(counts.pop("discarded"))
+        report = dares.SyncReport(**counts)
+        report.held, report.discarded = held, discarded
         return report
 
     def hide(self, item, hidden=True):
@@ -149,6 +162,14 @@ def site(request, federation):
         yield lambda **given: stack.enter_context(
             closing(Site(federation(**SMALL | given), runner))
         )
+
+
+@pytest.fixture
+def system_clock(monkeypatch):
+    """For devices with `clock=None`."""
+    monkeypatch.setattr("dares.client.clock.time", SystemClock)
+    monkeypatch.setattr(SystemClock, "wrong_by", 0.0)
+    return SystemClock
 
 
 @pytest.fixture

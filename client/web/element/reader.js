@@ -320,7 +320,8 @@ async function sync() {
   if (!unsent) return !(await client.settle());
   unsent = false;
   try {
-    const { waiting, outstanding } = await downloading(client.sync());
+    const { waiting, outstanding, discarded } = await downloading(client.sync());
+    for (const reason of discarded) warn(`an update was discarded as ${reason}`);
     return (unsent ||= waiting > 0) || outstanding;
   } catch (error) {
     unsent = true;

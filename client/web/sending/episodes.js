@@ -30,6 +30,7 @@ import { accountOf, countsOf, readyEvents } from "./rules.js";
  * @property {number} episode
  * @property {number} passes
  * @property {boolean} budgeted
+ * @property {Episode} [again] What is put back if the update is worth repeating.
  * @property {boolean} [unsent] Its bytes are the record `upload`, until the server accepts them.
  * @property {boolean} [tried] They may have arrived.
  * @property {number} [since] When the try that is under way began, in milliseconds.
@@ -37,6 +38,7 @@ import { accountOf, countsOf, readyEvents } from "./rules.js";
  * @typedef {object} Outbox
  * @property {Episode[]} episodes
  * @property {Outgoing[]} outgoing Oldest first.
+ * @property {string[]} [discarded] Why each update was, since the last report.
  * @property {string[]} skipped Held items of earlier episodes. None may be drawn as a negative.
  */
 
@@ -136,12 +138,9 @@ function cutEpisodes(visit, { episode_length: length, negatives }) {
  * @param {Episode} stored
  * @param {View} view
  * @param {Card["terms"]} terms
- * @param {number} now
  */
-export function load(records, events, stored, view, terms, now) {
-  // The keyholder remembers an episode's tag only until its first attempt expires. A server that
-  // lied about that attempt could unmask a later one too, so none is made.
-  if ((stored.needsNoise && !terms.budget) || (stored.expires ?? Infinity) <= now) return null;
+export function load(records, events, stored, view, terms) {
+  if (stored.needsNoise && !terms.budget) return null;
   const { facts } = records;
   const episode = episodeOf(records, events, stored, view);
   const steps = new Set(stored.steps);

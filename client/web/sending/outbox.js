@@ -3,16 +3,26 @@
 // Any tab may take any step, or vanish in the middle of one, so each change is conditional on what
 // its transaction reads.
 
+import { TOLERANCE } from "../clock.js";
 import { detailOf, jsonOf, sleep } from "../connection.js";
-import { BusyError, ProtocolError, ServiceError } from "../errors.js";
+import { BusyError, ProtocolError, ServiceError, SettingsError } from "../errors.js";
 import { outboxOf } from "./episodes.js";
-import { accountOf, outcome, recentUploads, savesData, withinLimit } from "./rules.js";
+import {
+  UNKNOWN_DEVICE,
+  accountOf,
+  outcome,
+  recentUploads,
+  savesData,
+  withinLimit,
+} from "./rules.js";
 
 /**
  * @import {Connection, Reply} from "../connection.js"
  * @import {Device, Records} from "../storage/device.js"
  * @import {Outbox, Outgoing} from "./episodes.js"
  * @import {Receipt, State} from "./rules.js"
+ *
+ * @typedef {[state: State, accepted: number, reason?: string]} Delivery
  *
  * @typedef {object} Parts
  * @property {Device} device
@@ -22,6 +32,7 @@ import { accountOf, outcome, recentUploads, savesData, withinLimit } from "./rul
  */
 
 const MAX_WAIT = 30;
+const MAX_DISCARDS = 100;
 /** Milliseconds for which an upload is left to the tab that began it. A repeat does no harm. */
 const HEAD_START = 5000;
 const NOT_CONNECTED = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "ENETUNREACH"];
@@ -44,11 +55,16 @@ export function advance(outbox, { episode, passes }, most = 1) {
   return 1;
 }
 
+/** @type {(outbox: Outbox, reason: string) => void} */
+export function noteDiscard(outbox, reason) {
+  outbox.discarded = [...(outbox.discarded ?? []), reason].slice(-MAX_DISCARDS);
+}
+
 /**
- * Upload the newest update, or ask after the oldest. Also gives 1 if this had it accepted.
+ * Upload the newest update, or ask after the oldest.
  * @param {Parts} parts
  * @param {number} seconds To wait for its batch.
- * @returns {Promise<[State, number]>}
+ * @returns {Promise<Delivery>}
  */
 export async function deliver(parts, seconds) {
   const { device, server } = parts;
@@ -124,9 +140,12 @@ async function counted({ device, options }, update, size, send) {
   return reply;
 }
 
-/** @type {(parts: Parts, update: Outgoing, reply: Reply) => Promise<[State, number]>} */
-async function settled({ device, options }, update, reply) {
-  const [state, charged] = outcome(reply.status < 300 ? receiptOf(reply) : null, !!update.unsent);
+/** @type {(parts: Parts, update: Outgoing, reply: Reply) => Promise<Delivery>} */
+async function settled({ device, server, options }, update, reply) {
+  const receipt = reply.status < 300 ? receiptOf(reply) : null;
+  const [state, charged] = outcome(receipt, !!update.unsent);
+  const reason = receipt?.state === "discarded" ? `${receipt.reason ?? "unknown"}`.slice(0, 40) : "";
+  const { again } = update;
   if (state === "queued" && !update.unsent) return [state, 0];
   const accepted = await device.update(["outbox"], (records) => {
     const [outbox, stored] = [outboxOf(records), storedAs(records, update)];
@@ -135,6 +154,11 @@ async function settled({ device, options }, update, reply) {
     if (state !== "queued") {
       outbox.outgoing = outbox.outgoing.filter((each) => each !== stored);
       if (update.budgeted && charged) accountOf(records.facts).contributions++;
+      if (reason) noteDiscard(outbox, reason);
+      if (again && state === "refused") {
+        outbox.episodes = [again, ...outbox.episodes.filter(({ id }) => id !== again.id)];
+        again.live &&= !!update.unsent;
+      }
     }
     return update.unsent && state !== "refused" ? advance(outbox, update, options.maxPasses) : 0;
   });
@@ -147,7 +171,14 @@ async function settled({ device, options }, update, reply) {
   if (reply.status === 422) {
     throw new ServiceError(`the server refused an update: ${detailOf(reply)}`);
   }
-  return [state, accepted];
+  if (UNKNOWN_DEVICE.includes(reason)) {
+    throw new SettingsError(`the keyholder discarded an update as ${reason}: check the identity`);
+  }
+  const now = server.date || options.clock();
+  if (reason === "expired" && update.unsent && (again?.expires ?? 0) > now + TOLERANCE) {
+    throw new ServiceError("a new update expired: the server's clock or the keyholder's is wrong");
+  }
+  return [state, accepted, reason];
 }
 
 /** @type {(reply: Reply) => Receipt} */

@@ -23,8 +23,11 @@ import { sha256 } from "../model/features.js";
 export const HOUR = 3600;
 const DAY = 86400;
 const MAX_OUTSTANDING = 4;
-/** Perhaps on its way, so it is worth making again. */
-const ALTERED = ["bad_proof", "unreadable"];
+/** Perhaps on its way. */
+export const ALTERED = ["bad_proof", "unreadable"];
+export const UNKNOWN_DEVICE = ["unsigned", "revoked"];
+/** The episode is kept. Should the server lie, the keyholder knows the next attempt by its tag. */
+const WORTH_REPEATING = [...ALTERED, ...UNKNOWN_DEVICE, "other_terms", "rolled_back", "crowded_out"];
 
 /** @param {import("../history.js").Facts} facts */
 export const accountOf = (facts) =>
@@ -147,7 +150,7 @@ export function outcome(receipt, uploading) {
   // An upload is computed again; a forgotten update may have been unmasked.
   if (!receipt) return uploading ? ["refused", false] : ["empty", true];
   const reason = receipt.reason ?? "";
-  if (uploading && ALTERED.includes(reason)) return ["refused", false];
+  if (WORTH_REPEATING.includes(reason)) return ["refused", false];
   const unmasked = receipt.state === "applied" || ["damaged", "budget_spent"].includes(reason);
   return [receipt.state, unmasked];
 }

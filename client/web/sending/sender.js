@@ -2,14 +2,24 @@
 //
 // All of its state is in the store, which other tabs may change between any two steps.
 
-import { BusyError } from "../errors.js";
+import { BusyError, ServiceError, SettingsError } from "../errors.js";
 import { contributes, openVisit } from "../history.js";
+import { sha256 } from "../model/features.js";
 import { withArchive } from "../storage/transfer.js";
 import { checkTerms, expiry, maxUpdateBytes } from "../training/terms.js";
 import { computeUpdate } from "../training/trainer.js";
 import { load, outboxOf, plan } from "./episodes.js";
-import { advance, deliver, outgoingOf } from "./outbox.js";
-import { HOUR, accountOf, askedShare, draw, hasRoom, savesData, withinLimit } from "./rules.js";
+import { advance, deliver, noteDiscard, outgoingOf } from "./outbox.js";
+import {
+  ALTERED,
+  HOUR,
+  accountOf,
+  askedShare,
+  draw,
+  hasRoom,
+  savesData,
+  withinLimit,
+} from "./rules.js";
 
 /**
  * @import {Event} from "../history.js"
@@ -25,6 +35,7 @@ import { HOUR, accountOf, askedShare, draw, hasRoom, savesData, withinLimit } fr
  * @property {number} waiting Updates yet to be made, but for those that are `held`.
  * @property {boolean} outstanding Whether an update is still on its way into the model.
  * @property {Hold | null} held Why there is something that syncing again will not send now.
+ * @property {string[]} discarded Why each update was, since the last report.
  */
 
 /** In one sync; a device that is always too slow must not spin. */
@@ -50,13 +61,16 @@ export async function sync(parts, wait, limit) {
   let [sent, refusals] = [0, 0];
   // It waits for a batch only once nothing else can be sent.
   let [patient, stale] = [false, false];
-  checkTerms(modelOf(parts), parts.options);
+  mayTrain(parts);
   while (refusals < MAX_REFUSALS) {
     const delivered = await deliver(parts, patient ? left() : 0).catch(unlessBusy);
     if (!delivered) break;
-    const [state, accepted] = delivered;
+    const [state, accepted, reason = ""] = delivered;
     sent += accepted;
     if (state === "refused") refusals++;
+    if (refusals === MAX_REFUSALS && ALTERED.includes(reason)) {
+      throw new ServiceError(`updates keep being discarded as ${reason}: check the keyholder's key`);
+    }
     stale ||= state !== "empty" && state !== "queued";
     if (state !== "queued" && (await outgoingOf(parts.device)).length) continue;
     if (sent < limit) {
@@ -88,6 +102,21 @@ export async function settle(parts, wait) {
 /** @param {Parts} parts */
 const modelOf = ({ mirror: { view } }) =>
   /** @type {NonNullable<typeof view.model>} */ (view.model);
+
+/**
+ * Throw unless updates may be made. True if only noise excuses their episodes.
+ * @param {Parts} parts
+ */
+function mayTrain(parts) {
+  const [model, { options }] = [modelOf(parts), parts];
+  const weak = checkTerms(model, options);
+  const ids = model.card.terms.masked && parts.mirror.headers?.get("X-Dares-Keyholder");
+  if (!ids) return weak;
+  const key = Uint8Array.from(options.keyholder?.match(/../g) ?? [], (pair) => parseInt(pair, 16));
+  const words = sha256(key).map((word) => (word >>> 0).toString(16).padStart(8, "0"));
+  if (ids.includes(words[0] + words[1])) return weak;
+  throw new SettingsError("the server's keyholder does not have the key that `keyholder` names");
+}
 
 /** @type {<T>(parts: Parts, change: (schedule: Schedule, events: Event[]) => T) => Promise<T>} */
 const planning = (parts, change) =>
@@ -126,7 +155,7 @@ async function fillOutbox(parts) {
       records.upload = body;
       const budgeted = !!job.view.model?.card.terms.budget;
       const pass = { episode: next.id, passes: next.passes };
-      schedule.outbox.outgoing.push({ id, ...pass, budgeted, unsent: true });
+      schedule.outbox.outgoing.push({ id, ...pass, budgeted, again: stored, unsent: true });
     });
     return next;
   }
@@ -140,11 +169,12 @@ class Schedule {
    */
   constructor(parts, records) {
     this.records = records;
+    this.parts = parts;
     this.options = parts.options;
     this.view = parts.mirror.view;
     this.model = modelOf(parts);
     this.terms = this.model.card.terms;
-    this.share = askedShare(parts.mirror.share);
+    this.share = askedShare(parts.mirror.headers?.get("X-Dares-Share") ?? "");
     this.now = parts.options.clock();
     this.open = openVisit(records.facts, this.now, parts.options.idleSeconds);
     this.account = accountOf(records.facts);
@@ -170,12 +200,17 @@ class Schedule {
    * @param {Event[]} events
    */
   jobFor(episode, events) {
-    const { view, terms, now, options } = this;
+    const { view, terms, options } = this;
+    const now = this.parts.server.date || this.now;
     const stored = this.stored(episode);
     if (!stored) return null;
     // They may have changed since the last transaction.
-    checkTerms(this.model, options);
-    const due = load(this.records, events, stored, view, terms, now);
+    mayTrain(this.parts);
+    // The keyholder remembers a tag until its envelope expires. So every attempt expires when the
+    // first does, whatever any clock says, or a server that kept one could have both unmasked.
+    const expired = (stored.expires ?? Infinity) <= now;
+    if (expired) noteDiscard(this.outbox, "expired");
+    const due = !expired && load(this.records, events, stored, view, terms);
     if (!due) {
       advance(this.outbox, { episode: stored.id, passes: stored.passes }, options.maxPasses);
       return null;
@@ -205,12 +240,13 @@ class Schedule {
     if (this.open && !this.asked("visit", this.open)) held ??= "not asked";
     waiting = Math.min(waiting, this.budgetLeft());
     const outstanding = this.outbox.outgoing.length > 0;
-    return { version: this.model.version, sent, waiting, outstanding, held };
+    const discarded = this.outbox.discarded?.splice(0) ?? [];
+    return { version: this.model.version, sent, waiting, outstanding, held, discarded };
   }
 
   /** @type {(events: Event[], lazy: boolean) => number} */
   plan(events, lazy) {
-    const needsNoise = checkTerms(this.model, this.options);
+    const needsNoise = mayTrain(this.parts);
     const asked = (/** @type {number} */ visit) => this.asked("visit", visit);
     const how = { open: this.open, lazy, needsNoise, asked };
     return plan(this.records, events, this.view, this.model.card, how);

@@ -3,6 +3,7 @@
 // Every change to the history is a note. It waits in memory until the store has taken it, and each
 // read applies those that wait, so a store that is full or forbidden changes no answer.
 
+import { hear, mendTimes, systemTime, timeOf } from "../clock.js";
 import { DaresError, ServiceError, UpgradeError } from "../errors.js";
 import { LATE_SECONDS, apply, byTime, contributes, isUnplanned } from "../history.js";
 
@@ -63,9 +64,9 @@ export const choose = (choice) => (records) => {
  * @type {Edit}
  */
 export function erase(records) {
-  const { granted, refused, arm, trial, downloads, stamp } = records.facts;
+  const { granted, refused, arm, trial, downloads, stamp, clock } = records.facts;
   for (const key of [...pageKeys(records.facts), "outbox", "upload"]) records[key] = undefined;
-  records.facts = { ...newFacts(), granted, refused, arm, trial, downloads, stamp };
+  records.facts = { ...newFacts(), granted, refused, arm, trial, downloads, stamp, clock };
   records.recent = [];
   records.clicks = [];
 }
@@ -129,6 +130,15 @@ export class Device {
       .catch(() => {})
       .then(() => (this.#opening = undefined));
     return this.save();
+  }
+
+  /**
+   * Take the server's time with the next change or load. A simulation's clock is not corrected.
+   * @param {number} date
+   */
+  hear(date) {
+    const own = this.#clock();
+    if (date && this.#clock === systemTime) this.#pending.push((all) => hear(all.facts, date, own));
   }
 
   /** Stop using the store, and delete all that it holds. */
@@ -218,7 +228,7 @@ export class Device {
       const records = check(values);
       if (whole) this.#applied(records, (taken = pending.splice(0)));
       result = change(records);
-      if (whole) archive(records, this.#clock());
+      if (whole) archive(records, timeOf(records.facts, this.#clock()));
       this.facts = records.facts;
       return writesOf(records, keys, values);
     };
@@ -272,7 +282,7 @@ export class Device {
     const records = {};
     keys.forEach((key, n) => {
       const value = values[n];
-      records[key] = typeof value === "string" ? JSON.parse(value) : value;
+      records[key] = typeof value === "string" ? recordOf(key, value) : value;
     });
     if ((records.facts ??= newFacts()).format !== FORMAT) {
       throw new UpgradeError("the store was written by a later release of dares");
@@ -284,14 +294,46 @@ export class Device {
   #applied(records, pending) {
     records.recent ??= [];
     records.clicks ??= [];
+    if (records.facts.lost) refit(records);
+    const unchecked = !records.facts.clock;
     for (const note of [...(records.notes ?? []), ...pending]) {
       if (typeof note === "function") note(records);
       else apply(records, note);
     }
     records.notes = undefined;
-    this.facts = records.facts;
+    const facts = (this.facts = records.facts);
+    // The device's clock alone cannot show that a time is wrong.
+    const horizon = this.#clock !== systemTime ? systemTime() : facts.clock ? 0 : Infinity;
+    mendTimes(records.recent, timeOf(facts, this.#clock()), horizon, unchecked && !horizon);
     return records;
   }
+}
+
+/**
+ * A damaged record costs only itself. Damaged facts may have held a refusal.
+ * @type {(key: string, text: string) => unknown}
+ */
+function recordOf(key, text) {
+  try {
+    const record = JSON.parse(text);
+    if (record[key === "facts" ? "format" : key === "outbox" ? "outgoing" : "map"]) return record;
+  } catch {
+    // It is not JSON.
+  }
+  console.warn(`dares: the stored ${key} was damaged, and is dropped`);
+  return key === "facts" ? { ...newFacts(), refused: true, lost: true } : undefined;
+}
+
+/**
+ * Under a new secret an episode has a new tag, so nothing earlier may ever be sent.
+ * @type {Edit}
+ */
+function refit(records) {
+  const { facts } = records;
+  const latest = [...records.recent, ...records.clicks].reduce((n, { id }) => Math.max(n, id), 0);
+  facts.events = facts.visit = facts.consentedAfter = latest;
+  facts.pages = Math.floor(latest / PAGE_EVENTS);
+  facts.lost = records.outbox = records.upload = undefined;
 }
 
 /**

@@ -18,10 +18,10 @@ const DOWNLOADS = ["model", "catalog"];
 export class Mirror {
   view = emptyView();
   /**
-   * Of devices that are asked, as the server last wrote it.
-   * @type {string | null}
+   * Of the last answer about the model. They say who is asked, and which keys the keyholder has.
+   * @type {Headers | undefined}
    */
-  share = null;
+  headers;
   /** Origin and version of the catalogue, or of the shortlist. */
   #stamp = "";
   /**
@@ -136,7 +136,8 @@ export class Mirror {
       limit: MAX_MODEL_BYTES,
       headers: view.model ? { "If-None-Match": `"${view.model.digest}"` } : {},
     });
-    this.share = headers.get("X-Dares-Share");
+    this.headers = headers;
+    this.#device.hear(this.#server.date);
     try {
       if (status === 200) view = await withModel(view, body);
     } catch (error) {

@@ -1,11 +1,13 @@
 """The client against a network, and a server, that misbehave."""
 
 import json
+import sys
 
 import httpx
 import numpy as np
 import pytest
 
+import dares
 from dares.client.storage import episodes
 from dares.shared.errors import ProtocolError, ServiceError
 from dares.shared.io import connection
@@ -111,3 +113,14 @@ def test_a_bad_download_is_refused_and_the_last_good_one_stays(solo, network, fa
     with pytest.raises(ProtocolError, match="catalogue" if fault == "catalogue" else "model"):
         client.sync()
     assert client.recommend(shown=False) == before
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks4"])
+def test_a_proxy_that_cannot_be_used_is_named_when_it_is_needed(tmp_path, monkeypatch, scheme):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setattr("httpx._utils.getproxies", lambda: {"all": f"{scheme}://me:pw@127.0.0.1:1"})
+    with dares.Client("https://recs.invalid", tmp_path / "store.db") as client:
+        client.record("item-1")
+        with pytest.raises(dares.SettingsError, match="ALL_PROXY") as raised:
+            client.sync()
+    assert "pw" not in str(raised.value)

@@ -140,6 +140,26 @@ const cases = {
     assert.equal((await client.recommend(3)).length, 3);
   },
 
+  async "a damaged record costs only itself, and damaged facts count as a refusal"(open) {
+    for (const key of ["facts", "recent", "clicks", "outbox", "model", "catalog"]) {
+      for (const garbage of ['{"half', "null"]) {
+        const store = ownStore();
+        await open({ store }).record("item-1");
+        await open({ store }).sync({ limit: 0 });
+        store.values.set(key, garbage);
+        const client = open({ store });
+        await client.record("item-2");
+        await client.sync({ limit: 0 });
+        const kept = key === "recent" ? ["item-2"] : ["item-1", "item-2"];
+        assert.deepEqual(await historyOf(open({ store })), kept, key);
+        assert.equal((await client.recommend(3, { shown: false })).length, 3, key);
+        assert.equal(await client.contributes(), key !== "facts");
+        await client.setContribute(true);
+        assert.equal((await client.sync({ limit: 0 })).waiting > 0, key !== "facts", key);
+      }
+    }
+  },
+
   async "an erasure or a refusal overtakes an update on its way"(open) {
     for (const stop of [(other) => other.erase(), (other) => other.setContribute(false)]) {
       const store = ownStore();
@@ -185,7 +205,7 @@ const cases = {
       { id: n + 1, visit: n + 1, item, time: n, clicked: !!n, consented: true, source: "found" },
     ]);
     for (const visit of visits) plan(records, visit, view, card, { asked: () => true });
-    const { episode } = load(records, visits[1], records.outbox.episodes[1], view, terms, 2);
+    const { episode } = load(records, visits[1], records.outbox.episodes[1], view, terms);
     const log = episode.events.map(({ item, clicked }) => `${item} ${clicked}`);
     assert.deepEqual(log, ["skipped false", "read true"]);
     assert.deepEqual(episode.steps, [~1, 1]);
