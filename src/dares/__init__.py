@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from dares.shared.agents.agent import Agent, Options, Query
     from dares.shared.data.dataset import Dataset
     from dares.shared.data.loading import load_dataset
+    from dares.shared.evaluation.off_policy import CtrEstimates, estimate_ctr
     from dares.shared.evaluation.results import Comparison, Result
     from dares.simulator.model import Dares
     from dares.simulator.toolkit.recommender import Scored
@@ -30,6 +31,7 @@ __all__ = ["Client", "Fallback", "Reason", "Recommendation", "Recommendations", 
 __all__ += ["Agent", "Comparison", "Dares", "Dataset", "Options", "Query", "Result", "Scored"]
 __all__ += ["DaresError", "DataError", "NotFittedError", "PrivacyError", "ProtocolError"]
 __all__ += ["ServiceError", "SettingsError", "UnknownIdError", "UpgradeError", "load_dataset"]
+__all__ += ["CtrEstimates", "estimate_ctr"]
 
 # Loaded on first use, so that a device never imports the simulator's libraries.
 _HOMES = {
@@ -39,6 +41,7 @@ _HOMES = {
     "shared.agents.agent": ("Agent", "Options", "Query"),
     "shared.data.dataset": ("Dataset",),
     "shared.data.loading": ("load_dataset",),
+    "shared.evaluation.off_policy": ("CtrEstimates", "estimate_ctr"),
     "shared.evaluation.results": ("Comparison", "Result"),
     "simulator.model": ("Dares",),
     "simulator.toolkit.recommender": ("Scored",),
