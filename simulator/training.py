@@ -6,7 +6,10 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from dares.server.learning.learner import Learner
+from dares.shared.agents.contract import check_agent
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
@@ -50,7 +53,18 @@ class Job:
         learner = Learner.start(settings, fields, catalog)
         encoder = learner.card.encoder
         items, people = ItemTable.build(catalog, encoder), Population.of(data, encoder)
+        check_own_agent(learner, items, people)
         return cls(learner, catalog, data, items, people, settings.simulation)
+
+
+def check_own_agent(learner: Learner, items: ItemTable, people: Population) -> None:
+    """Try an agent that is not ours on a short, a usual and a long log."""
+    if type(learner.agent).__module__.startswith("dares."):
+        return
+    sizes = np.diff(people.starts)
+    by_size = np.argsort(sizes, kind="stable")[np.count_nonzero(sizes == 0) :]
+    chosen = by_size[(np.array([0.1, 0.5, 0.95]) * len(by_size)).astype(int)]
+    check_agent(learner.agent, learner.model(), items, [*map(people.log, chosen.tolist())])
 
 
 Driver = Callable[[Job], Generator[Progress, None, None]]

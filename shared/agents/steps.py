@@ -38,7 +38,8 @@ class StackedSteps:
     history_owners: Ints  # the device of each
 
     @classmethod
-    def of(cls, episodes: Sequence[Episode], items: ItemTable) -> Self:
+    def of(cls, episodes: Sequence[Episode], items: ItemTable, *, whole_pool: bool = False) -> Self:
+        """Negatives are items that the person never touched or, with `whole_pool`, any."""
         logs, cuts = [each.log for each in episodes], [each.cut for each in episodes]
         seeds = np.array([each.seed % 2**64 for each in episodes], np.uint64)
         lengths = np.array([len(cut.steps) for cut in cuts])[:, None]
@@ -59,8 +60,9 @@ class StackedSteps:
         events = np.where(present, events, events[:, :1])
         offered = np.where(present, touched[events], -1)
         bits = random_bits(seeds, len(places), items.negative_tries, stream=0)[sampled]
+        barred = slice(0 if whole_pool else None)
         drawn = stacked_negatives(
-            len(items), touched, owners, sampled.nonzero()[0], as_uniform(bits)
+            len(items), touched[barred], owners[barred], sampled.nonzero()[0], as_uniform(bits)
         )
         times = np.concatenate([log.times for log in logs])
         offered[sampled] = items.first_available(drawn, times[events[sampled]])

@@ -9,9 +9,11 @@ import numpy as np
 
 from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Deferred
+from dares.shared.agents.contract import check_gradients
 from dares.shared.arrays import Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
+from dares.shared.privacy.rounding import clip_factor
 from dares.shared.protocol.model import Model
 from dares.shared.protocol.terms import Terms
 from dares.shared.protocol.update import Label, Payload
@@ -61,7 +63,10 @@ class Uploads(ABC):
         for stack in range(stacks):
             yield stacked[stack * len(stacked) // stacks : (stack + 1) * len(stacked) // stacks]
 
-    def _load(self, stacked: Sequence[PendingUpdate], gradients: Floats, counts: Ints) -> None:
+    def _load(
+        self, stacked: Sequence[PendingUpdate], weights: Floats, gradients: Floats, counts: Ints
+    ) -> None:
+        check_gradients(self.learner.agent, weights, gradients)
         scheme = self.learner.scheme
         clicks = [self.items.keys[p.episode.clicks] for p in stacked if scheme.terms.cells]
         payloads = scheme.payloads(gradients, scheme.terms.in_arm(counts), self.rng, clicks)
@@ -87,7 +92,8 @@ class SeparateUploads(Uploads):
         for stacked in self._stacks([*self._fetched]):
             model, episodes = self._fetched[stacked[0]], [pending.episode for pending in stacked]
             items = model.placed(self.items)
-            self._load(stacked, *self.learner.agent.gradients(model.training, items, episodes))
+            found = self.learner.agent.gradients(model.training, items, episodes)
+            self._load(stacked, model.training, *found)
         self._fetched.clear()
 
 
@@ -103,7 +109,12 @@ class SummedUploads(Uploads):
         for pending in stacked:
             episodes.setdefault(self._fetched.pop(pending), []).append(pending.episode)
         cohorts = [(model.training, own) for model, own in episodes.items()]
-        gradient, counts = self.learner.agent.gradient_sum(cohorts, self.items)
+        agent = self.learner.agent
+        gradient, counts = agent.gradient_sum(cohorts, self.items)
+        if not clip_factor(gradient, None):  # work each one out, to count those at fault
+            each = np.vstack([agent.gradients(flat, self.items, own)[0] for flat, own in cohorts])
+            for suspects in (each, gradient[None]):
+                check_gradients(agent, cohorts[-1][0], suspects)
         return Payload(gradient, self.learner.terms.in_arm(counts).sum(0, np.int32))
 
 
@@ -123,7 +134,8 @@ class SingleUploads(Uploads):
             for stacked in self._stacks([p for p in self._fetched if p not in self._deferred]):
                 jobs = defer(self.items, [pending.episode for pending in stacked])
                 self._deferred.update(zip(stacked, jobs, strict=True))
-        self._load(members, *self._deferred.pop(member)(self._fetched.pop(member).training))
+        weights = self._fetched.pop(member).training
+        self._load(members, weights, *self._deferred.pop(member)(weights))
         return cast(Payload, member.payload)
 
 

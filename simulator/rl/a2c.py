@@ -1,8 +1,8 @@
 """Synchronous advantage actor-critic: the paper's loss, with one step for all workers together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from dares.server.learning.optimizer import Optimizer
 from dares.shared.agents.actor_critic import Feedback, actor_critic
 from dares.shared.agents.agent import Weights
+from dares.shared.agents.paper.agent import NETWORK_SPACE, PaperAgent
 from dares.shared.agents.paper.network import PaperOptions, heads
 from dares.shared.arrays import Ints
 from dares.simulator.rl.central import Baseline, dropout_mask
@@ -30,6 +31,10 @@ class FederatedA2C(Baseline):
     name = "a2c-f"
     options_type: ClassVar[type[A2COptions]] = A2COptions
     options: A2COptions
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **NETWORK_SPACE,
+        "entropy": PaperAgent.search_space["entropy"],
+    }
 
     def workers(self, replay: Replay) -> list[Iterator[Steps]]:
         """Each worker's rollouts."""

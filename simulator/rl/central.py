@@ -18,13 +18,16 @@ from dares.shared.agents.paper.agent import PaperAgent
 from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
-from dares.shared.errors import SettingsError
+from dares.shared.errors import DaresError, SettingsError
+from dares.shared.privacy.rounding import clip_factor
 from dares.simulator.federation.turns import check_enough_devices
 from dares.simulator.rl.replay import Replay
 from dares.simulator.training import Job, Progress
 
 
 class Baseline(PaperAgent):
+    centralised = True  # so it has no devices' gradients to check
+
     @abstractmethod
     def learn(self, replay: Replay, optimizer: Optimizer) -> Iterator[Ints]:
         """Change `optimizer.weights`, and after each step yield its counters [4]."""
@@ -62,7 +65,8 @@ def central_driver(job: Job) -> Generator[Progress, None, None]:
     if not isinstance(agent, Baseline):
         raise SettingsError(f"the {agent.name} agent is not a centralised baseline")
     rng = np.random.default_rng([job.simulation.seed, 1])
-    replay = Replay(agent.states, job.items, job.population, learner.settings.episodes, rng)
+    rules, whole_pool = learner.settings.episodes, agent.options.whole_pool
+    replay = Replay(agent.states, job.items, job.population, rules, rng, whole_pool=whole_pool)
     check_enough_devices(len(replay.users), 1)
 
     def progress() -> Progress:
@@ -70,6 +74,11 @@ def central_driver(job: Job) -> Generator[Progress, None, None]:
         return Progress(replay.planned, updates, learner.sums.arms, learner.model)
 
     for counts in agent.learn(replay, learner.optimizer):
+        if not clip_factor(learner.optimizer.weights, None):
+            raise DaresError(
+                f"step {learner.step + 1} made the weights of {agent.name} NaN or infinite: "
+                "check its loss, or lower learning_rate"
+            )
         learner.sums = learner.sums.plus(learner.terms.in_arm(counts[None])[0], learner.terms)
         learner.step = learner.version = learner.step + 1
         yield progress()

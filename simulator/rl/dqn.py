@@ -3,9 +3,9 @@
 The network's two heads are the values of *withhold* and *recommend*.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch.nn.functional import smooth_l1_loss
 
 from dares.server.learning.optimizer import Optimizer
 from dares.shared.agents.agent import Scorer, Weights
+from dares.shared.agents.paper.agent import NETWORK_SPACE
 from dares.shared.agents.paper.network import PaperOptions, heads
 from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
@@ -56,6 +57,7 @@ class DQN(Baseline):
     name = "dqn"
     options_type: ClassVar[type[DQNOptions]] = DQNOptions
     options: DQNOptions
+    search_space: ClassVar[Mapping[str, Any]] = {**NETWORK_SPACE, "target_period": [10, 50, 200]}
 
     def learn(self, replay: Replay, optimizer: Optimizer) -> Iterator[Ints]:
         options, rng, buffer = self.options, replay.rng, Buffer(self.options.buffer)

@@ -37,7 +37,9 @@ class ReplayEnv(gymnasium.Env[Floats, np.int64]):
         warmup: int = 3,
         penalty: float = 1.0,
         click_counts: bool = True,
+        render_mode: str | None = None,
     ) -> None:
+        """There is nothing to draw in any `render_mode`, though libraries ask for one unbidden."""
         given = {"negatives": negatives, "warmup": warmup, "episode_length": STEPS_AT_ONCE}
         rules = parse(EpisodeRules, given, "bad setting", SettingsError)
         options = parse(ActorCriticOptions, {"penalty": penalty}, "bad setting", SettingsError)
@@ -82,6 +84,9 @@ class ReplayEnv(gymnasium.Env[Floats, np.int64]):
         ended = self._at == len(steps.clicked)
         state = steps.next_states[at] if ended else steps.states[self._at]
         return _bounded(state), float(reward), ended, False, {"clicked": clicked}
+
+    def render(self) -> None:
+        """Nothing, as Gymnasium asks of an environment whose `render_mode` is None."""
 
 
 def _bounded(state: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """LinUCB with disjoint models (Li, Chu, Langford and Schapire, 2010): one for each action."""
 
-from collections.abc import Iterator
-from typing import ClassVar
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -55,6 +55,7 @@ class LinUCB(Baseline):
     name = "linucb"
     options_type: ClassVar[type[LinUCBOptions]] = LinUCBOptions
     options: LinUCBOptions
+    search_space: ClassVar[Mapping[str, Any]] = {"alpha": (0.1, 10.0), "ridge": (0.1, 100.0)}
 
     def initial(self, rng: np.random.Generator) -> dict[str, Floats]:
         """Of the expected reward of *recommend*, less that of *withhold*."""

@@ -36,6 +36,11 @@ class LocalStepsAgent(PaperAgent):
         "adaptive": False,
         "learning_rate": 1.0,
     }
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **PaperAgent.search_space,
+        "learning_rate": (0.3, 3.0),
+        "local_rate": (1e-3, 0.1),
+    }
 
     def gradients(
         self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]

@@ -11,6 +11,7 @@ import numpy as np
 
 from dares.shared.agents.agent import Query
 from dares.shared.agents.paper_state import StateBuilder, history_mean
+from dares.shared.agents.steps import StackedSteps
 from dares.shared.arrays import Flags, Floats
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode, EpisodeRules
@@ -37,9 +38,11 @@ class Replay:
         population: Population,
         rules: EpisodeRules,
         rng: np.random.Generator,
+        *,
+        whole_pool: bool = False,
     ) -> None:
         self.builder, self.rules, self.rng = builder, rules, rng
-        self._items, self._population = items, population
+        self._items, self._population, self._whole_pool = items, population, whole_pool
         self._cuts = cuts_for(population, rules, rng)
         self._sizes = np.array([len(cuts) for cuts in self._cuts])
         self.users = np.flatnonzero(self._sizes)  # those who have a step to take
@@ -72,7 +75,9 @@ class Replay:
         self.served += 1
         cut = self._cuts[user][number]
         episode = Episode(self._population.log(user), cut, int(self.rng.integers(2**63)))
-        states, clicked, exists = self.builder.of_episode(episode, self._items)
+        steps = StackedSteps.of([episode], self._items, whole_pool=self._whole_pool)
+        (states,), (clicked,) = self.builder.of_steps(steps, self._items), steps.clicked
+        exists = steps.offered[0] >= 0  # a person who has touched every item has no negatives
         taken = int(exists[: len(cut.steps)].sum())
         states = np.concatenate([states[exists], np.zeros_like(states[:1])])
         last = (np.arange(taken) == taken - 1) & (cut.following is None)

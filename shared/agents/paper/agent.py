@@ -18,6 +18,8 @@ from dares.shared.arrays import Floats, Ints, Tensor
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
 
+NETWORK_SPACE = {"learning_rate": (3e-4, 2e-2), "l1": (1e-5, 3e-3), "discount": [0.0, 0.5, 0.9]}
+
 
 class PaperAgent(Agent):
     name = "paper"
@@ -30,6 +32,11 @@ class PaperAgent(Agent):
         "validation": 0.1,
         "learning_rate": 0.005,
         "average": 0.0,
+    }
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **NETWORK_SPACE,
+        "entropy": (3e-3, 0.3),
+        "batch_size": [2, 4, 8],  # the baselines step after 4 or 5 episodes
     }
 
     @cached_property
@@ -84,7 +91,7 @@ class PaperAgent(Agent):
 
     def prepare(self, items: ItemTable, episodes: Sequence[Episode]) -> PaperInputs:
         units, dropout = self.options.units, self.options.dropout
-        steps = StackedSteps.of(episodes, items)
+        steps = StackedSteps.of(episodes, items, whole_pool=self.options.whole_pool)
         # The first 64 bits of a step pick its action, and each further 16 whether to drop a unit.
         bits = random_bits(steps.seeds, steps.taken.shape[1], 1 + -(-units // 4), stream=1)
         kept = dropout_mask(bits[..., 1:], units, dropout)

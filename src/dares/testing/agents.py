@@ -9,6 +9,7 @@ import torch
 
 from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Agent, Query
+from dares.shared.agents.contract import AgentCheck
 from dares.shared.agents.ranker import Ranker
 from dares.shared.agents.registry import agent_for
 from dares.shared.arrays import Floats, Ints
@@ -19,7 +20,6 @@ from dares.shared.catalog.schema import Schema
 from dares.shared.episodes import Episode, Log, cut_episodes
 from dares.shared.privacy.sketch import sketches
 from dares.shared.protocol.model import Model
-from dares.shared.protocol.terms import COUNTERS
 from dares.shared.settings import Settings
 
 TOPICS = ("sport", "science", "cooking")
@@ -58,6 +58,7 @@ class Sample:
             learner.counter.add(20 * clicks, noise=0.0, now=1e9)
         self.model = learner.model()
         self.weights, self.items = self.model.training, self.model.placed(self.items)
+        self.check = AgentCheck(self.agent, self.model, self.items, error=AssertionError)
 
     def log(self, length: int, click_rate: float = 0.7) -> Log:
         screens = [{"screen": f"screen {n % 2}"} for n in range(length)]
@@ -102,37 +103,20 @@ class AgentContract:
         return Sample({**self.settings, "agent": self.agent}, size, fields)
 
     def test_the_first_weights_follow_from_the_seed(self) -> None:
-        agent = self.sample().agent
-        first, again = (agent.initial(np.random.default_rng(1)) for _ in range(2))
+        sample = self.sample()
+        sample.check.first_weights()
+        first = sample.agent.initial(np.random.default_rng(1))
         assert all(tensor.dtype == np.float32 for tensor in first.values())
-        np.testing.assert_array_equal(agent.layout.join(first), agent.layout.join(again))
 
     def test_stacked_gradients_equal_per_device_ones(self) -> None:
         sample = self.sample()
-        agent, episodes = sample.agent, sample.episodes(*map(sample.log, (8, 13, 30, 70)))
-        stacked, counters = agent.gradients(sample.weights, sample.items, episodes)
-        assert stacked.shape == (len(episodes), agent.layout.size)
-        assert counters.shape == (len(episodes), len(COUNTERS))
-        for episode, gradient, counts in zip(episodes, stacked, counters, strict=True):
-            alone, own_counts = agent.gradients(sample.weights, sample.items, [episode])
-            assert np.linalg.norm(gradient) > 0
-            assert_close(alone[0], gradient)
-            assert own_counts[0].tolist() == counts.tolist()
+        episodes = sample.episodes(*map(sample.log, (8, 13, 30, 70)))
+        sample.check.losses(episodes)
+        assert sample.check.stacking(episodes).any(axis=1).all()
 
     def test_the_simulators_shortcuts_give_what_devices_send(self) -> None:
         sample = self.sample()
-        agent, items = sample.agent, sample.items
-        episodes = sample.episodes(sample.log(12), sample.log(25))
-        cohorts = [(sample.weights, episodes[:2]), (sample.weights / np.float32(2), episodes[2:])]
-        sent = [agent.gradients(flat, items, own) for flat, own in cohorts]
-        gradients, counters = (np.concatenate(parts) for parts in zip(*sent, strict=True))
-
-        total, counts = agent.gradient_sum(cohorts, items)
-        assert_close(total, gradients.sum(0))
-        assert counts.tolist() == counters.tolist()
-        flats = [flat for flat, own in cohorts for _ in own]
-        jobs = zip(agent.deferred_gradients(items, episodes), flats, strict=True)
-        assert_close(np.concatenate([job(flat)[0] for job, flat in jobs]), gradients)
+        sample.check.shortcuts(sample.episodes(sample.log(12), sample.log(25)))
 
     @pytest.mark.parametrize("size", [1, 3])
     @pytest.mark.parametrize("fields", [FIELDS, Schema()], ids=["fields", "none"])
@@ -154,10 +138,7 @@ class AgentContract:
     @pytest.mark.parametrize("length", [0, 1, 200])
     def test_a_subset_gets_the_scores_of_the_whole(self, length: int) -> None:
         sample = self.sample()
-        log, wanted = sample.log(length, click_rate=1), np.array([7, 3, 3, 59])
-        whole = sample.scores(log)
-        assert whole.std() > 0
-        np.testing.assert_allclose(sample.scores(log, wanted), whole[wanted], atol=1e-4)
+        assert sample.check.scores(sample.query(sample.log(length, click_rate=1))).std() > 0
 
     def test_a_device_scores_as_the_tensors_do(self) -> None:
         """With `takes_arrays`, it hands `scorer` NumPy arrays."""

@@ -7,6 +7,7 @@ from dares.shared.agents.agent import Query
 from dares.shared.agents.draws import as_uniform, random_bits
 from dares.shared.agents.paper.agent import PaperAgent
 from dares.shared.agents.paper.network import PaperOptions
+from dares.shared.agents.steps import StackedSteps
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.negatives import sample_negatives, stacked_negatives
@@ -34,7 +35,8 @@ def test_the_state_has_the_running_mean_and_a_cosine():
     states = PaperAgent(PaperOptions(), ENCODER).states
     log = log_of([0, 3, 2, 1], [True, False, True, True])
     episode = Episode(log, Cut(np.array([1, 2, 3]), None, NOTHING), seed=0)
-    rows, clicked, _ = states.of_episode(episode, ITEMS)
+    steps = StackedSteps.of([episode], ITEMS)
+    rows, clicked = states.of_steps(steps, ITEMS)[0, :3], steps.clicked[0, :3]
     means, content, cosines = np.split(rows, states.splits, axis=1)
     a, b, c, d = ITEMS.content.dense()
     assert [a[-1], b[-1]] == [-1, 1]  # years, at unit variance
@@ -49,11 +51,26 @@ def test_ranking_uses_the_same_network_as_training():
     weights = {k: torch.from_numpy(v) for k, v in agent.initial(np.random.default_rng(0)).items()}
     log = log_of([0, 2, 1], [True] * 3)
     episode = Episode(log, Cut(np.array([2]), None, NOTHING), seed=0)
-    state = torch.from_numpy(agent.states.of_episode(episode, ITEMS)[0])
+    state = torch.from_numpy(agent.prepare(ITEMS, [episode]).states[0])
     hidden = (state @ weights["hidden.weight"] + weights["hidden.bias"]).relu()
     logit = (hidden @ weights["heads.weight"] + weights["heads.bias"])[0, 0]
     scores = agent.scorer(weights, ITEMS)(Query(log.take(slice(2)), 0.0, log.context[0]))
     assert scores[1] == pytest.approx(logit.item(), abs=1e-6)
+
+
+@pytest.mark.parametrize(("whole_pool", "drawn"), [(False, [1, 3]), (True, [0, 1, 2, 3])])
+def test_negatives_come_from_untouched_items_or_from_the_whole_pool(whole_pool, drawn):
+    agent = PaperAgent(PaperOptions(whole_pool=whole_pool), ENCODER)
+    episode = Episode(log_of([0, 2], [True, True]), Cut(np.full(400, ~1), None, NOTHING), seed=0)
+    prepared = agent.prepare(ITEMS, [episode])
+    content = np.split(prepared.states[0, :400], agent.states.splits, axis=1)[1]
+    offered = (content[:, None] == ITEMS.content.dense()).all(2).argmax(1)
+    shares = np.bincount(offered, minlength=4)[drawn] / 400
+    assert shares == pytest.approx(1 / len(drawn), abs=0.07)
+    assert shares.sum() == pytest.approx(1)
+    assert not prepared.clicked.any()
+    # A client of an earlier release sends nothing under an option that it does not know.
+    assert ("whole_pool" in agent.options.model_dump()) == whole_pool
 
 
 def test_the_preset_has_the_settings_that_the_paper_states():

@@ -94,3 +94,16 @@ def test_a_driver_and_an_agent_of_different_kinds_are_refused(split):
         dares.Dares(agent=BASELINES["dqn"]).fit(split.train)
     with pytest.raises(dares.DaresError, match="not a centralised baseline"):
         dares.Dares(agent="paper").fit(split.train, driver=central_driver)
+
+
+def test_a_baseline_can_draw_its_negatives_from_the_whole_pool():
+    """Otherwise someone who has clicked every item has none."""
+    log = pd.DataFrame(
+        [(u, item) for u in range(8) for item in range(12)], columns=["user", "item"]
+    )
+    steps = []
+    for whole_pool in (False, True):
+        model = dares.Dares(agent=BASELINES["linucb"], whole_pool=whole_pool, validation=0)
+        model.fit(log, driver=central_driver, watch=(seen := []).append)
+        steps.append(sum(arm["steps"] for arm in seen[-1].counters.values()))
+    assert steps == [8 * 9, 2 * 8 * 9]

@@ -33,6 +33,14 @@ def test_gymnasium_accepts_it(tastes):
     assert env.observation_space.contains(env.reset(seed=1)[0])
 
 
+@pytest.mark.filterwarnings("ignore:.*render_mode")
+@pytest.mark.parametrize("mode", [None, "rgb_array"])  # Stable-Baselines3 asks for the second
+def test_it_takes_a_render_mode_and_draws_nothing(tastes, mode):
+    env = gymnasium.make(ENV_ID, data=tastes, render_mode=mode)
+    env.reset(seed=0)
+    assert env.render() is None
+
+
 def test_an_episode_is_one_users_log_with_the_papers_rewards(tastes):
     rng = np.random.default_rng(0)
     env = ReplayEnv(tastes, penalty=0.25)
