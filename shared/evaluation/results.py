@@ -1,6 +1,6 @@
 """Figures per user, their confidence intervals, and a paired test between two models."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -114,6 +114,16 @@ class Result(Mapping[str, float]):
         )
         return _t_test(mine - theirs, my_influence - their_influence, confidence)
 
+    def contributions(self, metric: str) -> dict[str, float]:
+        """A number for each user, with the figure's mean and standard error, for `compare_seeds`.
+
+        It is empty for a figure of the whole population.
+        """
+        if metric not in self._columns:
+            return {}
+        figure, influence = self._pooled(metric)
+        return dict(zip(self.users, (figure + influence).tolist(), strict=True))
+
     def _pooled(self, metric: str) -> tuple[float, Reals]:
         if metric not in self._columns:
             known = ", ".join(self._columns)
@@ -121,17 +131,53 @@ class Result(Mapping[str, float]):
         return self._columns[metric].pool()
 
 
+def compare_seeds(
+    first: Sequence[Mapping[str, float]],
+    second: Sequence[Mapping[str, float]],
+    confidence: float = 0.95,
+) -> Comparison:
+    """A test paired over users, from two models' `Result.contributions` for each seed.
+
+    Other users could give another difference, and so could other seeds, so the variance has a
+    term for each. Seeds may test different samples of users. With one seed, it is `compare`.
+    """
+    if not first or [own.keys() for own in first] != [own.keys() for own in second]:
+        raise DataError("a paired test needs the same seeds and users: evaluate both on one split")
+    gaps = pd.DataFrame(list(map(dict, first))) - pd.DataFrame(list(map(dict, second)))
+    means = gaps.mean(axis=1)
+    shares = gaps.sub(means, axis=0).div(gaps.count(axis=1), axis=0).fillna(0).to_numpy()
+    (seeds, users), figure = shares.shape, float(means.mean())
+    if seeds == 1 or users == 1:
+        return _t_test(figure, users * shares.mean(0), confidence)
+    by_user, by_seed = users * shares.mean(0).var(ddof=1), means.to_numpy().var(ddof=1) / seeds
+    variance = by_user + by_seed
+    spread = by_user**2 / (users - 1) + by_seed**2 / (seeds - 1)  # Welch and Satterthwaite
+    return _student(figure, variance**0.5, variance**2 / spread if spread else 1, confidence)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false finding among them is at most the level."""
+    order, adjusted = np.argsort(p_values), np.empty(len(p_values))
+    scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)
+    adjusted[order] = np.maximum.accumulate(scaled).clip(max=1)
+    return [*map(float, adjusted)]
+
+
 def _t_test(figure: float, influence: Reals, confidence: float) -> Comparison:
+    freedom = len(influence) - 1
+    error = float(influence.std(ddof=1)) / len(influence) ** 0.5 if freedom > 0 else np.inf
+    return _student(figure, error, freedom, confidence)
+
+
+def _student(figure: float, error: float, freedom: float, confidence: float) -> Comparison:
     from scipy.special import stdtr, stdtrit  # slow to import, and most runs never get here
 
     if not 0 < confidence < 1:
         raise SettingsError(f"confidence must lie between 0 and 1, not {confidence!r}")
-    freedom = len(influence) - 1
-    if freedom < 1:
+    if error == np.inf:
         return Comparison(figure, -np.inf, np.inf, 1.0)
-    error = float(influence.std(ddof=1)) / len(influence) ** 0.5
     if error == 0:
         return Comparison(figure, figure, figure, float(figure == 0))
-    margin = float(stdtrit(freedom, (1 + confidence) / 2)) * error
+    margin = float(stdtrit(freedom, (1 + confidence) / 2) * error)
     p_value = 2 * float(stdtr(freedom, -abs(figure) / error))
     return Comparison(figure, figure - margin, figure + margin, p_value)

@@ -4,9 +4,12 @@ import hashlib
 import json
 import logging
 import re
+import signal
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, as_completed
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,10 +17,10 @@ from typing import Any, NamedTuple
 import torch
 from threadpoolctl import threadpool_limits
 
-from dares import __version__
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import DaresError
 from dares.shared.io.files import write_private
+from dares.simulator.experiments.sources import release_digest
 
 Json = dict[str, Any]
 log = logging.getLogger(__name__)
@@ -58,14 +61,17 @@ class Sweep:
         if done:
             log.info("%d of %d cells are already in %s", done, len(cells), self.folder)
         self.watch(done, len(cells))
-        for at, (result, error) in self._outcomes(missing, None if here else self.executor):
-            if result is None:
-                self.failures[cells[at].label] = error
-                log.warning("%s failed: %s", cells[at].label, error)
-            else:
-                write_private(self._path(cells[at]), json.dumps(result).encode())
-            results[at], done = result, done + 1
-            self.watch(done, len(cells))
+        outcomes = self._outcomes(missing, None if here else self.executor)
+        with _interrupts() as stop_if_interrupted, closing(outcomes):
+            for at, (result, error) in outcomes:
+                stop_if_interrupted()  # the outcome may be that of half a run
+                if result is None:
+                    self.failures[cells[at].label] = error
+                    log.warning("%s failed: %s", cells[at].label, error)
+                else:
+                    write_private(self._path(cells[at]), json.dumps(result).encode())
+                results[at], done = result, done + 1
+                self.watch(done, len(cells))
         groups: dict[str, list[Json]] = {}
         for cell, result in zip(cells, results, strict=True):
             if result is not None:
@@ -74,7 +80,7 @@ class Sweep:
 
     def _outcomes(
         self, cells: Mapping[int, Cell], executor: Executor | None
-    ) -> Iterator[tuple[int, Outcome]]:
+    ) -> Generator[tuple[int, Outcome], None, None]:
         if executor is None:
             yield from ((at, attempt(cell, self.data)) for at, cell in cells.items())
             return
@@ -91,7 +97,7 @@ class Sweep:
                 future.cancel()
 
     def _path(self, cell: Cell) -> Path:
-        identity = [__version__, self.data.fingerprint(), cell.function.__name__, cell.spec]
+        identity = [release_digest(), self.data.fingerprint(), cell.function.__name__, cell.spec]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=repr).encode())
         return self.folder / "cells" / f"{slug(cell.label)}-{digest.hexdigest()[:16]}.json"
 
@@ -114,6 +120,34 @@ def attempt(cell: Cell, data: Dataset) -> Outcome:
         return Outcome(json.loads(json.dumps(result, allow_nan=False)))
     except Exception as error:
         return Outcome(None, _described(error))
+
+
+@contextmanager
+def _interrupts() -> Iterator[Callable[[], None]]:
+    """Gives a function that raises an interrupt again, if one has come.
+
+    Libraries swallow it, or turn it into an error of their own: DuckDB's is a `RuntimeError`.
+    """
+    came, handlers = list[int](), {}
+
+    def note(number: int, _: object) -> None:
+        came.append(number)
+        raise KeyboardInterrupt
+
+    def raise_again() -> None:
+        if came:
+            raise KeyboardInterrupt
+
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) is signal.default_int_handler:
+                handlers[number] = signal.signal(number, note)
+    try:
+        yield raise_again
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        raise_again()
 
 
 def slug(text: str) -> str:

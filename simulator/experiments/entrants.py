@@ -1,15 +1,13 @@
 """Models by name: agents, the paper's baselines and toolkit recommenders, ours or anyone's."""
 
-import hashlib
-import inspect
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from typing import Any
 
 from dares.shared.agents import registry
 from dares.shared.agents.agent import Agent
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import SettingsError
+from dares.simulator.experiments.rating_means import ItemMean, OverallMean
 from dares.simulator.federation.virtual import virtual_driver
 from dares.simulator.model import Dares
 from dares.simulator.rl.a2c import DistributedA2C, FederatedA2C
@@ -26,6 +24,7 @@ CENTRALISED = LinUCB, DQN, DoubleDQN, DistributedA2C, FederatedA2C  # the paper'
 BASELINES: dict[str, type[Agent]] = {kind.name: kind for kind in CENTRALISED}
 LEARNERS = (*registry.BUILT_IN, *BASELINES)
 REFERENCES = ("random", "popularity")
+MEANS: dict[str, type[Recommender]] = {"overall mean": OverallMean, "item mean": ItemMean}
 VARIANTS: dict[str, type[Agent]] = {kind.name: kind for kind in (LocalStepsAgent, RatingAgent)}
 TOOLKIT = {name.lower(): f"{home}:{name}" for name, home in recommender.BUILT_IN.items()}
 del TOOLKIT["dares"]
@@ -45,6 +44,8 @@ def kind_of(name: str) -> type[Agent] | type[Recommender]:
     agents: dict[str, type[Agent]] = {**registry.BUILT_IN, **BASELINES, **VARIANTS}
     if name in agents:
         return agents[name]
+    if name in MEANS:
+        return MEANS[name]
     if ":" not in (path := TOOLKIT.get(name.lower(), name)):
         known = ", ".join([*agents, *TOOLKIT])
         raise SettingsError(f"unknown model {name!r}: use {known}, or module:Class")
@@ -79,13 +80,3 @@ def federated_kind(name: str) -> type[Agent]:
     if not issubclass(kind, Agent) or issubclass(kind, Baseline):
         raise SettingsError(f"{name} is centralised, and this experiment needs a federated agent")
     return kind
-
-
-def identity(name: str, settings: Mapping[str, Any], seed: int) -> dict[str, Any]:
-    """Part of a cell's spec, so that new defaults, or an edit to the class's file, run it again."""
-    try:
-        source = inspect.getsource(import_module(kind_of(name).__module__))
-    except (OSError, TypeError):
-        source = ""
-    digest = hashlib.sha256(source.encode()).hexdigest()
-    return {"resolved": build(name, settings, seed).settings(), "source": digest}

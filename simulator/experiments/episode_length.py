@@ -13,16 +13,9 @@ from dares.shared.protocol.model import Model
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments import findings as f
 from dares.simulator.experiments.cells import Json
-from dares.simulator.experiments.compare import (
-    AUC,
-    BESIDE_CTR,
-    BY_AUC,
-    CTR,
-    HALF,
-    RECALL,
-    reference_cells,
-)
+from dares.simulator.experiments.compare import BESIDE_CTR, BY_AUC, CTR, RECALL, reference_cells
 from dares.simulator.experiments.findings import Chart, Column, Findings, Part, Sheet
+from dares.simulator.experiments.judging import AUC, HALF
 from dares.simulator.experiments.study import PROTOCOL, Study, Trace, judge, split_for
 
 CURVE_POINTS = 10

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from dares.shared.io.printing import printable
 from dares.simulator import report
 from dares.simulator.experiments.cells import Json, slug
-from dares.simulator.experiments.findings import Findings, Sheet, figures_of, spread, verdict
+from dares.simulator.experiments.findings import Findings, Part, Sheet, figures_of, spread, verdict
 from dares.simulator.experiments.study import Study
 from dares.simulator.runs import REPORT, provenance
 
@@ -41,7 +42,10 @@ def write(findings: Findings, study: Study) -> Json:
         "spread": {g: {k: spread(v) for k, v in f.items()} for g, f in figures.items()},
         **findings.extra,
         "failed": study.sweep.failures,
-        "runs": findings.runs,
+        "runs": {
+            group: [{key: r[key] for key in r if key != "by_user"} for r in results]
+            for group, results in findings.runs.items()
+        },
     }
     (folder / RESULTS).write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
 
@@ -49,7 +53,7 @@ def write(findings: Findings, study: Study) -> Json:
     if study.sweep.failures:
         note = "These are missing below. The same command tries them again."
         sections.append(report.Section("Failed cells", note, facts=study.sweep.failures))
-    for title, note, sheet, charts in findings.parts:
+    for title, note, sheet, charts in parts_of(findings, study):
         table, plots = None, []
         if sheet:
             table = report.ReportTable(sheet.headings, sheet.cells())
@@ -67,13 +71,32 @@ def write(findings: Findings, study: Study) -> Json:
 
 def describe(findings: Findings, study: Study) -> list[str]:
     data, seeds = study.sweep.data, study.seeds
-    several = f"Mean ± standard deviation over {len(seeds)} seeds."
+    several = f"Mean ± standard deviation over {len(seeds)} seeds"
+    short = "; ".join(f"{group} has {n}" for group, n in _short_of_seeds(findings, study).items())
+    several += f", but cells failed: {short}." if short else "."
     return [
         verdict(findings.runs, findings.criterion, synthetic=data.synthetic),
         f"{data.name}{' (synthetic data)' * data.synthetic}: {len(data.users):,} users, "
         f"{len(data.items):,} items. {several if len(seeds) > 1 else 'One seed.'}",
         *findings.lead,
     ]
+
+
+def parts_of(findings: Findings, study: Study) -> list[Part]:
+    """As they are shown: a row that lacks seeds says so in its name."""
+    short, parts = _short_of_seeds(findings, study), []
+    names = {group: f"{group} ({n} of {len(study.seeds)} seeds)" for group, n in short.items()}
+    for part in findings.parts:
+        if sheet := part.sheet:
+            sheet = replace(
+                sheet, rows={names.get(name, name): r for name, r in sheet.rows.items()}
+            )
+        parts.append(part._replace(sheet=sheet))
+    return parts
+
+
+def _short_of_seeds(findings: Findings, study: Study) -> dict[str, int]:
+    return {group: len(own) for group, own in findings.runs.items() if len(own) < len(study.seeds)}
 
 
 def _write_plot(stem: Path, plot: report.Plot) -> None:
@@ -91,7 +114,10 @@ def _write_sheet(stem: Path, sheet: Sheet) -> None:
         for name, row in sheet.rows.items():
             numbers: list[float | str] = []
             for values in (row.get(key, ()) for key in keys):
-                numbers.append(float(np.mean(values)) if values else "")
+                if values and isinstance(values[0], str):
+                    numbers.append(_inert(values[0]))
+                else:
+                    numbers.append(float(np.mean(values)) if values else "")
                 numbers.append(spread(values) if len(values) > 1 else "")
             writer.writerow([_inert(name), *numbers])
 

@@ -1,31 +1,28 @@
 """What every experiment is given, and how its cells split the data and judge a model."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from dares.shared.data.dataset import Dataset
-from dares.shared.data.splits import Split, temporal
+from dares.shared.data.splits import Split
 from dares.shared.errors import SettingsError
-from dares.shared.evaluation.one_plus_k import KS, evaluate_one_plus_k
+from dares.shared.evaluation.one_plus_k import KS
 from dares.shared.protocol.model import Model
 from dares.shared.protocol.terms import REPLAY_ARM
 from dares.shared.trials import click_rate
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments.cells import Cell, Json, Sweep
 from dares.simulator.experiments.entrants import Federated
+from dares.simulator.experiments.judging import TEST_USERS, Judging, decisions
 from dares.simulator.experiments.presets import Preset, with_item_means
-from dares.simulator.toolkit.baselines import Random
+from dares.simulator.experiments.sources import source_digest
+from dares.simulator.experiments.spaces import Space
 from dares.simulator.toolkit.recommender import Recommender
 from dares.simulator.training import Progress
 
-TEST_RATIO = 0.2
-TEST_USERS = 2000
 CURVE_USERS = 300  # judged at each point of a curve
-PROTOCOL = (
-    f"Each user's last {TEST_RATIO:.0%} is held out, and each held-out click is judged beside k "
-    f"random items, for at most {TEST_USERS:,} users."
-)
+PROTOCOL = Judging().described()
 
 
 @dataclass(frozen=True)
@@ -35,21 +32,24 @@ class Study:
     given: Mapping[str, Any] = field(default_factory=dict)  # KEY for agents, or MODEL.KEY
     tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     preset: Preset = field(default_factory=Preset)
+    judging: Judging = field(default_factory=Judging)
+    spaces: Space = field(default_factory=dict)  # for tuning, by KEY or MODEL.KEY
 
     def settings(self, model: str, *, agent: bool = True) -> Json:
         """Tuned values, or the preset's for the `paper` agent; then the user's.
 
         Unless the user asks, no agent holds rows back to stop early, so all learn from the same.
         """
-        start = (self.preset.settings if model == "paper" else None) or self.tuned.get(model, {})
+        tuned = {_plain(name): best for name, best in self.tuned.items()}.get(_plain(model), {})
+        start = (self.preset.settings if model == "paper" else None) or tuned
         start = {"validation": 0.0, **start} if agent else start
         general = {key: value for key, value in self.given.items() if agent and "." not in key}
-        own = {
-            key.rpartition(".")[2]: value
-            for key, value in self.given.items()
-            if _plain(key.rpartition(".")[0]) == _plain(model)
-        }
-        return {**start, **general, **own}
+        return {**start, **general, **_named_for(model, self.given)}
+
+    def space(self, model: str, known: Collection[str]) -> Space:
+        """What the user asks to search. A bare KEY is for each model that has that setting."""
+        general = {key: values for key, values in self.spaces.items() if key in known}
+        return general | _named_for(model, self.spaces)
 
     def paper_settings(self, agent: str) -> Json:
         """As `settings`, but the `paper` agent always runs the paper's own algorithm."""
@@ -57,12 +57,15 @@ class Study:
 
     def check_names(self, models: Sequence[str], varied: Sequence[str] = ()) -> None:
         """Refuse a given setting that would be ignored."""
-        for key in self.given:
-            model, dot, name = key.rpartition(".")
-            if name in ("seed", "agent", *varied):
-                raise SettingsError(f"--set cannot change {name}: the experiment sets it")
-            if dot and _plain(model) not in map(_plain, models):
-                raise SettingsError(f"--set {key} names no model here: use {', '.join(models)}")
+        for flag, keys in (("--set", self.given), ("--space", self.spaces)):
+            for key in keys:
+                model, dot, name = key.rpartition(".")
+                if name in ("seed", "agent", *varied):
+                    raise SettingsError(f"{flag} cannot change {name}: the experiment sets it")
+                if dot and _plain(model) not in map(_plain, models):
+                    raise SettingsError(
+                        f"{flag} {key} names no model here: use {', '.join(models)}"
+                    )
 
     def cells(
         self,
@@ -74,10 +77,21 @@ class Study:
     ) -> list[Cell]:
         """One for each seed. Bad settings are refused here, before anything runs."""
         shared = {"model": model, "settings": settings, "item_means": self.preset.item_means} | more
+        # So that new defaults, or an edit to the user's files, run a cell again.
+        shared |= {
+            "judging": asdict(self.judging),
+            "source": source_digest(entrants.kind_of(model)),
+        }
+        resolved = {seed: entrants.build(model, settings, seed).settings() for seed in self.seeds}
         return [
-            Cell(group, function, shared | {"seed": s} | entrants.identity(model, settings, s))
-            for s in self.seeds
+            Cell(group, function, shared | {"seed": s, "resolved": resolved[s]}) for s in resolved
         ]
+
+
+def _named_for(model: str, given: Mapping[str, Any]) -> Json:
+    """The values whose keys are MODEL.KEY, by KEY."""
+    parts = ((key.rpartition("."), value) for key, value in given.items())
+    return {name: value for (own, _, name), value in parts if _plain(own) == _plain(model)}
 
 
 def _plain(name: str) -> str:
@@ -85,20 +99,14 @@ def _plain(name: str) -> str:
 
 
 def split_for(spec: Json, data: Dataset) -> Split:
-    """With `validating`, the training part is split again, and the test part is never seen."""
-    train, test = temporal(data, TEST_RATIO)
-    if spec.get("validating"):
-        train, test = temporal(train, TEST_RATIO)
+    train, test = Judging(**spec["judging"]).cut(data, validating=spec.get("validating", False))
     return Split(with_item_means(train, spec["item_means"]), test)
 
 
 def judge(
     model: Recommender, split: Split, seed: int, ks: Sequence[int] = KS, users: int = TEST_USERS
 ) -> dict[str, float]:
-    """A model without a decision of its own recommends down to its median click."""
-    threshold = 0.0 if isinstance(model, Federated | Random) else None
-    options: Json = {"ks": ks, "threshold": threshold, "seed": seed, "max_users": users}
-    return dict(evaluate_one_plus_k(model, *split, **options))
+    return dict(decisions(model, split, seed, ks, users))
 
 
 class Trace:

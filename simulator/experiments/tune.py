@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from dares.shared.errors import DataError, SettingsError
-from dares.shared.settings import with_preset
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments.cells import Cell, Json
-from dares.simulator.experiments.compare import AUC, HALF, RECALL, train_and_judge
+from dares.simulator.experiments.compare import RECALL, check_models, train_and_judge
 from dares.simulator.experiments.findings import (
     Column,
     Criterion,
@@ -20,63 +20,29 @@ from dares.simulator.experiments.findings import (
     Sheet,
     figures_of,
 )
+from dares.simulator.experiments.judging import AUC, Judging
 from dares.simulator.experiments.output import RESULTS
-from dares.simulator.experiments.study import TEST_RATIO, Study
+from dares.simulator.experiments.spaces import OTHER_AGENTS as OTHER_AGENTS
+from dares.simulator.experiments.spaces import LogRange as LogRange
+from dares.simulator.experiments.spaces import Space as Space
+from dares.simulator.experiments.spaces import published, space_of, trials_in
+from dares.simulator.experiments.spaces import unfixed as unfixed
+from dares.simulator.experiments.study import Study
 
-
-class LogRange(NamedTuple):
-    low: float
-    high: float
-
-
-Space = Mapping[str, LogRange | list[float]]  # a list holds the values to choose from
-
-_NETWORK: Space = {
-    "learning_rate": LogRange(3e-4, 2e-2),
-    "l1": LogRange(1e-5, 3e-3),
-    "discount": [0.0, 0.5, 0.9],
-}
-_ACTOR_CRITIC: Space = {**_NETWORK, "entropy": LogRange(3e-3, 0.3)}
-_Q_LEARNING: Space = {**_NETWORK, "target_period": [10, 50, 200]}
-SPACES: dict[str, Space] = {
-    "sequence": {
-        "learning_rate": LogRange(0.01, 0.1),
-        "dropout": [0.1, 0.2, 0.3],
-        "policy_weight": LogRange(0.02, 0.5),
-        "discount": [0.0, 0.5, 0.9],
-    },
-    "paper": {**_ACTOR_CRITIC, "batch_size": [2, 4, 8]},  # the baselines step after 4 or 5
-    "linucb": {"alpha": LogRange(0.1, 10), "ridge": LogRange(0.1, 100)},
-    "dqn": _Q_LEARNING,
-    "ddqn": _Q_LEARNING,
-    "a2c-d": _ACTOR_CRITIC,
-    "a2c-f": _ACTOR_CRITIC,
-}
-OTHER_AGENTS: Space = {"learning_rate": LogRange(1e-3, 0.1)}
-
-
-def trials_in(space: Space, count: int) -> list[Json]:
-    """The defaults, then a Latin hypercube: each setting's range is covered evenly."""
-    rng, trials = np.random.default_rng(0), [dict[str, Any]() for _ in range(count - 1)]
-    for name, values in space.items():
-        for trial, stratum in zip(trials, rng.permutation(len(trials)), strict=True):
-            share = (stratum + 0.5) / len(trials)
-            if isinstance(values, LogRange):
-                trial[name] = float(f"{values.low * (values.high / values.low) ** share:.2g}")
-            else:
-                trial[name] = values[int(share * len(values))]
-    return [{}, *trials]
+SPACES = {name: space_of(name) for name in entrants.LEARNERS}
+CellsFor = Callable[[str, str, Json], list[Cell]]  # given a group, a model and a trial
 
 
 def search(
     study: Study,
     spaces: Mapping[str, Space],
     count: int,
-    cells_for: Callable[[str, str, Json], list[Cell]],
+    cells_for: CellsFor,
     columns: Sequence[Column],
     protocol: str,
 ) -> Findings:
-    """`cells_for(group, model, trial)`. The best trial has the highest figure in `columns[0]`."""
+    """The best trial is that by `columns[0]`. A space that the user gives replaces a model's."""
+    spaces = {**spaces, **_given_spaces(study, [*spaces], cells_for)}
     trials = {
         model: {f"{model} {n}": trial for n, trial in enumerate(trials_in(space, count), 1)}
         for model, space in spaces.items()
@@ -84,63 +50,94 @@ def search(
     groups = [(group, model, own[group]) for model, own in trials.items() for group in own]
     runs = study.sweep.run([cell for group in groups for cell in cells_for(*group)])
     figures, best, winners, parts = figures_of(runs), {}, {}, []
+    (key, heading, style), lowest = columns[0], study.judging.criterion.lowest
+    ranked = list[str]()
     for model, own in trials.items():
         finished = [group for group in own if len(runs.get(group, ())) == len(study.seeds)]
         if not finished:
             continue
-        winner = max(finished, key=lambda group: np.mean(figures[group][columns[0].key]))
+        ranked = sorted(finished, key=lambda g: np.mean(figures[g][key]), reverse=not lowest)
+        winner = ranked[0]
         best[model], winners[winner] = own[winner], figures[winner]
         rows = {
-            group: {name: [runs[group][0]["settings"][name]] for name in spaces[model]}
-            | dict(figures[group])
+            group: {name: [_shown(runs[group][0]["settings"].get(name))] for name in spaces[model]}
+            | {key: figures[group][key]}
             for group in finished
         }
         shown = [*(Column(name, name, "g") for name in spaces[model]), columns[0]]
         parts.append(Part(f"Trials of {model}", sheet=Sheet("Trial", shown, rows)))
-    lead = f"{count} trials for each model, the first with its defaults. {protocol}"
+    fewer = any(len(own) < count for own in trials.values())
+    lead = f"{count} trials for each model{', or fewer in a small space' * fewer}"
+    lead += f", the first with its defaults. {protocol}"
     summary = Part("Best trials", "Pass this folder as --tuned.", Sheet("Trial", columns, winners))
-    published = {model: _published(space) for model, space in spaces.items()}
-    extra = {"best": best, "judged_by": columns[0].key, "spaces": published}
-    # One model's trials are each other's rivals. Of several models, only the best trials are.
-    among = winners if len(winners) > 1 else None
-    criterion = Criterion(columns[0].key, f"{columns[0].heading} in validation", among)
+    extra = {"best": best, "judged_by": key, "spaces": {m: published(spaces[m]) for m in spaces}}
+    among = [*winners] if len(winners) > 1 else ranked[:2]  # one model's rival is its next best
+    criterion = Criterion(key, f"{heading} in validation", among, style, lowest)
     return Findings("Tuning", criterion, [lead], [summary, *parts], runs, extra)
 
 
 def tune(study: Study, models: Sequence[str], count: int) -> Findings:
-    for model in models:
-        if not entrants.is_agent(model):
-            raise SettingsError(f"{model} has no search space: tune takes agents and baselines")
-    study.check_names(models)
+    check_models(study, models)
+    judging, fixed = (
+        study.judging,
+        {m: study.settings(m, agent=entrants.is_agent(m)) for m in models},
+    )
 
     def cells_for(group: str, model: str, trial: Json) -> list[Cell]:
-        settings = study.settings(model) | trial
-        return study.cells(group, train_and_judge, model, settings, validating=True)
+        return study.cells(group, train_and_judge, model, fixed[model] | trial, validating=True)
 
-    spaces = {m: unfixed(SPACES.get(m, OTHER_AGENTS), study.settings(m)) for m in models}
-    protocol = f"They are judged by AUC on the last {TEST_RATIO:.0%} of each user's training rows."
-    return search(study, spaces, count, cells_for, [AUC, HALF, RECALL], protocol)
+    given = _given_spaces(study, models, cells_for)
+    spaces = {model: given.get(model) or space_of(model) for model in models}
+    if bare := [model for model in models if not spaces[model]]:
+        raise SettingsError(
+            f"{bare[0]} has no search space: give its class a search_space, or pass "
+            f"--space {bare[0]}.KEY=LOW:HIGH"
+        )
+    spaces = {model: unfixed(space, fixed[model]) for model, space in spaces.items()}
+    columns = judging.columns + [RECALL] * (
+        judging.one_plus_k and RECALL.key not in judging.metrics
+    )
+    protocol = f"They are judged by {columns[0].heading}. {judging.described(validating=True)}"
+    found = search(study, spaces, count, cells_for, columns, protocol)
+    return replace(found, extra=found.extra | {"split": judging.full_split})
 
 
-def unfixed(space: Space, fixed: Json) -> Space:
-    """Without the settings that the user, or a preset, has fixed."""
-    return {name: values for name, values in space.items() if name not in with_preset(fixed)}
-
-
-def read_tuned(folder: Path, *, online: bool) -> dict[str, Json]:
+def read_tuned(folder: Path, fingerprint: str, split: str | None) -> dict[str, Json]:
+    """For a test on the data with this fingerprint. `split` is None in the closed loop."""
     try:
         summary = json.loads((folder / RESULTS).read_bytes())
         best = {model: dict(settings) for model, settings in summary["best"].items()}
+        same_data = summary.get("data", {}).get("sha256") == fingerprint
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         raise DataError(f"{folder} is not a folder from `dares experiment tune`") from None
-    if (summary.get("judged_by") != AUC.key) != online:
-        needed = "with" if online else "without"
+    former = Judging().full_split if summary.get("judged_by") == AUC.key else None
+    if ((tuned_on := summary.get("split", former)) is None) != (split is None):
+        needed = "with" if split is None else "without"
         raise SettingsError(f"{folder} was tuned for another task: run tune {needed} --online")
+    if same_data and tuned_on != split:
+        raise SettingsError(
+            f"{folder} was tuned with --split {tuned_on}, so on rows that {split} may test: "
+            "give both the same split"
+        )
     return best
 
 
-def _published(space: Space) -> Json:
-    return {
-        name: {"log_range" if isinstance(values, LogRange) else "choices": list(values)}
-        for name, values in space.items()
-    }
+def _given_spaces(study: Study, models: Sequence[str], cells_for: CellsFor) -> dict[str, Space]:
+    if not study.spaces:
+        return {}
+    spaces, fixed = {}, {key.rpartition(".")[2] for key in study.given}
+    for model in models:
+        spec = cells_for(model, model, {})[0].spec
+        if space := study.space(model, spec["resolved"]):
+            spaces[model] = space
+        if both := fixed & space.keys() & spec["settings"].keys():
+            raise SettingsError(f"--set fixes {min(both)} of {model}, and --space varies it")
+    for key in study.spaces:
+        if "." not in key and not any(key in space for space in spaces.values()):
+            raise SettingsError(f"--space {key} is no setting of {', '.join(models)}")
+    return spaces
+
+
+def _shown(setting: Any) -> float | str:
+    plain = isinstance(setting, str | int | float) and not isinstance(setting, bool)
+    return setting if plain else json.dumps(setting)

@@ -2,47 +2,25 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from dares.shared.arrays import Ints
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.splits import leave_k_out
-from dares.shared.evaluation.histories import Reals
 from dares.shared.evaluation.protocols import evaluate_predictions, next_item
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments import findings as f
 from dares.simulator.experiments.cells import Cell, Json
-from dares.simulator.experiments.compare import AUC, CTR, HALF, RECALL, reference_cells
+from dares.simulator.experiments.compare import CTR, RECALL, reference_cells
 from dares.simulator.experiments.episode_length import run_length
 from dares.simulator.experiments.findings import Column, Findings, Part, Sheet
+from dares.simulator.experiments.judging import AUC, HALF, TEST_USERS
 from dares.simulator.experiments.presets import with_item_means
-from dares.simulator.experiments.study import PROTOCOL, TEST_USERS, Study, split_for
-from dares.simulator.toolkit.recommender import Recommender
+from dares.simulator.experiments.study import PROTOCOL, Study, split_for
 
 MAX_CLASSES = 11
-PRIOR_RATINGS = 5  # how many ratings at the overall mean each item's mean starts from
 SHARING: dict[str, tuple[str, Json]] = {
     "gradients, m=20": ("paper", {"episode_length": 20}),
     "gradients, m=100": ("paper", {"episode_length": 100}),
     "weights, 5 local steps": ("local-steps", {"episode_length": 100, "local_length": 20}),
 }
-
-
-class OverallMean(Recommender):
-    def _fit(self, data: Dataset) -> None:
-        self.means = np.full(len(self.items), np.nanmean(self.histories.ratings))
-
-    def score_users(self, users: Ints) -> Reals:
-        return np.broadcast_to(self.means, (len(users), len(self.means)))
-
-
-class ItemMean(OverallMean):
-    def _fit(self, data: Dataset) -> None:
-        super()._fit(data)
-        rated = ~np.isnan(self.histories.ratings)
-        items, size = self.histories.items[rated], len(self.items)
-        sums = np.bincount(items, self.histories.ratings[rated], size) + PRIOR_RATINGS * self.means
-        self.means = sums / (np.bincount(items, minlength=size) + PRIOR_RATINGS)
 
 
 def run_top_n(spec: Json, data: Dataset) -> Json:
@@ -71,8 +49,8 @@ def variants(study: Study, ranked: Sequence[str]) -> Findings:
         top_n += study.cells(f"{name}, top-N", run_top_n, name, settings)
     if "rating" in study.sweep.data.columns:
         ratings += study.cells("rating agent", run_ratings, "rating", study.settings("rating"))
-        for group, kind in (("overall mean", OverallMean), ("item mean", ItemMean)):
-            ratings += study.cells(group, run_ratings, f"{__name__}:{kind.__name__}", {})
+        for name in entrants.MEANS:
+            ratings += study.cells(name, run_ratings, name, {})
     for group, (agent, own) in SHARING.items():
         sharing += study.cells(group, run_length, agent, study.settings(agent) | own)
     sharing += reference_cells(study)

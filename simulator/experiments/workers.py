@@ -11,8 +11,9 @@ from dares.shared.errors import SettingsError
 from dares.simulator.experiments import entrants
 from dares.simulator.experiments import findings as f
 from dares.simulator.experiments.cells import Cell, Json
-from dares.simulator.experiments.compare import AUC, BESIDE_CTR, CTR, HALF, RECALL, reference_cells
+from dares.simulator.experiments.compare import BESIDE_CTR, CTR, RECALL, reference_cells
 from dares.simulator.experiments.findings import Chart, Column, Findings, Part, Runs, Sheet
+from dares.simulator.experiments.judging import AUC, HALF
 from dares.simulator.experiments.race import TIMEOUT, Race
 from dares.simulator.experiments.study import PROTOCOL, Study, Trace, judge, split_for
 from dares.simulator.training import Progress

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
-from dares.cli.experiment_run import Seeds, StudyOptions, shared_options
+from dares.cli.experiment_run import JUDGING, Seeds, StudyOptions, shared_options
 from dares.shared.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -24,14 +24,21 @@ Days = Annotated[int, Option(min=1, max=365, help="Of the closed loop.")]
 
 
 @app.command()
-@shared_options()
-def compare(run: StudyOptions, models: Models = None, only: Only = None) -> None:
-    """Training curves and one-plus-k: both agents, five baselines, random and popularity."""
+@shared_options(also=JUDGING)
+def compare(
+    run: StudyOptions,
+    models: Models = None,
+    only: Only = None,
+    best_five: Annotated[
+        bool, Option("--best-five", help="Add the paper's mean of its best five: optimistic.")
+    ] = False,
+) -> None:
+    """Any models, on a split and metrics of your choice, with tests paired over users."""
     from dares.simulator.experiments.compare import compare
     from dares.simulator.experiments.entrants import LEARNERS
 
     names = _names(only, LEARNERS, models)
-    run.finish(run.load(), lambda study: compare(study, names))
+    run.finish(run.load(), lambda study: compare(study, names, optimistic=best_five))
 
 
 @app.command()
@@ -98,7 +105,7 @@ def variants(run: StudyOptions, models: Models = None, only: Only = None) -> Non
 
 
 @app.command()
-@shared_options(without=["tuned"])
+@shared_options(without=["tuned"], also=[*JUDGING, "space"])
 def tune(
     run: StudyOptions,
     trials: Annotated[int, Option(min=1, max=1000, help="For each model.")] = 5,
@@ -116,8 +123,9 @@ def tune(
     names = _names(only, ("sequence", *RIVALS) if closed_loop else LEARNERS, models)
     if not closed_loop:
         return run.finish(run.load(), lambda study: tune(study, names, trials))
-    if run.preset or run.read:
-        raise SettingsError("--preset and --read are for logs, and --online has none")
+    if run.preset or run.read or run.judging():
+        flags = ", ".join(f"--{name}" for name in ("preset", "read", *JUDGING))
+        raise SettingsError(f"{flags} are for logs, and --online has none")
     site = _site(run.data, readers, days)
     run.finish(site, lambda study: tune_online(study, names, trials, days))
 

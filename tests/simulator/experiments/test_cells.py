@@ -1,6 +1,11 @@
+import os
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+import duckdb
 import pytest
 from harness import eventually, free_port
 from rig.dask_cluster import dask_cluster
@@ -49,6 +54,27 @@ def test_an_interrupted_sweep_resumes(small, tmp_path):
     Sweep(small.select(user="r1"), tmp_path).run(cells[:1])
     Sweep(small, tmp_path).run([Cell("g", function, {"seed": 3, "other": True})])
     assert ran[5:] == [0, 3]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("swallowed", [False, True])
+def test_an_interrupt_that_a_library_hides_is_no_failed_cell(small, tmp_path, number, swallowed):
+    def function(spec, data):
+        if spec["seed"] == 1:
+            with duckdb.connect(config={"threads": 1}) as database, suppress(*hidden):
+                threading.Timer(0.1, os.kill, [os.getpid(), number]).start()
+                database.execute("SELECT sum(hash(range)) FROM range(1000000000000)").fetchall()
+        return {}
+
+    hidden, sweep = [BaseException] * swallowed, Sweep(small, tmp_path)
+    before = signal.signal(number, signal.default_int_handler)  # as the command sets it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            sweep.run([Cell("g", function, {"seed": seed}) for seed in range(3)])
+    finally:
+        assert signal.signal(number, before) is signal.default_int_handler
+    assert not sweep.failures
+    assert [path.name[:8] for path in (tmp_path / "cells").iterdir()] == ["g-seed-0"]
 
 
 def test_a_failed_cell_loses_no_other_and_is_not_kept(small, tmp_path, squares):

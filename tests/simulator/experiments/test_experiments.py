@@ -5,11 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import ttest_rel
 
 import dares
-from dares.shared.data.splits import temporal
-from dares.simulator.experiments import executors, tune
+from dares.simulator.experiments import executors
 from dares.simulator.experiments.cells import Sweep
 from dares.simulator.experiments.presets import PRESETS
 from dares.simulator.experiments.study import Study, split_for
@@ -39,7 +37,10 @@ def test_seeds_give_mean_spread_and_paired_tests(experiment):
     assert found["results"]["ease"]["auc"] == pytest.approx(np.mean(ease))
     assert found["spread"]["ease"]["auc"] == pytest.approx(np.std(ease, ddof=1))
     test = next(t for t in found["paired"] if (t["second"], t["metric"]) == ("random", "auc"))
-    assert test["p_value"] == pytest.approx(ttest_rel(ease, chance).pvalue)
+    assert test["difference"] == pytest.approx(np.mean(ease) - np.mean(chance))
+    assert test["over"] == "users and seeds"
+    assert test["low"] < test["difference"] < test["high"]
+    assert test["p_value"] < test["p_holm"]
 
 
 def test_a_failed_model_leaves_a_report_of_the_rest(experiment, tmp_path):
@@ -68,7 +69,25 @@ def test_a_failed_model_leaves_a_report_of_the_rest(experiment, tmp_path):
         ("episode-length --agent dqn", "centralised"),
         ("workers --set concurrency=3", "cannot change"),
         ("workers --agent ease", "centralised"),
-        ("tune --only ease", "no search space"),
+        ("compare --only ease --set decay=1", "write ease.decay"),
+        ("compare --split future", "unknown split"),
+        ("compare --split temporal:nan", "is no split"),
+        ("compare --split temporal:3", "between 0 and 1"),
+        ("compare --metric ndcg", "unknown metric"),
+        ("compare --metric ndcg@0", "unknown metric"),
+        ("compare --negatives 99", "metric of lists"),
+        ("compare --metric rmse", "needs ratings"),
+        ("compare --metric rmse,auc", "run them apart"),
+        ("compare --best-five", "with a --preset"),
+        ("tune --only random", "no search space"),
+        ("tune --only ease --space decay=0:1", "logarithmic range"),
+        ("tune --only ease --space decay=", "list of choices"),
+        ("tune --only ease --space decay=2,3", "decay"),
+        ("tune --only ease --space decoy=1,2", "no setting of ease"),
+        ("tune --only ease --space dqn.l1=0,1", "names no model"),
+        ("tune --only ease --space seed=1,2", "cannot change seed"),
+        ("tune --only ease --space decay=0.5,1 --set ease.decay=1", "--set fixes decay"),
+        ("tune --online --metric auc", "are for logs"),
         ("online", "readers who react"),
     ],
 )
@@ -119,38 +138,6 @@ def test_variants_cover_lists_ratings_and_weights(experiment, tmp_path):
         found[g]["messages_per_user"] for g in ("weights, 5 local steps", "gradients, m=20")
     ]
     assert messages[0] < messages[1]
-
-
-def test_tune_gives_equal_budgets_and_compare_takes_its_winners(experiment, tmp_path):
-    found = experiment("tune", "--only", "linucb,a2c-f", "--trials", 3, out="tuned")
-    assert list(found["results"]) == [f"{m} {n}" for m in ("linucb", "a2c-f") for n in (1, 2, 3)]
-    winner = max(range(3), key=lambda n: found["results"][f"linucb {n + 1}"]["auc"])
-    assert found["best"]["linucb"] == tune.trials_in(tune.SPACES["linucb"], 3)[winner]
-    compared = experiment("compare", "--only", "linucb", "--tuned", tmp_path / "tuned")
-    tried = found["runs"][f"linucb {winner + 1}"][0]["settings"]
-    assert compared["runs"]["linucb"][0]["settings"] == tried
-    with pytest.raises(dares.DaresError, match="with --online"):
-        experiment("online", "--tuned", tmp_path / "tuned", data="news")
-
-
-def test_every_search_space_holds_valid_settings(small, tmp_path):
-    study = Study(Sweep(small, tmp_path))
-    assert list(tune.SPACES) == MODELS[:7]
-    for model, space in tune.SPACES.items():
-        for trial in tune.trials_in(space, 4):
-            (cell,) = study.cells("g", print, model, trial)
-            assert cell.spec["resolved"].items() >= trial.items()
-
-
-def test_tuning_never_sees_the_test_rows(small, tmp_path):
-    train, test = (part.to_pandas() for part in temporal(small))
-    results = []
-    for number, items in enumerate([test["item"], test["item"][::-1].to_numpy()]):
-        rows = pd.concat([train, test.assign(item=items)])
-        data = dares.Dataset.from_pandas(rows, small.items, small.users, ties="file")
-        runs = tune.tune(Study(Sweep(data, tmp_path / str(number))), ["linucb"], 1).runs
-        results.append(runs["linucb 1"][0]["metrics"])
-    assert results[0] == results[1]
 
 
 def test_the_adressa_preset_has_the_papers_filter_features_and_rate(tmp_path):

@@ -1,6 +1,7 @@
 import csv
 import re
 
+import numpy as np
 import pytest
 
 from dares.simulator.experiments import output
@@ -12,6 +13,7 @@ from dares.simulator.experiments.findings import (
     Findings,
     Part,
     Sheet,
+    figures_of,
     verdict,
 )
 from dares.simulator.experiments.study import Study
@@ -76,3 +78,36 @@ def test_only_a_lead_beyond_chance_is_a_win(own, criterion, opening):
     }
     runs["judged otherwise"] = [{"seed": 0, "metrics": {"mae": 2.0}}]
     assert verdict(runs, criterion, synthetic=True).startswith(opening)
+
+
+def test_a_row_that_lacks_a_seed_says_so(small, tmp_path):
+    def results(seeds):
+        return [{"seed": s, "metrics": {"auc": s / 4}, "cpu_seconds": 0} for s in seeds]
+
+    runs, study = (
+        {"a": results([0, 1, 2]), "b": results([0, 2])},
+        Study(Sweep(small, tmp_path), range(3)),
+    )
+    sheet = Sheet("Model", [Column("auc", "AUC")], figures_of(runs))
+    output.write(Findings("Title", BY_AUC, [], [Part("All", sheet=sheet)], runs), study)
+    assert "over 3 seeds, but cells failed: b has 2." in (tmp_path / "report.html").read_text()
+    for name in ("report.html", "tables/all.csv", "tables/all.tex"):
+        assert re.findall(r"\w \(\d of 3 seeds\)", (tmp_path / name).read_text()) == [
+            "b (2 of 3 seeds)"
+        ]
+
+
+def test_a_lead_that_every_seed_repeats_is_no_win_unless_users_agree():
+    def results(values):
+        by_user = {"auc": dict(enumerate(values))}
+        return [
+            {"seed": s, "metrics": {"auc": np.mean(values)}, "by_user": by_user} for s in (0, 1)
+        ]
+
+    noise = np.tile([0.2, -0.2], 50)
+    runs = {"a": results(0.51 + noise), "b": results(0.5 - noise), "c": results(0.1 + noise)}
+    assert verdict(runs, BY_AUC, synthetic=False).startswith("Nobody wins clearly: a has")
+    runs["b"] = results(0.5 + 0.9 * noise)
+    assert re.match(
+        "a wins.* for b .*users and seeds, corrected for 3", verdict(runs, BY_AUC, synthetic=False)
+    )
