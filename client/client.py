@@ -12,7 +12,6 @@ from typing import Any, Self
 import httpx
 import numpy as np
 
-from dares.client.clock import DeviceClock
 from dares.client.history import Event, Source, as_flag, as_json, as_seconds, imported_event
 from dares.client.inputs import Clicks
 from dares.client.options import ClientOptions
@@ -31,6 +30,7 @@ from dares.client.ranking.results import Recommendations
 from dares.client.ranking.variety import VARIED_PLACES, Page
 from dares.client.sending.sender import Sender, SyncReport
 from dares.client.storage.arms import place_in
+from dares.client.storage.clock import DeviceClock
 from dares.client.storage.episodes import EpisodeTable
 from dares.client.storage.events import EventTable
 from dares.client.storage.store import Store

@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 import httpx
 import numpy as np
 
-from dares.client.clock import TOLERANCE
 from dares.client.public.view import View
 from dares.client.sending.episodes import Due
 from dares.client.sending.rules import DailyLimit, recent_uploads, within_limit
+from dares.client.storage.clock import TOLERANCE
 from dares.client.storage.episodes import EpisodeTable, Outgoing
 from dares.shared.agents.agent import Agent
 from dares.shared.errors import BusyError, PrivacyError, ServiceError, SettingsError, UpgradeError

@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dares.client.clock import DeviceClock
 from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
 from dares.client.public.view import View
 from dares.client.sending import episodes, outbox, rules
 from dares.client.storage.arms import place_in
+from dares.client.storage.clock import DeviceClock
 from dares.client.storage.episodes import EpisodeTable, StoredEpisode
 from dares.client.storage.events import EventTable
 from dares.shared.errors import BusyError, ServiceError

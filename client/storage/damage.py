@@ -40,6 +40,7 @@ def _column(what: str, table: str, column: str, kind: Any, remedy: str = "") -> 
 
 
 Fields = Json[dict[str, Any]]
+StoredCut = Json[tuple[list[int], list[int], list[int], bool]]
 SHAPES = (
     _fact("contribute", bool, *WITHDRAW, what="the choice to contribute, which is now off"),
     # Under a new secret an episode has a new tag, and could be unmasked again.
@@ -64,7 +65,7 @@ SHAPES = (
     _column("an event", "events", "item", str),
     _column("an event", "events", "typeof(time) = 'real'", Annotated[int, Field(ge=1)]),
     _column("a hidden item", "hidden", "item", str),
-    _column("an episode", "episodes", "cut", Json[tuple[list[int], list[int], list[int], bool]]),
+    _column("an episode", "episodes", "cut", StoredCut),
 )
 
 

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
-from dares.client.clock import TOLERANCE, DeviceClock, possible_times
 from dares.client.history import LATE_SECONDS, Event, StoredEvent, credit, open_visit
+from dares.client.storage.clock import TOLERANCE, DeviceClock, possible_times
 from dares.client.storage.store import Store
 
 COLUMNS = ", ".join(Event._fields)

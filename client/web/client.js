@@ -7,8 +7,9 @@ import { DataError, ServiceError, SettingsError } from "./errors.js";
 import { armOf, contributes, skipsOf } from "./history.js";
 import { contextOf, fieldsOf, itemId, paced, withoutSurplus } from "./model/view.js";
 import { ORDERS, Page, catalogOf, kindOf, recommend } from "./ranking/recommend.js";
-import { Device, choose, clicksOf, erase } from "./storage/device.js";
+import { Device } from "./storage/device.js";
 import { Mirror } from "./storage/mirror.js";
+import { choose, clicksOf, erase } from "./storage/records.js";
 import { indexedDbStore } from "./storage/stores.js";
 
 /**

@@ -15,9 +15,9 @@ export const systemTime = () => Date.now() / 1000;
 
 /** @type {(facts: Facts, own: number) => number} */
 export function timeOf({ clock: [passed, offset] = [-Infinity, 0] }, own) {
-  const [corrected, uncorrected] = [own + offset, Math.max(own, passed)];
+  const [corrected, uncorrected] = [Math.max(own + offset, passed), Math.max(own, passed)];
   // The clock has been set back, or the server's has.
-  if (corrected < passed) return uncorrected;
+  if (own + offset < passed - TOLERANCE) return uncorrected;
   return corrected < passed + LONGEST_ABSENCE ? corrected : Math.min(corrected, uncorrected);
 }
 

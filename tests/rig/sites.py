@@ -167,7 +167,7 @@ def site(request, federation):
 @pytest.fixture
 def system_clock(monkeypatch):
     """For devices with `clock=None`."""
-    monkeypatch.setattr("dares.client.clock.time", SystemClock)
+    monkeypatch.setattr("dares.client.storage.clock.time", SystemClock)
     monkeypatch.setattr(SystemClock, "wrong_by", 0.0)
     return SystemClock
 

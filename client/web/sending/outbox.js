@@ -144,7 +144,8 @@ async function counted({ device, options }, update, size, send) {
 async function settled({ device, server, options }, update, reply) {
   const receipt = reply.status < 300 ? receiptOf(reply) : null;
   const [state, charged] = outcome(receipt, !!update.unsent);
-  const reason = receipt?.state === "discarded" ? `${receipt.reason ?? "unknown"}`.slice(0, 40) : "";
+  const reason =
+    receipt?.state === "discarded" ? `${receipt.reason ?? "unknown"}`.slice(0, 40) : "";
   const { again } = update;
   if (state === "queued" && !update.unsent) return [state, 0];
   const accepted = await device.update(["outbox"], (records) => {

@@ -27,7 +27,7 @@ const MAX_OUTSTANDING = 4;
 export const ALTERED = ["bad_proof", "unreadable"];
 export const UNKNOWN_DEVICE = ["unsigned", "revoked"];
 /** The episode is kept. Should the server lie, the keyholder knows the next attempt by its tag. */
-const WORTH_REPEATING = [...ALTERED, ...UNKNOWN_DEVICE, "other_terms", "rolled_back", "crowded_out"];
+const WORTH_REPEATING = ALTERED.concat(UNKNOWN_DEVICE, "other_terms", "rolled_back", "crowded_out");
 
 /** @param {import("../history.js").Facts} facts */
 export const accountOf = (facts) =>

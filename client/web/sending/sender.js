@@ -4,7 +4,7 @@
 
 import { BusyError, ServiceError, SettingsError } from "../errors.js";
 import { contributes, openVisit } from "../history.js";
-import { sha256 } from "../model/features.js";
+import { digestOf } from "../model/file.js";
 import { withArchive } from "../storage/transfer.js";
 import { checkTerms, expiry, maxUpdateBytes } from "../training/terms.js";
 import { computeUpdate } from "../training/trainer.js";
@@ -61,7 +61,8 @@ export async function sync(parts, wait, limit) {
   let [sent, refusals] = [0, 0];
   // It waits for a batch only once nothing else can be sent.
   let [patient, stale] = [false, false];
-  mayTrain(parts);
+  checkTerms(modelOf(parts), parts.options);
+  await checkKey(parts);
   while (refusals < MAX_REFUSALS) {
     const delivered = await deliver(parts, patient ? left() : 0).catch(unlessBusy);
     if (!delivered) break;
@@ -69,7 +70,7 @@ export async function sync(parts, wait, limit) {
     sent += accepted;
     if (state === "refused") refusals++;
     if (refusals === MAX_REFUSALS && ALTERED.includes(reason)) {
-      throw new ServiceError(`updates keep being discarded as ${reason}: check the keyholder's key`);
+      throw new ServiceError(`updates keep being discarded as ${reason}: check the keyholder key`);
     }
     stale ||= state !== "empty" && state !== "queued";
     if (state !== "queued" && (await outgoingOf(parts.device)).length) continue;
@@ -104,18 +105,15 @@ const modelOf = ({ mirror: { view } }) =>
   /** @type {NonNullable<typeof view.model>} */ (view.model);
 
 /**
- * Throw unless updates may be made. True if only noise excuses their episodes.
+ * Throw if the server says that the keyholder lacks the key that updates would be sealed to.
  * @param {Parts} parts
  */
-function mayTrain(parts) {
-  const [model, { options }] = [modelOf(parts), parts];
-  const weak = checkTerms(model, options);
-  const ids = model.card.terms.masked && parts.mirror.headers?.get("X-Dares-Keyholder");
-  if (!ids) return weak;
+async function checkKey({ mirror, options }) {
+  const ids = mirror.headers?.get("X-Dares-Keyholder");
   const key = Uint8Array.from(options.keyholder?.match(/../g) ?? [], (pair) => parseInt(pair, 16));
-  const words = sha256(key).map((word) => (word >>> 0).toString(16).padStart(8, "0"));
-  if (ids.includes(words[0] + words[1])) return weak;
-  throw new SettingsError("the server's keyholder does not have the key that `keyholder` names");
+  if (ids && !ids.includes((await digestOf(key)).slice(0, 16))) {
+    throw new SettingsError("the server's keyholder does not have the key that `keyholder` names");
+  }
 }
 
 /** @type {<T>(parts: Parts, change: (schedule: Schedule, events: Event[]) => T) => Promise<T>} */
@@ -169,7 +167,7 @@ class Schedule {
    */
   constructor(parts, records) {
     this.records = records;
-    this.parts = parts;
+    this.date = parts.server.date;
     this.options = parts.options;
     this.view = parts.mirror.view;
     this.model = modelOf(parts);
@@ -201,11 +199,11 @@ class Schedule {
    */
   jobFor(episode, events) {
     const { view, terms, options } = this;
-    const now = this.parts.server.date || this.now;
+    const now = this.date || this.now;
     const stored = this.stored(episode);
     if (!stored) return null;
     // They may have changed since the last transaction.
-    mayTrain(this.parts);
+    checkTerms(this.model, options);
     // The keyholder remembers a tag until its envelope expires. So every attempt expires when the
     // first does, whatever any clock says, or a server that kept one could have both unmasked.
     const expired = (stored.expires ?? Infinity) <= now;
@@ -246,7 +244,7 @@ class Schedule {
 
   /** @type {(events: Event[], lazy: boolean) => number} */
   plan(events, lazy) {
-    const needsNoise = mayTrain(this.parts);
+    const needsNoise = checkTerms(this.model, this.options);
     const asked = (/** @type {number} */ visit) => this.asked("visit", visit);
     const how = { open: this.open, lazy, needsNoise, asked };
     return plan(this.records, events, this.view, this.model.card, how);

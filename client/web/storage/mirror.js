@@ -4,7 +4,7 @@ import { jsonOf } from "../connection.js";
 import { UpgradeError } from "../errors.js";
 import { drawArm } from "../history.js";
 import { emptyView, viewOf, withChange, withModel } from "../model/view.js";
-import { clicksOf } from "./device.js";
+import { clicksOf } from "./records.js";
 
 /**
  * @import {View} from "../model/view.js"

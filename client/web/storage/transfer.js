@@ -5,7 +5,8 @@ import { DataError } from "../errors.js";
 import { add, armOf, byTime, contributes, countedArm } from "../history.js";
 import { asNumber, isMissing } from "../model/tokens.js";
 import { itemId } from "../model/view.js";
-import { HISTORY, pageKeys } from "./device.js";
+import { HISTORY } from "./device.js";
+import { pageKeys } from "./records.js";
 
 /**
  * @import {Event, Facts, Happening} from "../history.js"

@@ -221,7 +221,8 @@ def test_an_update_that_the_server_cannot_read_is_an_error_and_is_made_anew(solo
 
 def test_an_episode_is_not_sent_again_once_the_keyholder_could_have_forgotten_it(solo):
     solo.refuse_uploads(409)
-    assert (client := solo.reader()).sync()[1:3] == (0, 1)
+    client = solo.reader()
+    assert client.sync()[1:3] == (0, 1)
     solo.ahead = 2 * DAY
     report = client.sync()
     assert (report[1:3], report.discarded, len(solo.uploads)) == ((0, 0), ("expired",), 3)

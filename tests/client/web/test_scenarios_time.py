@@ -52,6 +52,15 @@ def test_devices_with_wrong_clocks_train_and_list_what_is_new(site, system_clock
     assert news.running.status()["applied"] == 4
 
 
+def test_an_answer_from_a_cache_does_not_undo_the_correction(solo, system_clock):
+    system_clock.wrong_by = FUTURE
+    client = solo.synced(clock=None)
+    solo.ahead = -10
+    client.sync()
+    client.record("item-1")
+    assert history(client) == (items(1), True)
+
+
 def test_a_clock_that_is_put_right_offline_is_not_corrected_twice(site, system_clock):
     hours = {"published": time.time() - HOUR, "expires": time.time() + HOUR}
     news = site(**ALONE, catalog=[record | hours for record in small_catalog()])

@@ -30,8 +30,8 @@ class Correction(NamedTuple):
         return type(self)(max(date, min(own, self.passed)), offset)
 
     def applied(self, own: float) -> float:
-        corrected, uncorrected = own + self.offset, max(own, self.passed)
-        if corrected < self.passed:  # the clock has been set back, or the server's has
+        corrected, uncorrected = max(own + self.offset, self.passed), max(own, self.passed)
+        if own + self.offset < self.passed - TOLERANCE:  # one of the clocks has been set back
             return uncorrected
         return (
             corrected if corrected < self.passed + LONGEST_ABSENCE else min(corrected, uncorrected)
