@@ -96,7 +96,7 @@ def torch_source(venv, torch):
         lookup = pip(venv, "index", "versions", "torch", "--timeout=5", "--retries=1", *index)
         if version in output_of(lookup, LOOKUP_SECONDS):
             return [*index, f"torch=={version}"]
-    say(f"{CPU_INDEX} is out of reach, so PyTorch comes with about 3 GB of CUDA libraries.")
+    say(f"The CPU build at {CPU_INDEX} is out of reach: taking the usual one, with 3 GB of CUDA.")
     return [torch]
 
 

@@ -1,5 +1,6 @@
 """The rules that a keyholder has been given. It keeps them until it is asked to weaken one."""
 
+import operator
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,8 @@ from dares.shared.protocol.keyholder import KeyholderPolicy
 from dares.shared.protocol.terms import Budget
 
 POLICY_FILE = "keys/policy.json"  # with the keys, so that it outlives a lost ledger
-# Whether a new value protects at least as well. A budget is a promise, which never changes.
-AS_STRONG = {
-    "min_batch_size": lambda new, old: new >= old,
-    "issuer": lambda new, old: new == old,
-    "rate": lambda new, old: new <= old,
-}
+# Whether a new value is as strong as an old one. A budget is a promise, which never changes.
+AS_STRONG = {"min_batch_size": operator.ge, "issuer": operator.eq, "rate": operator.le}
 
 
 def remember(state: Path, policy: KeyholderPolicy) -> None:
