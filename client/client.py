@@ -158,7 +158,7 @@ class Client:
             candidates=None if candidates is None else ids_of("candidates", candidates),
             exclude=ids_of("exclude", exclude) + self._events.hidden(),
             include_seen=include_seen,
-            skips=self._events.skips(now) if options.skip_penalty else [],
+            skips=self._events.skips(now),
             where=where,
             related_to=None if related_to is None else record_of(related_to, view),
             by=by or (arm if arm in ORDERS else None),

@@ -11,6 +11,7 @@ from dares.shared.arrays import Flags, Floats, Ints, Times
 from dares.shared.io.parsing import Checked
 
 VISIT_GAP = 1800  # seconds
+SKIP_SECONDS = 7 * 86_400  # how long a skip counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Log:
     context: Floats  # [events, encoder.context_width]
     profile: Floats  # [encoder.user_width]
     ratings: Floats | None = None  # [events] NaN where an event has none; None if none has one
+    seconds: Floats | None = None  # [events] of reading, likewise
 
     def __len__(self) -> int:
         return len(self.items)
@@ -35,6 +37,7 @@ class Log:
             self.context[events],
             self.profile,
             None if self.ratings is None else self.ratings[events],
+            None if self.seconds is None else self.seconds[events],
         )
 
 

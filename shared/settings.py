@@ -140,7 +140,8 @@ def with_defaults(given: Mapping[str, Any]) -> tuple[type[Agent], dict[str, Any]
     rest = with_preset(given)
     agent = chosen_agent(rest.pop("agent", "sequence"))
     repeated = {**agent.defaults, **rest}.get("passes", 1) not in (1, "1")
-    return agent, {**agent.defaults, **(agent.repeat_defaults if repeated else {}), **rest}
+    usual = {**agent.defaults, **(agent.repeat_defaults if repeated else {})}
+    return agent, {**usual, **(agent.budget_defaults if "epsilon" in rest else {}), **rest}
 
 
 def read_group(group: type[Parsed], values: Mapping[str, Any]) -> Parsed:

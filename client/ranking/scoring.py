@@ -35,7 +35,8 @@ def agent_scores(view: View, request: Request, *, personalize: bool = False) -> 
     assert ranker is not None
 
     def scores(clicks: Log, pool: Ints | None) -> Floats:
-        values = ranker.scores(Query(clicks, request.time, context, pool), personalize=personalize)
+        query = Query(clicks, request.time, context, pool, sum(n for _, n in request.skips))
+        values = ranker.scores(query, personalize=personalize)
         # Finite weights can still overflow.
         return values if np.isfinite(values.sum()) else np.nan_to_num(values)
 
@@ -70,7 +71,7 @@ def scored(view: View, request: Request, options: ClientOptions, pool: Ints | No
         fallback = fallback or results.NO_HISTORY
     if len(view.records.field("priority")[0]):
         values += boosts(view.records.priorities[among])
-    # The agent sees only clicks, and would offer what was skipped again and again.
+    # The agent does not see which items were skipped, and would offer them again and again.
     positions = items.positions
     if skips := {positions[item]: count for item, count in request.skips if item in positions}:
         penalties = np.zeros(len(items), np.float32)

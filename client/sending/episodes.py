@@ -85,7 +85,8 @@ def load(
     episode, after = None, located(following)
     if len(held := located(steps)):
         log = log_of(view, rows, events.marks()[0])
-        log = replace(log, ratings=np.array(rows.rating, np.float32))
+        ratings, seconds = np.array([rows.rating, rows.seconds], np.float32)
+        log = replace(log, ratings=ratings, seconds=seconds)
         episode = Episode(
             log, Cut(held, int(after[0]) if len(after) else None, located(known)), seed
         )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from dares.client.history import LATE_SECONDS, Event, StoredEvent, credit, open_visit
 from dares.client.storage.clock import TOLERANCE, DeviceClock, possible_times
 from dares.client.storage.store import Store
+from dares.shared.episodes import SKIP_SECONDS
 
 COLUMNS = ", ".join(Event._fields)
 Row = tuple[int, bool, float]  # id, clicked, time
@@ -24,6 +25,7 @@ class EventColumns(NamedTuple):
     context: Sequence[str]
     source: Sequence[str]
     arm: Sequence[str | None]
+    seconds: Sequence[float | None]
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[Any]]) -> Self:
@@ -107,7 +109,7 @@ class EventTable:
         return self._store.run(
             "SELECT item, count(*) FROM events INDEXED BY skips WHERE NOT clicked AND time > ? "
             "AND (source != 'shown' OR visit IS NOT ?) GROUP BY item",
-            *(now - LATE_SECONDS, self.open_visit()),
+            *(now - SKIP_SECONDS, self.open_visit()),
         )
 
     def hidden(self) -> list[str]:

@@ -22,6 +22,7 @@ ROW_RATE = 0.7  # of the learning rate
 ROW_CAUTION = 0.1  # few batches touch any one row, so a stale gradient harms it less
 FAINT = 0.5  # of the rows' mean gradient; a row with this much moves at half speed
 COVARIANCE_DECAY = 0.9
+EAGER, EAGER_STEPS = 5, 10  # what some tensors add to the rate, and when that has halved
 EPSILON = 1e-8
 SETTLED = 1 - 2**-25  # from here on, Adam's correction for a short past is lost in a float32
 
@@ -80,6 +81,7 @@ class Optimizer:
             rate = min(
                 rate, settings.learning_rate * math.sqrt(max(clicks, 1) / settings.full_clicks)
             )
+        eager = 1 + EAGER / (1 + steps / EAGER_STEPS)
         for name, part in self.agent.layout.split(gradient).items():
             tensor = self._tensors[name]
             if not settings.adaptive:
@@ -88,7 +90,7 @@ class Optimizer:
                 self._step_rows(name, tensor, part, ROW_RATE * rate / (1 + ROW_CAUTION * delay))
             elif tensor.size:
                 part /= self._spread(name, np.square(part))
-                part *= rate / (1 + delay)
+                part *= rate / (1 + delay) * (eager if name in self.agent.eager_tensors else 1)
                 tensor -= part
         if settings.average:
             share = max(1 - settings.average, 1 / (1 + AVERAGED_SHARE * (steps - 1)))

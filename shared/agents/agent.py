@@ -32,6 +32,7 @@ class Query(NamedTuple):
     time: float
     context: Floats  # [encoder.context_width]
     candidates: Ints | None = None  # positions in the item table; None for every item
+    skips: int = 0  # in the past week's earlier visits
 
 
 Scorer = Callable[[Query], Floats]  # the logit of *recommend* for each candidate
@@ -62,6 +63,9 @@ class Agent(ABC):
     options_type: ClassVar[type[Options]] = Options
     defaults: ClassVar[Mapping[str, Any]] = {}  # this agent's values for the federation's settings
     repeat_defaults: ClassVar[Mapping[str, Any]] = {}  # those that differ with several passes
+    budget_defaults: ClassVar[Mapping[str, Any]] = {}  # and with differential privacy
+    search_space: ClassVar[Mapping[str, Any]] = {"learning_rate": (1e-3, 0.1)}  # for `tune`
+    eager_tensors: ClassVar[tuple[str, ...]] = ()  # those that take longer steps at first
     row_tensors: ClassVar[tuple[str, ...]] = ()  # tensors with one row per slot; zero when fresh
     privacy_floors: ClassVar[tuple[str, ...]] = ()  # options that devices hold to their defaults
 

@@ -3,10 +3,9 @@
 import numpy as np
 
 from dares.shared.agents.steps import StackedSteps
-from dares.shared.arrays import Flags, Floats, Ints
+from dares.shared.arrays import Floats, Ints
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable
-from dares.shared.episodes import Episode
 
 
 class StateBuilder:
@@ -54,16 +53,6 @@ class StateBuilder:
         cosines = content @ self.field_of_column / lengths
         states[..., cosine:] = cosines.reshape(devices, length, -1)
         return states
-
-    def of_episode(self, episode: Episode, items: ItemTable) -> tuple[Floats, Flags, Flags]:
-        """The states of one episode's steps, and of the step that follows, if one does.
-
-        Also whether each was clicked, and whether it exists: the negatives of a person who has
-        touched every item do not.
-        """
-        steps = StackedSteps.of([episode], items)
-        n = len(episode.cut.steps) + (episode.cut.following is not None)
-        return self.of_steps(steps, items)[0, :n], steps.clicked[0, :n], steps.offered[0, :n] >= 0
 
     def directions(self, content: Floats) -> Floats:
         """`content` [..., item width] with each compared field at unit length, the others at 0."""

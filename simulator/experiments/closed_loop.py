@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ import pandas as pd
 from dares.shared.arrays import Array
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.news import DAY
-from dares.simulator.experiments.off_policy import Logged, estimates
-from dares.simulator.experiments.policies import Policy, Slate, Visit
+from dares.shared.errors import DataError
+from dares.shared.evaluation.off_policy import estimate_ctr
+from dares.simulator.experiments.policies import Outcome, Policy, Slate, Visit
 from dares.simulator.experiments.readers import Readers
-from dares.simulator.federation.audience import SLATE, Reaction
+from dares.simulator.federation.audience import SLATE
 
 PICKUP_DAYS = 3  # an article that no recommendation has led to by then counts as this long
 AGE_DAYS = (1, 3, 7)  # bands, for the model of rewards
@@ -23,7 +25,7 @@ SHARES = (0.001, 0.2, 0.5)  # of a reader's clicks in the article's section
 class Exchange(NamedTuple):
     visit: Visit
     slate: Slate
-    reaction: Reaction
+    outcome: Outcome
     chances: Array  # the truth, for each eligible article
 
 
@@ -35,9 +37,12 @@ def exchanges(readers: Readers, policy: Policy) -> Iterator[Exchange]:
         visit = Visit(reader, time, readers.eligible(reader, time))
         if len(visit.eligible):
             chances, slate = readers.chances(*visit), policy.show(visit)
-            reaction = readers.react(reader, time, slate.articles)
-            policy.learn(visit, slate, reaction)
-            yield Exchange(visit, slate, reaction, chances)
+            clicked, found = readers.react(reader, time, slate.articles)
+            read = np.r_[slate.articles[clicked], found]
+            policy.learn(
+                visit, slate, outcome := Outcome(clicked, read, readers.seconds(reader, read))
+            )
+            yield Exchange(visit, slate, outcome, chances)
         heapq.heapreplace(due, (readers.next_visit(reader, time), reader))
 
 
@@ -48,6 +53,7 @@ def measure(readers: Readers, run: Sequence[Exchange]) -> dict[str, float]:
         "ctr": clicks.sum() / max(shown.sum(), 1),
         "return_visits": (len(run) - len({each.visit.reader for each in run})) / len(readers),
         "clicks_per_reader": clicks.sum() / len(readers),
+        "minutes_per_reader": sum(each.outcome.seconds.sum() for each in run) / 60 / len(readers),
     }
     quarters = 4 * (times - readers.start) // (readers.end - readers.start)
     for quarter in range(4):
@@ -55,8 +61,8 @@ def measure(readers: Readers, run: Sequence[Exchange]) -> dict[str, float]:
         metrics[f"ctr_q{quarter + 1}"] = clicks[within].sum() / max(shown[within].sum(), 1)
 
     first_click = np.full(len(readers.published), np.inf)
-    for visit, slate, reaction, _ in reversed(run):
-        first_click[slate.articles[reaction.clicked]] = visit.time
+    for visit, slate, outcome, _ in reversed(run):
+        first_click[slate.articles[outcome.clicked]] = visit.time
     new = (readers.start <= readers.published) & (
         readers.published <= readers.end - PICKUP_DAYS * DAY
     )
@@ -79,36 +85,43 @@ def daily(readers: Readers, run: Sequence[Exchange]) -> list[dict[str, float]]:
 def off_policy(
     site: Dataset, readers: Readers, run: Sequence[Exchange]
 ) -> dict[str, dict[str, float]]:
-    """Two policies that never ran, estimated from this run's log, beside the truth."""
+    """Two policies that never ran: the truth, and estimates if this run's log allows any."""
     sections, names = pd.factorize(site.items["topic"])
-    read = np.zeros((len(readers), len(names)))
-    logs, targets = [], dict[str, list[Array]](random=[], newest=[])
-    for number, ((reader, time, eligible), slate, reaction, _) in enumerate(run):
+    read, visits = np.zeros((len(readers), len(names))), []
+    for number, ((reader, time, eligible), slate, outcome, chances) in enumerate(run):
         places, n = np.searchsorted(eligible, slate.articles), len(eligible)
-        probability, clicked = np.zeros(n), np.zeros(n, bool)
-        probability[places], clicked[places] = slate.probabilities, reaction.clicked
+        logged, clicked = np.zeros(n), np.zeros(n, bool)
+        logged[places], clicked[places] = slate.probabilities, outcome.clicked
         ages = (time - readers.published[eligible]) / DAY
         shares = read[reader, sections[eligible]] / max(read[reader].sum(), 1)
         kind = np.digitize(ages, AGE_DAYS) * (len(SHARES) + 1) + np.digitize(shares, SHARES)
-        logs.append((np.full(n, number), probability > 0, probability, clicked, kind))
-        targets["random"].append(np.full(n, min(SLATE / n, 1)))
-        targets["newest"].append((ages.argsort().argsort() < SLATE).astype(float))
-        np.add.at(read[reader], sections[np.r_[eligible[clicked], reaction.found]], 1)
+        targets = np.full(n, min(SLATE / n, 1)), (ages.argsort().argsort() < SLATE) * 1.0
+        known = np.full(n, reader), np.full(n, number), eligible, kind
+        visits.append((*known, clicked, chances, logged, *targets))
+        np.add.at(read[reader], sections[outcome.read], 1)
 
-    log = Logged(*map(np.concatenate, zip(*logs, strict=True)))
-    chances, found = np.concatenate([each.chances for each in run]), {}
-    for name, parts in targets.items():
-        target = np.concatenate(parts)
-        found[name] = {"truth": float(target @ chances / target.sum())}
-        for method, (value, error) in estimates(log, target).items():
-            found[name] |= {method: value, f"{method}_error": error}
+    columns = ["user", "visit", "item", "kind", "clicked", "chance", "logged", "random", "newest"]
+    rows = pd.DataFrame(
+        dict(zip(columns, map(np.concatenate, zip(*visits, strict=True)), strict=True))
+    )
+
+    def shown_by(policy: str) -> pd.DataFrame:
+        return rows[rows[policy] > 0].rename(columns={policy: "probability"})
+
+    found = {}
+    for name in columns[-2:]:
+        target = shown_by(name)
+        found[name] = {"truth": float(np.average(target["chance"], weights=target["probability"]))}
+        with suppress(DataError):
+            estimated = estimate_ctr(shown_by("logged"), target)
+            found[name]["effective_size"] = estimated.effective_size
+            for method in ("ips", "snips", "dr"):
+                found[name][method], found[name][f"{method}_error"] = getattr(estimated, method)
     return found
 
 
 def _tallies(run: Sequence[Exchange]) -> tuple[Array, Array, Array]:
     """Each visit's time, articles shown, and clicks on them."""
-    rows = [
-        (each.visit.time, len(each.slate.articles), each.reaction.clicked.sum()) for each in run
-    ]
+    rows = [(each.visit.time, len(each.slate.articles), each.outcome.clicked.sum()) for each in run]
     times, shown, clicks = np.array(rows, float).reshape(-1, 3).T
     return times, shown, clicks

@@ -1,7 +1,7 @@
 """A learner that real clients can call without a socket, a queue or a clock."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import httpx
 
@@ -17,8 +17,10 @@ URL = "http://localhost"  # nothing connects to it
 class Loopback(httpx.BaseTransport):
     """Serves one fixed catalogue, and takes plain updates: masks would cancel in the same sums."""
 
-    def __init__(self, learner: Learner, catalog: Sequence[Record]) -> None:
-        self._learner = learner
+    def __init__(
+        self, learner: Learner, catalog: Sequence[Record], clock: Callable[[], float]
+    ) -> None:
+        self._learner, self._clock = learner, clock
         listing = {"origin": "loopback", "version": 1, "full": True, "items": catalog}
         self._catalog = CatalogChange.model_validate(listing)
         self._batcher = Batcher(learner)
@@ -42,7 +44,7 @@ class Loopback(httpx.BaseTransport):
                 return httpx.Response(409)
             name = update.label.id
             self._payloads[name] = update.payload
-            for members, receipt, _ in self._batcher.settle(self._summed):
+            for members, receipt, _ in self._batcher.settle(self._summed, self._clock()):
                 self._receipts |= {ticket.label.id: receipt for ticket in members}
                 self._publish()
         receipt = self._receipts.get(name) or Receipt(state="queued")

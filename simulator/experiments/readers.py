@@ -4,16 +4,19 @@ Every constant here, and each world's size, was fixed before any policy but the 
 """
 
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
+from dares.shared.agents.registry import imported
 from dares.shared.arrays import Array, Flags, Ints
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.news import DAY, LEADS, START, generate_news
+from dares.shared.errors import SettingsError
 from dares.simulator.federation.audience import Audience, Reaction
 from dares.simulator.federation.tastes import NewsTaste
 
-READERS, DAYS, ARTICLES_A_DAY = 1000, 20, 15
+ARTICLES_A_DAY = 15
 READ_SECONDS = 75.0  # the median
 LENGTH_SPREAD, PACE_SPREAD, READ_SPREAD = 0.4, 0.4, 0.6  # log-normal: by article, reader and read
 
@@ -37,6 +40,8 @@ class Readers(Audience):
 
     For another world, override `site`, `chances`, `seconds`, `react`, `visits_a_day` or `worths`.
     """
+
+    size: ClassVar[int] = 300  # readers, unless the command says otherwise
 
     def __init__(self, site: Dataset, days: int, seed: int) -> None:
         self.start, self.shift, self.end = (START + share * days * DAY for share in (0, 0.5, 1))
@@ -65,6 +70,8 @@ class Readers(Audience):
 
 class BaitedReaders(Readers):
     """Some articles tease, are clicked more and read briefly, and drive readers away for good."""
+
+    size = 1000
 
     def __init__(self, site: Dataset, days: int, seed: int) -> None:
         super().__init__(site, days, seed)
@@ -103,3 +110,13 @@ class BaitedReaders(Readers):
 
 
 WORLDS = {"news": Readers, "bait": BaitedReaders}
+
+
+def world_named(name: str) -> type[Readers]:
+    found = imported(name, "world") if ":" in name else WORLDS.get(name)
+    if not (isinstance(found, type) and issubclass(found, Readers)):
+        raise SettingsError(
+            f"unknown world {name!r}: use {', '.join(WORLDS)}, or module:Class for a subclass of "
+            f"{__name__}.Readers"
+        )
+    return found

@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dares.shared.agents.agent import Agent
 from dares.shared.errors import SettingsError
 from dares.shared.settings import with_preset
-from dares.simulator.experiments import entrants
 from dares.simulator.experiments.cells import Json
 
 
@@ -30,20 +28,10 @@ class LogRange(NamedTuple):
 
 Space = Mapping[str, LogRange | list[Any]]  # a list holds the values to choose from
 
-OTHER_AGENTS: Space = {"learning_rate": LogRange(1e-3, 0.1)}
-SEQUENCE: Space = {
-    "learning_rate": LogRange(0.01, 0.1),
-    "dropout": [0.1, 0.2, 0.3],
-    "policy_weight": LogRange(0.02, 0.5),
-    "discount": [0.0, 0.5, 0.9],
-}
 
-
-def space_of(model: str) -> Space:
-    """The `search_space` of its class. An agent without one has its learning rate."""
-    kind = entrants.kind_of(model)
-    usual = SEQUENCE if model == "sequence" else OTHER_AGENTS if issubclass(kind, Agent) else {}
-    space = getattr(kind, "search_space", None) or usual
+def space_of(model: str, kind: type) -> Space:
+    """The `search_space` of its class."""
+    space = getattr(kind, "search_space", {})
     if not isinstance(space, Mapping):
         raise SettingsError(f"the search_space of {model} must map each setting to its values")
     return {name: _checked(f"{model}.{name}", values) for name, values in space.items()}

@@ -22,14 +22,9 @@ from dares.simulator.experiments.findings import (
 )
 from dares.simulator.experiments.judging import AUC, Judging
 from dares.simulator.experiments.output import RESULTS
-from dares.simulator.experiments.spaces import OTHER_AGENTS as OTHER_AGENTS
-from dares.simulator.experiments.spaces import LogRange as LogRange
-from dares.simulator.experiments.spaces import Space as Space
-from dares.simulator.experiments.spaces import published, space_of, trials_in
-from dares.simulator.experiments.spaces import unfixed as unfixed
+from dares.simulator.experiments.spaces import Space, published, space_of, trials_in, unfixed
 from dares.simulator.experiments.study import Study
 
-SPACES = {name: space_of(name) for name in entrants.LEARNERS}
 CellsFor = Callable[[str, str, Json], list[Cell]]  # given a group, a model and a trial
 
 
@@ -87,7 +82,9 @@ def tune(study: Study, models: Sequence[str], count: int) -> Findings:
         return study.cells(group, train_and_judge, model, fixed[model] | trial, validating=True)
 
     given = _given_spaces(study, models, cells_for)
-    spaces = {model: given.get(model) or space_of(model) for model in models}
+    spaces = {
+        model: given.get(model) or space_of(model, entrants.kind_of(model)) for model in models
+    }
     if bare := [model for model in models if not spaces[model]]:
         raise SettingsError(
             f"{bare[0]} has no search space: give its class a search_space, or pass "

@@ -14,6 +14,14 @@ from dares.shared.agents.sequence.scorer import SequenceScorer
 from dares.shared.agents.sequence.sizing import MIN_SLOTS, WIDEST, shape_for
 from dares.shared.agents.sequence.state import initial_network
 from dares.shared.agents.sequence.window import AGE_BANDS
+from dares.shared.agents.sequence.worth import (
+    Worth,
+    WorthOptions,
+    add_worth_gradient,
+    has_learned,
+    initial_worth,
+    is_timed,
+)
 from dares.shared.arrays import Floats, Ints, Tensor
 from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.items import ItemTable
@@ -22,6 +30,7 @@ from dares.shared.protocol.model import Model
 from dares.shared.protocol.terms import MAX_PARAMETERS
 
 INITIAL_SPREAD = 0.03
+MYOPIC = {"reward_reading": 0, "horizon": 0}  # nothing counts beyond the click
 
 
 class Prior(NamedTuple):
@@ -38,7 +47,7 @@ LASTING = Prior((0.01, 0.01, 0.02, 0.05, 0.3, 1.0), power=1.0, fresh=0.01, signa
 FIRST_FORMULA = LASTING._replace(power=0.0)
 
 
-class SequenceOptions(ActorCriticOptions):
+class SequenceOptions(ActorCriticOptions, WorthOptions):
     width: int | None = Field(None, ge=2, le=512)  # of a vector; by default, what fits
     slots: int | None = Field(None, ge=1, le=1_000_000)  # items with a row of their own
     units: int | None = Field(None, ge=1, le=1024)
@@ -47,7 +56,6 @@ class SequenceOptions(ActorCriticOptions):
     update_bytes: int | None = Field(
         None, ge=20_000, le=32_000_000, exclude_if=lambda size: not size
     )
-    memory: int = Field(64, ge=1, le=1000)  # clicks that a state is built from
     dropout: float = Field(0.0, ge=0, lt=1)
     lookahead: float = Field(0.0, ge=0, le=1)  # weight of the click after next as a target
     policy_weight: float = Field(0.1, ge=0, le=100)  # of the actor-critic loss, beside the softmax
@@ -63,10 +71,11 @@ class SequenceOptions(ActorCriticOptions):
 
 class SequenceAgent(Agent):
     name = "sequence"
-    formula_version, earlier_formulas = 2, (1,)  # 1 knew neither counts nor embeddings
+    formula_version, earlier_formulas = 3, (1, 2)  # 1 knew no counts or embeddings; 2, no worth
     options_type = SequenceOptions
     options: SequenceOptions
     row_tensors = ("rows",)
+    eager_tensors = ("depths",)
     privacy_floors = ("row_noise",)
     defaults: ClassVar[Mapping[str, Any]] = {
         "episode_length": 80,  # a batch's sum gives away less of a long episode
@@ -83,6 +92,13 @@ class SequenceAgent(Agent):
         "dropout": 0.35,
         "lookahead": 0.2,
         "row_decay": 0.15,
+    }
+    budget_defaults: ClassVar[Mapping[str, Any]] = MYOPIC  # the noise would drown what it learns
+    search_space: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": (0.01, 0.1),
+        "dropout": [0.1, 0.2, 0.3],
+        "policy_weight": (0.02, 0.5),
+        "discount": [0.0, 0.5, 0.9],
     }
 
     @classmethod
@@ -129,10 +145,12 @@ class SequenceAgent(Agent):
         }
         if self.formula > 1:
             weights |= self._prior(NEWS if options.news else LASTING)
+        if self.formula > 2:
+            weights |= initial_worth(self.encoder.item_width)
         return {name: tensor.astype(np.float32) for name, tensor in weights.items()}
 
     def migrated(self, earlier: Mapping[str, Floats]) -> dict[str, Floats]:
-        return self._prior(FIRST_FORMULA) | dict(earlier)
+        return self._prior(FIRST_FORMULA) | initial_worth(self.encoder.item_width) | dict(earlier)
 
     def loss(
         self, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
@@ -149,16 +167,27 @@ class SequenceAgent(Agent):
     def gradients(
         self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Floats, Ints]:
-        """The gradients of `loss`, plus `row_noise`."""
+        """The gradients of `loss`, plus `row_noise`, and those of what an item is worth."""
         result, counters = super().gradients(flat, items, episodes)
-        blur_clicked_rows(
-            self.layout.split(result)["rows"], items, episodes, self.options.row_noise
-        )
+        options, split = self.options, self.layout.split
+        blur_clicked_rows(split(result)["rows"], items, episodes, options.row_noise)
+        if self._looks_ahead:
+            weights = split(flat)
+            for gradient, episode in zip(result, episodes, strict=True):
+                if is_timed(weights, episode):
+                    add_worth_gradient(split(gradient), weights, items, episode, options)
         return result, counters
 
     @takes_arrays
     def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
-        return SequenceScorer({**cast(Weights, self._lacking), **weights}, items, self.options)
+        arrays = self._lacking | {name: np.asarray(tensor) for name, tensor in weights.items()}
+        knows = self._looks_ahead and has_learned(arrays)
+        worth = Worth(arrays, items, self.options) if knows else None
+        return SequenceScorer(arrays, items, self.options, worth)
+
+    @property
+    def _looks_ahead(self) -> bool:
+        return self.formula > 2 and bool(self.options.reward_reading or self.options.horizon)
 
     @cached_property
     def _lacking(self) -> dict[str, Floats]:

@@ -32,12 +32,21 @@ def blur_clicked_rows(
     clicked = items.slots[np.concatenate(clicks)]
     devices, clicked = np.divmod(np.unique((devices * slots + clicked)[clicked >= 0]), slots)
     counts = np.bincount(devices, minlength=len(episodes))
-    # The seed of a real device's episode is secret, and SHAKE keeps it so.
-    streams = [
-        hashlib.shake_128(b"dares row noise %d" % episode.seed).digest(8 * width * count)
-        for episode, count in zip(episodes, counts.tolist(), strict=True)
-    ]
-    uniform = (np.frombuffer(b"".join(streams), "<u4").reshape(-1, 2, width) + 1.0) / 2**32
     rows, variances = d_rows[devices, clicked], variance_for(counts[devices])
     deviations = strength * np.sqrt(variances * np.mean(rows**2, axis=1))[:, None]
-    d_rows[devices, clicked] = rows + deviations * gaussians(uniform[:, 0], uniform[:, 1])[0]
+    noise = secret_gaussians("row", episodes, counts.tolist(), width)
+    d_rows[devices, clicked] = rows + deviations * noise
+
+
+def secret_gaussians(
+    kind: str, episodes: Sequence[Episode], counts: Sequence[int], width: int
+) -> Array:
+    """[sum of counts, width]. The seed of a real device's episode is secret: SHAKE keeps it so."""
+    streams = [
+        hashlib.shake_128(f"dares {kind} noise {episode.seed}".encode()).digest(8 * width * count)
+        for episode, count in zip(episodes, counts, strict=True)
+    ]
+    bits = np.frombuffer(b"".join(streams), "<u4").reshape(sum(counts), 2, width)
+    uniform = (bits + 1.0) / 2**32
+    noise: Array = gaussians(uniform[:, 0], uniform[:, 1])[0]
+    return noise

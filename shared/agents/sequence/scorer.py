@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from dares.shared.agents.agent import Query, Weights
+from dares.shared.agents.agent import Query
 from dares.shared.agents.libraries import NUMPY
 from dares.shared.agents.sequence.items import Selection, Taste
 from dares.shared.agents.sequence.state import HIDDEN, StateInputs, encode
 from dares.shared.agents.sequence.window import HOUR, Window
 from dares.shared.agents.sequence.words import WordIndex
+from dares.shared.agents.sequence.worth import Tensors, Worth
 from dares.shared.agents.steps import JoinedLogs
 from dares.shared.arrays import Floats, Ints, Times
 from dares.shared.catalog.items import ItemTable
@@ -19,9 +20,10 @@ EXPIRED = 30.0  # taken off a logit
 
 
 class SequenceScorer:
-    def __init__(self, weights: Weights, items: ItemTable, options: Any) -> None:
-        self._items, self._options = items, options
-        arrays = {name: np.asarray(tensor) for name, tensor in weights.items()}
+    def __init__(
+        self, arrays: Tensors, items: ItemTable, options: Any, worth: Worth | None
+    ) -> None:
+        self._items, self._options, self._worth = items, options, worth
         self._weights = {name: array[None] for name, array in arrays.items()}  # one device
         self._words, self._selection = (
             items.derived(WordIndex),
@@ -29,7 +31,7 @@ class SequenceScorer:
         )
 
     def __call__(self, query: Query) -> Floats:
-        """The policy's logits, as in training. Seen and unavailable items get one too."""
+        """The policy's logits, with each item's worth. Seen and unavailable items get one too."""
         items, history = self._items, query.history
         if not len(items):
             return np.empty(0, np.float32)
@@ -57,6 +59,8 @@ class SequenceScorer:
         rivals -= top
         normalizer = float(top) + math.log(np.exp(rivals, out=rivals).sum())
         logits += math.log(len(items)) + float(heads[0, 0]) - normalizer
+        if self._worth:
+            logits += self._worth.logarithms(query)
         return logits if query.candidates is None else logits[query.candidates]
 
 

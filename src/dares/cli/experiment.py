@@ -12,14 +12,19 @@ if TYPE_CHECKING:
 
 app = Typer(help="The paper's experiments, and the closed loop.", no_args_is_help=True)
 
-READERS, DAYS = 300, 20
+DAYS = 20
 Models = Annotated[
     list[str] | None,
     Option("--model", "--agent", metavar="NAME", help="One more model: a name or module:Class."),
 ]
 Only = Annotated[str | None, Option(metavar="NAME,...", help="In place of the usual models.")]
 Agent = Annotated[str, Option(metavar="NAME", help="sequence, paper or module:Class.")]
-Readers = Annotated[int, Option(min=1, max=100_000, help="Of the closed loop.")]
+World = Annotated[
+    str, Option(metavar="NAME", help="Of the closed loop: news, bait or module:Class.")
+]
+Readers = Annotated[
+    int | None, Option(min=1, max=100_000, help="Default: 300, and 1,000 for bait.")
+]
 Days = Annotated[int, Option(min=1, max=365, help="Of the closed loop.")]
 
 
@@ -82,15 +87,21 @@ def workers(
 def online(
     run: StudyOptions,
     data: Annotated[str, Option(metavar="NAME", help="Only `news` can react.")] = "news",
+    world: World = "news",
     agent: Agent = "sequence",
-    readers: Readers = READERS,
+    models: Models = None,
+    only: Only = None,
+    readers: Readers = None,
     days: Days = DAYS,
     seeds: Seeds = 3,
 ) -> None:
     """The closed loop: simulated readers react to what real clients show them."""
-    from dares.simulator.experiments.online import online
+    from dares.simulator.experiments import online
 
-    run.finish(_site(data, readers, days), lambda study: online(study, agent, days), online=True)
+    site, loop = _site(data, world, readers, days), online.World(world, days)
+    if not (names := _names(only, loop.usual_policies(agent), models)):
+        raise SettingsError("--only names no policy")
+    run.finish(site, lambda study: online.online(study, loop, names), online=True)
 
 
 @app.command()
@@ -112,30 +123,34 @@ def tune(
     models: Models = None,
     only: Only = None,
     closed_loop: Annotated[bool, Option("--online", help="Tune for the closed loop.")] = False,
-    readers: Readers = READERS,
+    world: World = "news",
+    readers: Readers = None,
     days: Days = DAYS,
 ) -> None:
     """The same number of trials for every model, judged on validation data."""
+    from dares.simulator.experiments import online
     from dares.simulator.experiments.entrants import LEARNERS
-    from dares.simulator.experiments.online import RIVALS, tune_online
     from dares.simulator.experiments.tune import tune
 
-    names = _names(only, ("sequence", *RIVALS) if closed_loop else LEARNERS, models)
+    names = _names(only, ("sequence", *online.RIVALS) if closed_loop else LEARNERS, models)
+    if not closed_loop and world != "news":
+        raise SettingsError("--world is for the closed loop: add --online")
     if not closed_loop:
         return run.finish(run.load(), lambda study: tune(study, names, trials))
     if run.preset or run.read or run.judging():
         flags = ", ".join(f"--{name}" for name in ("preset", "read", *JUDGING))
         raise SettingsError(f"{flags} are for logs, and --online has none")
-    site = _site(run.data, readers, days)
-    run.finish(site, lambda study: tune_online(study, names, trials, days))
+    site, loop = _site(run.data, world, readers, days), online.World(world, days)
+    run.finish(site, lambda study: online.tune_online(study, loop, names, trials))
 
 
-def _site(data: str, readers: int, days: int) -> "Dataset":
+def _site(data: str, world: str, readers: int | None, days: int) -> "Dataset":
     if data != "news":
         raise SettingsError(f"the closed loop needs readers who react: `news`, not {data!r}")
-    from dares.simulator.experiments.online import news_site
+    from dares.simulator.experiments.readers import world_named
 
-    return news_site(readers, days)
+    kind = world_named(world)
+    return kind.site(readers or kind.size, days)
 
 
 def _names(only: str | None, usual: tuple[str, ...], more: list[str] | None) -> list[str]:
