@@ -5,7 +5,6 @@ item for which the user (or group) has no positive row. Samplers see only the da
 given, so held-out items can be drawn as negatives: leaving them out would leak the test set.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,6 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dares.shared import checks
 from dares.shared.arrays import Ints
 from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
@@ -65,8 +65,8 @@ class PointSampler:
     ) -> None:
         if negatives not in ("any", "observed"):
             raise SettingsError(f"negatives must be 'any' or 'observed', not {negatives!r}")
-        self._contents = data.contents
-        self._ratio = _checked_ratio(negative_ratio)
+        self._contents, self.negative_ratio = data.contents, negative_ratio
+        checks.number(self, "negative_ratio", "[0, inf)")
         self._rng = np.random.default_rng(at_least("seed", seed, 0))
         table, positive = data.contents.table, queries.is_positive(data.contents, threshold)
         self._positives = self._pairs(positive)
@@ -95,7 +95,7 @@ class PointSampler:
         return self._frame(self.sample_codes(n))
 
     def sample_positives(self, n: int) -> pd.DataFrame:
-        return self._frame(self._draw_positives(at_least("n", n, 0)))
+        return self._frame(self._draw_from(self._positives, at_least("n", n, 0)))
 
     def sample_negatives(self, n: int) -> pd.DataFrame:
         """Empty if no negative exists."""
@@ -103,23 +103,20 @@ class PointSampler:
 
     def sample_codes(self, n: int) -> Points:
         # Rounding at random keeps the ratio right on average, even in batches of one.
-        expected = at_least("n", n, 0) * self._ratio / (1 + self._ratio)
+        expected = at_least("n", n, 0) * self.negative_ratio / (1 + self.negative_ratio)
         count = int(expected + self._rng.random()) if self._weights[-1] else 0
-        parts = vars(self._draw_positives(n - count)), vars(self._draw_negatives(count))
+        parts = vars(self._draw_from(self._positives, n - count)), vars(self._draw_negatives(count))
         order = self._rng.permutation(n)
         return Points(**{key: np.concatenate([p[key] for p in parts])[order] for key in parts[0]})
 
-    def _draw_positives(self, n: int) -> Points:
-        return self._draw_recorded(self._positives, n, positive=True)
-
-    def _draw_recorded(self, pairs: Groups, n: int, *, positive: bool) -> Points:
+    def _draw_from(self, pairs: Groups, n: int) -> Points:
         entries = self._rng.integers(len(pairs.items), size=n)
-        items = pairs.items[entries].astype(np.int64)
+        items, positive = pairs.items[entries].astype(np.int64), pairs is self._positives
         return Points(pairs.group_of(entries), items, pairs.values(entries), np.full(n, positive))
 
     def _draw_negatives(self, n: int) -> Points:
         if self._observed is not None:
-            return self._draw_recorded(self._observed, n, positive=False)
+            return self._draw_from(self._observed, n)
         points = self._rng.integers(self._weights[-1], size=n)
         users = np.searchsorted(self._weights, points, side="right")
         items = self._positives.draw_absent(users, len(self._contents.items), self._rng)
@@ -156,7 +153,9 @@ class ListSampler:
         if length is not None and shortest > length:
             raise SettingsError(f"min_length {shortest} is more than length {length}")
         self._targets = at_least("targets", targets, 0)
-        self._negatives = round(targets * _checked_ratio(negative_ratio))
+        self.negative_ratio = negative_ratio
+        checks.number(self, "negative_ratio", "[0, inf)")
+        self._negatives = round(targets * float(negative_ratio))
         self._rng = np.random.default_rng(at_least("seed", seed, 0))
         names = list(dict.fromkeys(map(column_name, [group] if isinstance(group, str) else group)))
         if not names:
@@ -212,9 +211,3 @@ class ListSampler:
         negatives[lacking] = present.draw_absent(owners, n_items, rng)
         window = window.astype(np.int64)
         return Lists(groups, window[:, :length], window[:, length:], negatives)
-
-
-def _checked_ratio(ratio: float) -> float:
-    if not isinstance(ratio, int | float | np.number) or not 0 <= ratio < math.inf:
-        raise SettingsError(f"negative_ratio must be a number of at least 0, not {ratio!r}")
-    return float(ratio)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dares.shared.arrays import Flags, Ints
 from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.reading import engine
@@ -19,9 +20,6 @@ from dares.shared.data.rows import queries
 from dares.shared.errors import DataError, SettingsError
 from dares.shared.sorting import stable_order
 from dares.shared.times import as_time
-
-Mask = NDArray[np.bool_]
-Counts = NDArray[np.int64]
 
 
 class Split(NamedTuple):
@@ -31,9 +29,8 @@ class Split(NamedTuple):
 
 def temporal(data: Dataset, test_ratio: float = 0.2) -> Split:
     """Per user, the first floor((1 - test_ratio) n) rows train and the later ones test."""
-    sizes = _rows_per_user(data)
-    held = sizes - _share(sizes, 1 - _ratio("test_ratio", test_ratio))
-    return _split(data, _last(_stream(data), sizes, held))
+    kept = _share(_rows_per_user(data), 1 - _ratio("test_ratio", test_ratio))
+    return _split(data, (at >= kept[user] for user, at in _places(_stream(data), len(kept))))
 
 
 def leave_k_out(
@@ -62,7 +59,8 @@ def leave_k_out(
     groups = _stream(data, f"CASE WHEN {eligible} THEN c0 ELSE {len(sizes)} END")
     candidates, held = np.append(candidates, len(data) - candidates.sum()), np.append(held, 0)
     if last:
-        return _split(data, _last(groups, candidates, held))
+        kept = candidates - held
+        return _split(data, (at >= kept[group] for group, at in _places(groups, len(kept))))
     return _split(data, _drawn(groups, candidates, held, _generator(seed)))
 
 
@@ -75,13 +73,10 @@ def global_temporal(data: Dataset, test_ratio: float = 0.2, *, at: object = None
     if at is None and ("timestamp" not in data.columns or cut == len(data)):
         return _split(data, (rows >= cut for rows in _stream(data, "rowid")))
     time = data.sql_name("timestamp")
-    table = data.contents.table
-    if at is not None:
-        moment = as_time("moment", at)
-    elif data.contents.order.startswith("time"):
-        (moment,) = engine.row(f"SELECT {time} FROM {table} WHERE rowid = {cut}")
-    else:
-        (moment,) = engine.row(f"SELECT {time} FROM {table} ORDER BY 1 LIMIT 1 OFFSET {cut}")
+    in_time = data.contents.order.startswith("time")
+    at_cut = f"WHERE rowid = {cut}" if in_time else f"ORDER BY 1 LIMIT 1 OFFSET {cut}"
+    query = f"SELECT {time} FROM {data.contents.table} {at_cut}"
+    moment = engine.row(query)[0] if at is None else as_time("moment", at)
     return _split(data, (times >= moment for times in _stream(data, time)))
 
 
@@ -119,6 +114,16 @@ def k_fold(data: Dataset, k: int = 5, *, seed: int = 0) -> Iterator[Split]:
     return (_split(data, [folds == fold]) for fold in range(k))
 
 
+def movielens_split(data: Dataset, name: str = "ua") -> Split:
+    """As published: "ua" tests each user's first ten rows in the file, and "ub" the next ten."""
+    if name not in (names := ("ua", "ub")):
+        raise SettingsError(f"name must be 'ua' or 'ub', not {name!r}")
+    if not data.contents.order.startswith("file"):
+        raise DataError(f"{name} goes by the file's order: load the data with order='file'")
+    rows = _places(_stream(data), len(data.users))
+    return _split(data, (places // 10 == names.index(name) for _, places in rows))
+
+
 def _ratio(name: str, value: object) -> Fraction:
     """The decimal that was typed, since floor((1 - 0.9) * 10) is 0 in floating point."""
     if not isinstance(value, Real) or not 0 < float(value) < 1:
@@ -130,11 +135,11 @@ def _generator(seed: int) -> np.random.Generator:
     return np.random.default_rng(at_least("seed", seed, 0))
 
 
-def _share(sizes: Counts, ratio: Fraction) -> Counts:
+def _share(sizes: Ints, ratio: Fraction) -> Ints:
     return sizes * ratio.numerator // ratio.denominator
 
 
-def _rows_per_user(data: Dataset, where: str = "true") -> Counts:
+def _rows_per_user(data: Dataset, where: str = "true") -> Ints:
     table = data.contents.table
     users, counts = engine.arrays(f"SELECT c0, count(*) FROM {table} WHERE {where} GROUP BY c0")
     sizes = np.zeros(len(data.users), np.int64)
@@ -146,25 +151,25 @@ def _stream(data: Dataset, expression: str = "c0") -> Iterator[NDArray[Any]]:
     return (values for (values,) in data.contents.table.batches(expression))
 
 
-def _ranks(groups: NDArray[Any], order: NDArray[np.intp], counts: Counts) -> Counts:
+def _ranks(groups: NDArray[Any], order: NDArray[np.intp], counts: Ints) -> Ints:
     """Each row's place within its group, given an order that sorts the rows by group."""
     ranks = np.empty(len(groups), np.int64)
     ranks[order] = np.arange(len(groups)) - (np.cumsum(counts) - counts)[groups[order]]
     return ranks
 
 
-def _last(batches: Iterable[NDArray[Any]], sizes: Counts, held: Counts) -> Iterator[Mask]:
-    """Mark the last `held` rows of each group."""
-    still_to_train = sizes - held
+def _places(batches: Iterable[NDArray[Any]], size: int) -> Iterator[tuple[NDArray[Any], Ints]]:
+    """Each row's group, of `size`, and how many rows of that group came before it."""
+    before = np.zeros(size, np.int64)
     for groups in batches:
-        counts = np.bincount(groups, minlength=len(sizes))
-        yield _ranks(groups, stable_order(groups), counts) >= still_to_train[groups]
-        still_to_train -= counts
+        counts = np.bincount(groups, minlength=size)
+        yield groups, before[groups] + _ranks(groups, stable_order(groups), counts)
+        before += counts
 
 
 def _drawn(
-    batches: Iterable[NDArray[Any]], sizes: Counts, held: Counts, rng: np.random.Generator
-) -> Iterator[Mask]:
+    batches: Iterable[NDArray[Any]], sizes: Ints, held: Ints, rng: np.random.Generator
+) -> Iterator[Flags]:
     """Mark `held` rows of each group, uniformly: a batch's part of them is hypergeometric."""
     for groups in batches:
         counts = np.bincount(groups, minlength=len(sizes))
@@ -175,7 +180,7 @@ def _drawn(
         sizes, held = sizes - counts, held - here
 
 
-def _split(data: Dataset, masks: Iterable[Mask]) -> Split:
+def _split(data: Dataset, masks: Iterable[Flags]) -> Split:
     mask, start = np.empty(len(data), bool), 0
     for part in masks:
         mask[start : start + len(part)] = part

@@ -6,13 +6,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from dares.shared.arrays import Ints
+from dares.shared.arrays import Flags, Ints
 from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import DataError, SettingsError
 from dares.shared.evaluation import beyond_accuracy, metrics
 from dares.shared.evaluation.cases import Cases, Predictor
-from dares.shared.evaluation.histories import RatingScale, Reals
+from dares.shared.evaluation.histories import Histories, RatingScale, Reals
 from dares.shared.evaluation.metrics import PredictionMetric, Predictions, RankingMetric, Rankings
 from dares.shared.evaluation.results import Result
 from dares.shared.sorting import top
@@ -52,6 +52,7 @@ def evaluate_ranking(
     metrics: Iterable[str | RankingMetric] | Mapping[str, RankingMetric] = ("hr", "ndcg"),
     min_rating: float | None = None,
     graded: bool = False,
+    max_positives: int | None = None,
     seed: int = 0,
     max_users: int | None = None,
     skip_unknown: bool = False,
@@ -62,6 +63,7 @@ def evaluate_ranking(
     ones drawn from them, or with `negatives=0` only the user's real non-clicks in `test`.
     A test click is relevant if its rating reaches `min_rating`; its grade is 1, or with `graded`
     the rating. Users with nothing relevant are left out. Ties go to the less relevant item.
+    A list has at most `max_positives` relevant items, drawn at random; the rest are not ranked.
     Where items come and go, each moment with a click has a list of its own, of items available
     then, and a user's figure is the mean over their lists.
     """
@@ -77,13 +79,20 @@ def evaluate_ranking(
     grades = _grades(cases.test.ratings, min_rating, graded)
     relevant = np.bincount(cases.test.users[grades > 0], minlength=len(cases.test))
     tested = cases.choose(relevant > 0, max_users, seed)
+    ranked = _capped(cases.test, grades, relevant, max_positives, seed)
+
+    def entries(case: int) -> Ints:
+        start, end = cases.test.starts[case : case + 2]
+        found: Ints = start + ranked[start:end].nonzero()[0]
+        return found
 
     def candidates(case: int) -> Ints:
-        return np.concatenate([cases.test[case], _others(cases, case, negatives, seed)])
+        others = _others(cases, case, negatives, seed)
+        return np.concatenate([cases.test.items[entries(case)], others])
 
     lists = Rankings.empty(cases.owners[tested], max(ks), len(cases.items), cases.train)
     for row, (case, items, scores) in enumerate(cases.scores(model, tested, candidates)):
-        truth = grades[cases.test.starts[case] : cases.test.starts[case + 1]]
+        truth = grades[entries(case)]
         item_grades = np.zeros(len(items))
         item_grades[: len(truth)] = truth
         best = top(scores, max(ks), ties=item_grades)
@@ -156,6 +165,18 @@ def _others(cases: Cases, case: int, negatives: int | None, seed: int) -> Ints:
     drawn = rng.choice(n_items, min(n_items, negatives + len(touched)), replace=False)
     untouched: Ints = drawn[touched.take(touched.searchsorted(drawn), mode="clip") != drawn]
     return untouched[:negatives]
+
+
+def _capped(test: Histories, grades: Reals, relevant: Ints, most: int | None, seed: int) -> Flags:
+    """Which test clicks are ranked: all but each case's relevant ones beyond `most`."""
+    ranked = np.ones(len(grades), bool)
+    if most is not None:
+        for case in np.flatnonzero(relevant > at_least("max_positives", most)).tolist():
+            own = np.arange(*test.starts[case : case + 2])
+            # The 2 keeps these draws apart from the negatives', and from `Random`'s scores.
+            drawn = np.random.default_rng([seed, case, 2]).permutation(own[grades[own] > 0])
+            ranked[drawn[most:]] = False
+    return ranked
 
 
 def _grades(ratings: Reals, min_rating: float | None, graded: bool) -> Reals:

@@ -133,3 +133,16 @@ def test_bad_sizes_are_refused(shop, value):
     for split in (splits.temporal, splits.leave_k_out, splits.random_split, splits.k_fold):
         with pytest.raises(SettingsError):
             split(shop, value)
+
+
+@pytest.mark.parametrize(("name", "first"), [("ua", 0), ("ub", 10)])
+def test_a_movielens_split_tests_ten_rows_by_their_place_in_the_file(name, first):
+    log = pd.DataFrame({"user": [0, 1] * 12 + [0] * 12, "item": 0, "row": range(36)})
+    log["timestamp"] = 100 - log["row"]
+    train, test = splits.movielens_split(Dataset.from_pandas(log, order="file"), name)
+    held = log.groupby("user").cumcount().between(first, first + 9)
+    assert (rows(train), rows(test)) == (log["row"][~held].tolist(), log["row"][held].tolist())
+    with pytest.raises(DataError, match="order='file'"):
+        splits.movielens_split(Dataset.from_pandas(log), name)
+    with pytest.raises(SettingsError, match="'ua' or 'ub'"):
+        splits.movielens_split(test, "u1")

@@ -162,3 +162,22 @@ def test_bad_scores_and_empty_tests_are_named(table, make_split):
         evaluate_ranking(table(FALLING), train, train)
     with pytest.raises(DataError, match="no ratings"):
         evaluate_predictions(table(FALLING), train, test)
+
+
+def test_a_cap_on_positives_ranks_a_seeded_few_and_makes_no_negatives_of_the_rest(
+    table, make_split
+):
+    test = [(0, item, 5) for item in range(1, 9)] + [(0, 9, 1), (1, 1, 5)]
+    split = make_split([(0, 0, 5), (1, 0, 5)], test, 30, ["rating"])
+
+    def asked(seed, most=2):
+        model, options = table(FALLING), {"min_rating": 4, "max_positives": most, "seed": seed}
+        result = evaluate_ranking(model, *split, k=2, metrics="recall", **options)
+        assert result.per_user["recall@2"].tolist() == [1, 1]
+        return sorted(map(int, model.asked[0][1]))
+
+    assert asked(0)[2:] == list(range(9, 30))
+    assert asked(0) == asked(0)
+    assert {item for seed in range(20) for item in asked(seed)[:2]} == set(range(1, 9))
+    with pytest.raises(SettingsError, match="max_positives must be"):
+        asked(0, 0)
