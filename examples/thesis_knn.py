@@ -47,13 +47,12 @@ def latest_first(rows, column):
     return rows[[column]].drop_duplicates()[::-1]
 
 
-def ranked_lists(model, train, test):
-    """Each user's test items, without those that no neighbour rated."""
-    rated = train.groupby("user")["item"].agg(set)
+def ranked_lists(model, test):
+    """Each user's test items. Without a fallback, `rank` drops those that no neighbour rated."""
     lists, ratings = [], []
     for user, rows in test.groupby("user"):
-        known = set(rows["item"]) & set().union(*rated[list(model.neighbours(user))])
-        candidates = [item for item in model.items.ids if item in known]
+        tested = set(rows["item"])
+        candidates = [item for item in model.items.ids if item in tested]
         lists.append([item for item, _ in model.rank(user, candidates)])
         ratings.append(dict(zip(rows["item"], rows["rating"], strict=True)))
     return lists, ratings
@@ -76,13 +75,14 @@ def tables(source):
     """A row per similarity, and the largest gap between its cells and the thesis's."""
     train, test = split(load_dataset(source, order="file").to_pandas())
     data = Dataset.from_pandas(train, latest_first(train, "item"), latest_first(train, "user"))
+    settings = {"k": 10, "scoring": "explicit", "fallback": "none"}
     models = {
-        "cosine": UserKNN(k=10, scoring="explicit", similarity="corated_cosine"),
-        "jaccard": UserKNN(k=10, scoring="explicit", similarity="jaccard"),
-        "msd": ThesisMSD(k=10, scoring="explicit"),
-        "pearson": UserKNN(k=10, scoring="explicit", similarity="pearson"),
+        "cosine": UserKNN(similarity="corated_cosine", **settings),
+        "jaccard": UserKNN(similarity="jaccard", **settings),
+        "msd": ThesisMSD(**settings),
+        "pearson": UserKNN(similarity="pearson", **settings),
     }
-    rows = {name: figures(*ranked_lists(m.fit(data), train, test)) for name, m in models.items()}
+    rows = {name: figures(*ranked_lists(m.fit(data), test)) for name, m in models.items()}
     table = pd.DataFrame(rows).T[COLUMNS]
     gaps = table - pd.DataFrame(PUBLISHED, index=COLUMNS).T
     return table.assign(largest_gap=gaps.abs().max(axis=1))

@@ -12,7 +12,7 @@ from torch.nn import functional
 from dares.shared import checks
 from dares.shared.arrays import Ints
 from dares.simulator.toolkit.recommender import SearchSpace
-from dares.simulator.toolkit.training import Batch, NeuralRecommender
+from dares.simulator.toolkit.training import ACTIVATIONS, Batch, NeuralRecommender
 
 
 class Convolutions(nn.Module):
@@ -25,7 +25,9 @@ class Convolutions(nn.Module):
         # A filter as wide as the embedding is a linear layer over each run of `height` items.
         self.horizontal = nn.ModuleList(nn.Linear(h * width, model.horizontal) for h in heights)
         features = model.vertical * width + model.horizontal * model.window
-        self.mix = nn.Sequential(nn.Dropout(model.dropout), nn.Linear(features, width), nn.ReLU())
+        self.activate = ACTIVATIONS[model.horizontal_activation]()
+        dense = nn.Linear(features, width), ACTIVATIONS[model.dense_activation]()
+        self.mix = nn.Sequential(nn.Dropout(model.dropout), *dense)
         self.output = nn.Linear(2 * width, items)
         for table in (self.item.weight[:items], self.user.weight, self.output.weight):
             nn.init.normal_(table, std=1 / table.shape[1])
@@ -37,7 +39,7 @@ class Convolutions(nn.Module):
         features = [self.vertical(image.transpose(1, 2)).flatten(1)]
         for height, filters in enumerate(self.horizontal, start=1):
             runs = image.flatten(1).unfold(1, height * image.shape[2], image.shape[2])
-            features.append(filters(runs).max(dim=1).values.relu())
+            features.append(self.activate(filters(runs).max(dim=1).values))
         return torch.cat([self.mix(torch.cat(features, dim=1)), self.user(users)], dim=1)
 
 
@@ -50,6 +52,8 @@ class Caser(NeuralRecommender):
     width: int = 50
     horizontal: int = 16  # filters of each height
     vertical: int = 4
+    horizontal_activation: str = "relu"
+    dense_activation: str = "relu"
     dropout: float = 0.5
     negatives: int = 3  # per target
     epochs: int = 10
@@ -61,6 +65,8 @@ class Caser(NeuralRecommender):
         "window": (3, 9),
         "targets": [1, 2, 3],
         "width": (25, 100),
+        "horizontal_activation": list(ACTIVATIONS),
+        "dense_activation": list(ACTIVATIONS),
         "dropout": [0.1, 0.3, 0.5],
         "learning_rate": (1e-3, 0.01),
         "epochs": (5, 20),
@@ -70,6 +76,8 @@ class Caser(NeuralRecommender):
         super().__post_init__()
         checks.counts(self, "window", "targets", "width", "horizontal", "vertical", "negatives")
         checks.number(self, "dropout", "[0, 1)")
+        checks.choice(self, "horizontal_activation", ACTIVATIONS)
+        checks.choice(self, "dense_activation", ACTIVATIONS)
 
     def build(self) -> nn.Module:
         return Convolutions(self)

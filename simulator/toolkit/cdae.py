@@ -11,9 +11,8 @@ from torch.nn import functional
 from dares.shared import checks
 from dares.shared.arrays import Ints
 from dares.simulator.toolkit.recommender import SearchSpace
-from dares.simulator.toolkit.training import Batch, NeuralRecommender
+from dares.simulator.toolkit.training import ACTIVATIONS, Batch, NeuralRecommender
 
-ACTIVATIONS = {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU, "identity": nn.Identity}
 OBJECTIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "log": functional.binary_cross_entropy_with_logits,
     "square": functional.mse_loss,

@@ -44,6 +44,7 @@ class DMF(NeuralRecommender):
     """
 
     layers: Sequence[int] = (128, 64)
+    item_layers: Sequence[int] | None = None  # the item tower's own, if they differ
     objective: str = "nce"
     negatives: int = 5  # per click
     epochs: int = 30
@@ -61,14 +62,24 @@ class DMF(NeuralRecommender):
         super().__post_init__()
         checks.choice(self, "objective", ("ce", "nce"))
         checks.counts(self, "negatives")
-        if not isinstance(self.layers, list | tuple) or not self.layers:
-            raise SettingsError(f"layers must list widths, such as [128, 64], not {self.layers!r}")
-        for width in self.layers:
-            at_least("a layer's width", width)
+        for name, widths in (("layers", self.layers), ("item_layers", self._item_widths)):
+            if not isinstance(widths, list | tuple) or not widths:
+                raise SettingsError(f"{name} must list widths, such as [128, 64], not {widths!r}")
+            for width in widths:
+                at_least(f"a width in {name}", width)
+        if self._item_widths[-1] != self.layers[-1]:
+            raise SettingsError(
+                f"item_layers must end in {self.layers[-1]}, as layers does: "
+                "a cosine needs two vectors of one length"
+            )
+
+    @property
+    def _item_widths(self) -> Sequence[int]:
+        return self.layers if self.item_layers is None else self.item_layers
 
     def build(self) -> nn.Module:
-        sides = {"user": len(self.items), "item": len(self.users)}
-        return nn.ModuleDict({side: Tower(inputs, self.layers) for side, inputs in sides.items()})
+        user, item = Tower(len(self.items), self.layers), Tower(len(self.users), self._item_widths)
+        return nn.ModuleDict({"user": user, "item": item})
 
     def prepare(self) -> None:
         ratings = self.histories.ratings
@@ -81,11 +92,14 @@ class DMF(NeuralRecommender):
 
     def batches(self, rng: np.random.Generator) -> Iterator[Sequence[np.ndarray]]:
         for (users,) in self.shuffled(rng, np.flatnonzero(self.histories.lengths)):
-            rows, items, entries = self.histories.points(users, self.negatives, rng)
-            targets = (entries >= 0) * (self._values[entries] if self.objective == "nce" else 1.0)
-            distinct, columns = np.unique(items, return_inverse=True)
-            inputs = (*_bags(self._by_user[users]), *_bags(self._by_item[distinct]))
-            yield rows, columns, targets, *inputs
+            yield self.batch(users, *self.histories.points(users, self.negatives, rng))
+
+    def batch(self, users: Ints, rows: Ints, items: Ints, entries: Ints) -> Sequence[np.ndarray]:
+        """What `loss` takes, from points in the form that `Histories.points` gives."""
+        targets = (entries >= 0) * (self._values[entries] if self.objective == "nce" else 1.0)
+        distinct, columns = np.unique(items, return_inverse=True)
+        inputs = (*_bags(self._by_user[users]), *_bags(self._by_item[distinct]))
+        return rows, columns, targets, *inputs
 
     def loss(self, batch: Batch) -> Tensor:
         rows, columns, targets, *inputs = batch

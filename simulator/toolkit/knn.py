@@ -1,7 +1,7 @@
 """Nearest neighbours among users or among items."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,11 +10,11 @@ from dares.shared import checks
 from dares.shared.arrays import Ints
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.reading.ids import Id
-from dares.shared.errors import DataError
+from dares.shared.errors import DataError, SettingsError
 from dares.shared.evaluation.histories import Reals
 from dares.shared.evaluation.metrics import share
 from dares.shared.sorting import top
-from dares.simulator.toolkit.recommender import Recommender, SearchSpace
+from dares.simulator.toolkit.recommender import Recommender, SearchSpace, check_flag
 from dares.simulator.toolkit.similarities import SIMILARITIES, Pairs, Rows, product
 
 PAIRS_AT_ONCE = 2**20
@@ -25,7 +25,8 @@ class _Neighbours(Recommender):
     """Each row keeps its k most similar others, of similarity above 0; ties go to the earlier.
 
     Implicit scoring sums the similarities of the neighbours that link user and item. Explicit
-    scoring takes their similarity-weighted mean rating, or with none the user's mean rating.
+    scoring takes their similarity-weighted mean rating. Where none has a rating, it falls back on
+    the mean rating of the "user" or of the "item", or with "none" gives NaN.
     """
 
     k: int = 50
@@ -33,6 +34,8 @@ class _Neighbours(Recommender):
     scoring: str = "implicit"
     shrinkage: float = 0.0  # a similarity is multiplied by overlap / (overlap + shrinkage)
     min_overlap: int = 1
+    weighted: bool = True  # if not, every neighbour counts as 1: a count, or a plain mean
+    fallback: str = "user"
 
     search_space: ClassVar[SearchSpace] = {
         "k": (10, 500),
@@ -47,6 +50,10 @@ class _Neighbours(Recommender):
         checks.number(self, "shrinkage", "[0, inf)")
         checks.choice(self, "similarity", SIMILARITIES)
         checks.choice(self, "scoring", ("implicit", "explicit"))
+        check_flag("weighted", self.weighted)
+        checks.choice(self, "fallback", ("user", "item", "none"))
+        if self.fallback != "user" and self.scoring == "implicit":
+            raise SettingsError("fallback stands in for a rating: pass scoring='explicit' too")
 
     def similarities(self, pairs: Pairs) -> Reals:
         """Override this for a similarity of your own."""
@@ -64,12 +71,13 @@ class _Neighbours(Recommender):
         if self.scoring == "implicit":
             return support
         means = share(self._sum_over_neighbours(self._table.values, users), support)
-        return np.where(support > 0, means, self._user_means[users, None])
+        fallbacks = {"user": self._user_means[users, None], "item": self._item_means}
+        return np.where(support > 0, means, fallbacks.get(self.fallback, np.nan))
 
     def _sum_over_neighbours(self, cells: csr_array, users: Ints) -> Reals:
         if self.among_users:
-            return product(self.weights[users], cells)
-        return product(cells[users], self._linked)
+            return product(self._votes[users], cells)
+        return product(cells[users], self._votes)
 
     def _fit(self, data: Dataset) -> None:
         self._read_histories()
@@ -118,13 +126,17 @@ class _Neighbours(Recommender):
             )
         values = self.histories.matrix(np.nan_to_num(ratings))
         self._table = Rows(values, self.histories.matrix(rated.astype(np.float64)))
-        counts = self._table.present.sum(axis=1)
-        means = share(values.sum(axis=1), counts)
-        self._user_means = np.where(counts > 0, means, ratings[rated].mean())
+
+        def means(axis: Literal[0, 1]) -> Reals:
+            counts = self._table.present.sum(axis)
+            return np.where(counts > 0, share(values.sum(axis), counts), ratings[rated].mean())
+
+        self._item_means, self._user_means = means(0), means(1)
 
     def _keep(self, weights: csr_array) -> None:
         self.weights = weights  # [row, its neighbours]
-        self._linked = weights.T.tocsr()
+        votes = weights if self.weighted else weights.sign()
+        self._votes = votes if self.among_users else votes.T.tocsr()
 
     def _state(self) -> dict[str, Any]:
         return {"weights": self.weights}

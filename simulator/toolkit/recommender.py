@@ -1,10 +1,12 @@
 """The interface that every model follows, centralised or federated."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from functools import wraps
 from importlib import import_module
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -61,6 +63,8 @@ class Recommender:
 
     search_space: ClassVar[SearchSpace] = {}  # what tuning varies
 
+    # For a saved model that is older than an argument: the value that it was trained with.
+    _former_settings: ClassVar[Mapping[str, Any]] = {}
     _known: _Known | None = None
 
     def __init_subclass__(cls) -> None:
@@ -93,14 +97,25 @@ class Recommender:
         distinct = np.array(list(dict.fromkeys(columns[columns >= 0].tolist())), np.int64)
         return self._best(row, distinct, len(distinct) if n is None else n)
 
-    def recommend(self, user: Id, n: int = 10, *, skip_unknown: bool = False) -> list[Scored]:
-        """The n best items that the user has not clicked, or all of them if there are fewer."""
+    def recommend(
+        self,
+        user: Id,
+        n: int = 10,
+        *,
+        include_seen: bool = False,
+        min_score: float = -math.inf,
+        skip_unknown: bool = False,
+    ) -> list[Scored]:
+        """Up to n best items that score `min_score` or more, by default none already clicked."""
+        check_flag("include_seen", include_seen)
+        if not isinstance(min_score, Real) or math.isnan(min_score):
+            raise SettingsError(f"min_score must be a number, not {min_score!r}")
         row, _ = self._locate(user, [], skip_unknown)
         eligible = np.full(len(self.items), row >= 0)
         if row >= 0:
-            eligible[self.histories[row]] = False
+            eligible[self.histories[row]] = include_seen
             eligible[self._ruled_out(row)] = False
-        return self._best(row, np.flatnonzero(eligible), n)
+        return [s for s in self._best(row, np.flatnonzero(eligible), n) if s.score >= min_score]
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a folder that holds all that scoring needs, users' histories included."""
@@ -126,7 +141,8 @@ class Recommender:
                 kind = getattr(import_module(BUILT_IN[name]), name)
             if kind.__name__ != name or not issubclass(kind, cls):
                 raise SettingsError(f"{path} holds a {name}: load it with {name}.load")
-            model = kind(**saved["settings"] | settings)
+            former = {k: v for k, v in kind._former_settings.items() if k in kind.argument_names()}
+            model = kind(**former | saved["settings"] | settings)
             users, items = Ids("user", saved["ids"]["users"]), Ids("item", saved["ids"]["items"])
             model._known = _Known(users, items, Histories(**saved["histories"]))
             model.histories.matrix().check_format()
@@ -251,6 +267,11 @@ class Recommender:
         columns, scores = columns[scored], scores[scored]
         best = top(scores, n)
         return list(map(Scored, self.items.at(columns[best]), scores[best].tolist()))
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):  # the text "false" would count as true
+        raise SettingsError(f"{name} must be True or False, not {value!r}")
 
 
 def _with_checked_ids(predict: Callable[..., ArrayLike]) -> Callable[..., Reals]:

@@ -1,8 +1,8 @@
 """SASRec (Kang and McAuley 2018): causal self-attention, here under a full softmax."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch.nn import functional
 from dares.shared import checks
 from dares.shared.arrays import Ints
 from dares.shared.errors import SettingsError
-from dares.simulator.toolkit.recommender import SearchSpace
+from dares.simulator.toolkit.recommender import SearchSpace, check_flag
 from dares.simulator.toolkit.training import Batch, NeuralRecommender
 
 
@@ -69,30 +69,37 @@ class Transformer(nn.Module):
 
 @dataclass(kw_only=True, eq=False)
 class SASRec(NeuralRecommender):
-    """Predicts each click from up to `window` earlier ones. A batch is `batch_size` windows."""
+    """Predicts each click from up to `window` earlier ones. A batch is `batch_size` windows.
+
+    With `exclude_seen`, a click's softmax leaves out the user's earlier clicks, as a list does.
+    """
 
     blocks: int = 2
-    heads: int = 1
+    heads: int = 2
     width: int = 64
     window: int = 50
     dropout: float = 0.3
-    epochs: int = 24
-    batch_size: int = 64
-    learning_rate: float = 0.002
+    exclude_seen: bool = True
+    epochs: int = 27
+    batch_size: int = 32
+    learning_rate: float = 0.008
+    average: float = 0.998
 
     search_space: ClassVar[SearchSpace] = {
-        "blocks": [1, 2],
+        "blocks": [1, 2, 3],
         "width": [32, 64, 128],
         "window": (20, 100),
         "dropout": [0.1, 0.2, 0.3, 0.5],
-        "learning_rate": (1e-3, 0.01),
+        "learning_rate": (1e-3, 0.015),
         "epochs": (10, 40),
     }
+    _former_settings: ClassVar[Mapping[str, Any]] = {"exclude_seen": False, "average": 0.0}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.counts(self, "blocks", "heads", "width", "window")
         checks.number(self, "dropout", "[0, 1)")
+        check_flag("exclude_seen", self.exclude_seen)
         if self.width % self.heads:
             raise SettingsError(f"width {self.width} must be a multiple of heads {self.heads}")
 
@@ -100,19 +107,37 @@ class SASRec(NeuralRecommender):
         return Transformer(self)
 
     def batches(self, rng: np.random.Generator) -> Iterator[Sequence[np.ndarray]]:
-        """Histories are cut from their ends, so each click but the first is a target once."""
+        """Windows, which of their steps count, and the cells that the softmax leaves out.
+
+        Each click but a user's first is a target once. A long history is cut at other places in
+        every epoch, so that a click is learned at every place in the window.
+        """
         clicks, owners = self.histories, self.histories.users
-        entries = np.arange(len(owners))
+        entries, firsts = np.arange(len(owners)), clicks.starts[owners]
         later = clicks.starts[owners + 1] - 1 - entries
-        lasts = entries[(later % self.window == 0) & (entries > clicks.starts[owners])]
-        for (last,) in self.shuffled(rng, lasts):
-            yield (clicks.windows(owners[last], self.window + 1, last + 1),)
+        shifts = rng.integers(self.window, size=len(clicks)) * (clicks.lengths > self.window + 1)
+        cuts = (later % self.window == shifts[owners]) | (later == 0)
+        lasts = entries[cuts & (entries > firsts)]
+        covered = np.maximum(np.append(0, lasts[:-1]), firsts[lasts])  # by the window before
+        for last, done in self.shuffled(rng, lasts, covered):
+            steps = last[:, None] + np.arange(1 - self.window, 1)
+            scored = steps > done[:, None]
+            seen = (steps - firsts[last, None])[scored] * self.exclude_seen
+            windows = clicks.windows(owners[last], self.window + 1, last + 1)
+            yield windows, scored, self._cells_before(steps[scored], seen)
+
+    def _cells_before(self, targets: Ints, counts: Ints) -> Ints:
+        """Places in flattened [targets, catalogue] logits of the `counts` clicks before each."""
+        entries = np.arange(counts.sum()) + np.repeat(targets - counts.cumsum(), counts)
+        rows = np.repeat(np.arange(len(targets)), counts)
+        return rows * len(self.items) + self.histories.items[entries]
 
     def loss(self, batch: Batch) -> Tensor:
-        inputs, targets = batch[0][:, :-1], batch[0][:, 1:]
-        real = inputs != len(self.items)
-        logits = self.network.logits(self.network(inputs)[real])
-        return functional.cross_entropy(logits, targets[real])
+        windows, scored, seen = batch
+        logits = self.network.logits(self.network(windows[:, :-1])[scored])
+        # Outside the graph, which would copy the logits: a cell at -inf gets no gradient anyway.
+        logits.detach().view(-1).index_fill_(0, seen, -torch.inf)
+        return functional.cross_entropy(logits, windows[:, 1:][scored])
 
     def scores(self, users: Ints) -> Tensor:
         states = self.network(self.tensor(self.histories.windows(users, self.window)))

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from dares.shared import checks
 from dares.shared.arrays import Ints
@@ -26,7 +27,9 @@ logger = logging.getLogger(__name__)
 
 Callback = Callable[[Any], Mapping[str, float] | None]  # takes the model; its figures are logged
 Batch = tuple[Tensor, ...]
+ACTIVATIONS = {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU, "identity": nn.Identity}
 USERS_AT_ONCE = 512
+AVERAGED_SHARE = 0.2  # of the steps so far, until `average` sets the limit
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class NeuralRecommender(Recommender):
     batch_size: int = 256
     learning_rate: float = 0.001
     weight_decay: float = 0.0
+    average: float = 0.0  # a step's decay of the averaged weights that score; 0 for the latest
     device: str = "cpu"
     seed: int = 0
 
@@ -72,6 +76,7 @@ class NeuralRecommender(Recommender):
         checks.counts(self, "batch_size")
         checks.number(self, "learning_rate", "(0, inf)")
         checks.number(self, "weight_decay", "[0, inf)")
+        checks.number(self, "average", "[0, 1)")
         self._device = torch_device(self.device)
         self._data: Dataset | None = None
 
@@ -146,10 +151,14 @@ class NeuralRecommender(Recommender):
 
     def score_users(self, users: Ints) -> Reals:
         self._fitted()
-        self.network.eval()
+        scorer = self
+        if self._averaged:
+            scorer = copy.copy(self)
+            scorer.network = self._averaged.module
+        scorer.network.eval()
         with torch.no_grad():
             starts = range(0, max(1, len(users)), USERS_AT_ONCE)
-            parts = [self.scores(users[at : at + USERS_AT_ONCE]).cpu() for at in starts]
+            parts = [scorer.scores(users[at : at + USERS_AT_ONCE]).cpu() for at in starts]
         return torch.cat(parts).numpy()
 
     def tensor(self, values: ArrayLike) -> Tensor:
@@ -182,11 +191,26 @@ class NeuralRecommender(Recommender):
         with seeded(torch.device("cpu"), np.random.default_rng([self.seed, 0])):
             self.network: Any = self.build().to(self._device)
         self.optimizer = self.make_optimizer()
+        self._start_average()
         self.log = TrainingLog()
         self.prepare()
 
+    def _start_average(self) -> None:
+        decay = self.average
+
+        def blend(averaged: Any, latest: Any, steps: Any) -> None:
+            share = max(1 - decay, 1 / (1 + AVERAGED_SHARE * int(steps)))
+            for kept, new in zip(averaged, latest, strict=True):
+                kept.lerp_(new, share)
+
+        self._averaged = AveragedModel(self.network, multi_avg_fn=blend) if decay else None
+
+    def _modules(self) -> dict[str, nn.Module]:
+        return {"network": self.network} | ({"averaged": self._averaged} if self._averaged else {})
+
     def _train(self, rows: Iterator[dict[str, float]], stopping: EarlyStopping | None) -> None:
         self.log.best_epoch = None
+        parts: list[Any] = [*self._modules().values(), self.optimizer]
         best_merit, best_state, waited = -math.inf, None, 0
         for row in rows:
             if stopping is None:
@@ -194,12 +218,12 @@ class NeuralRecommender(Recommender):
             waited += 1
             if (merit := stopping.merit(row)) > best_merit:
                 best_merit, waited, self.log.best_epoch = merit, 0, int(row["epoch"])
-                best_state = copy.deepcopy((self.network.state_dict(), self.optimizer.state_dict()))
+                best_state = copy.deepcopy([part.state_dict() for part in parts])
             if waited == stopping.patience:
                 break
         if best_state is not None:
-            self.network.load_state_dict(best_state[0])
-            self.optimizer.load_state_dict(best_state[1])
+            for part, state in zip(parts, best_state, strict=True):
+                part.load_state_dict(state)
 
     def _checks(
         self, epochs: int, callbacks: Sequence[Callback], every: int
@@ -219,9 +243,12 @@ class NeuralRecommender(Recommender):
     def _epoch(self, epoch: int) -> float:
         rng = np.random.default_rng([self.seed, epoch])
         self.network.train()
+        losses = []  # they stay on the device until the end, so that no step waits for a copy
         with seeded(self._device, rng):
-            # Losses stay on the device until the end, so that no step waits for a copy.
-            losses = [self.step(tuple(map(self.tensor, b))).detach() for b in self.batches(rng)]
+            for batch in self.batches(rng):
+                losses.append(self.step(tuple(map(self.tensor, batch))).detach())
+                if self._averaged:
+                    self._averaged.update_parameters(self.network)
         if not losses:
             raise DataError(f"{type(self).__name__} has nothing to learn: histories are too short")
         loss = torch.stack(losses).mean().item()
@@ -230,7 +257,11 @@ class NeuralRecommender(Recommender):
         return loss
 
     def _state(self) -> dict[str, Any]:
-        values = {f"network/{name}": value for name, value in self.network.state_dict().items()}
+        values = {
+            f"{part}/{name}": value
+            for part, module in self._modules().items()
+            for name, value in module.state_dict().items()
+        }
         for index, moments in self.optimizer.state_dict()["state"].items():
             values |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
         state = {k: v.cpu().numpy() if isinstance(v, Tensor) else v for k, v in values.items()}
@@ -239,17 +270,21 @@ class NeuralRecommender(Recommender):
     def _restore(self, state: dict[str, Any]) -> None:
         self._start()
         self.log = TrainingLog(**state["log"])
-        weights, optimizer = {}, self.optimizer.state_dict()
+        weights: dict[str, dict[str, Tensor]] = {"network": {}, "averaged": {}}
+        optimizer = self.optimizer.state_dict()
         for key, stored in state.items():
             value = torch.tensor(stored) if isinstance(stored, np.ndarray) else stored
             part, _, name = key.partition("/")
-            if part == "network":
-                weights[name] = value
+            if part in weights:
+                weights[part][name] = value
             elif part == "optimizer":
                 index, _, name = name.partition("/")
                 optimizer["state"].setdefault(int(index), {})[name] = value
         try:
-            self.network.load_state_dict(weights)
+            self.network.load_state_dict(weights["network"])
+            self._start_average()
+            if self._averaged and weights["averaged"]:
+                self._averaged.load_state_dict(weights["averaged"])
         except RuntimeError as error:
             raise ProtocolError("the saved weights do not fit this model's network") from error
         self.optimizer.load_state_dict(optimizer)

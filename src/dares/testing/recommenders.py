@@ -144,6 +144,22 @@ class RecommenderContract:
         with pytest.raises(SettingsError, match="n must be"):
             model.recommend("196", n=-1)
 
+    def test_recommend_can_include_seen_items_and_stop_at_a_score(self, model: Recommender) -> None:
+        everything = model.recommend("196", n=1000, include_seen=True)
+        assert sorted(entry.item for entry in everything) == sorted(CATALOG)
+        shown = model.recommend("196", n=1000)
+        good = [entry for entry in shown if entry.score >= shown[3].score]
+        assert model.recommend("196", n=1000, min_score=shown[3].score) == good
+        assert model.recommend("196", min_score=np.inf) == []
+        with pytest.raises(SettingsError, match="min_score must be"):
+            model.recommend("196", min_score=np.nan)
+
+    def test_the_search_space_holds_only_what_the_constructor_takes(self) -> None:
+        for name, values in self.recommender.search_space.items():
+            assert isinstance(values, list) or 0 < values[0] < values[1], name
+            for value in values:
+                assert self.recommender(**{**self.settings, name: value}).settings()[name] == value
+
     def test_an_unfitted_model_says_so(self, tmp_path: Path) -> None:
         with pytest.raises(NotFittedError, match="call fit"):
             self.make().predict("196", ["7"])

@@ -71,11 +71,17 @@ class TestCDAE(RecommenderContract):
 
 
 class TestCaser(RecommenderContract):
-    recommender, settings = Caser, {"width": 4, "epochs": 2}
+    recommender, settings = Caser, {"width": 4, "dense_activation": "tanh", "epochs": 2}
 
 
 class TestSASRec(RecommenderContract):
     recommender, settings = SASRec, {"width": 8, "window": 6, "epochs": 2}
+
+
+def test_every_model_with_something_to_tune_has_a_search_space():
+    kinds = {suite.recommender for suite in RecommenderContract.__subclasses__()}
+    bare = {kind.__name__ for kind in kinds if not kind.search_space}
+    assert bare & BUILT_IN.keys() <= {"Random", "Popularity", "Dares"}  # its agent has the space
 
 
 def test_saved_models_score_the_same_in_a_new_process_without_their_data(tmp_path):

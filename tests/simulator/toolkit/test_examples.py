@@ -30,8 +30,10 @@ def test_the_thesis_tables_are_reproduced(real_data):
     assert gaps.max() < 0.05
 
 
-def test_a_short_run_of_dmf_reaches_the_thesis_figures(real_data):
+def test_dmf_meets_the_thesis_after_its_50_batches_and_passes_it_with_more(real_data):
     figures = runpy.run_path(str(EXAMPLES / "thesis_dmf.py"))["figures"]
     table = figures(real_data / "ml-100k", epochs=5)
-    for metric in ("hr@10", "ndcg@10"):
-        assert (table[metric] >= table[f"thesis {metric}"]).all()
+    for objective in ("nce", "ce"):
+        thesis = table.loc[f"{objective}, thesis"]
+        np.testing.assert_allclose(table.loc[f"{objective}, 50 batches"], thesis, atol=0.04)
+        assert (table.loc[f"{objective}, trained"] >= thesis).all()

@@ -60,23 +60,28 @@ def test_similarities_with_shrinkage_and_minimum_overlap(data, kind, name, monke
     np.testing.assert_allclose(weights(model), expected, atol=1e-9)
 
 
-@pytest.mark.parametrize("dense_cells", [0, 10**6])
+@pytest.mark.parametrize(
+    ("dense_cells", "weighted", "fallback"),
+    [(0, True, "user"), (10**6, True, "item"), (0, False, "item"), (10**6, False, "none")],
+)
 @pytest.mark.parametrize("kind", [UserKNN, ItemKNN])
-def test_implicit_and_explicit_scores(data, kind, dense_cells, monkeypatch):
+def test_implicit_and_explicit_scores(data, kind, dense_cells, weighted, fallback, monkeypatch):
     monkeypatch.setattr(similarities, "DENSE_CELLS", dense_cells)
     implicit, explicit = (
-        kind(k=2, similarity="jaccard", scoring=scoring).fit(data)
-        for scoring in ("implicit", "explicit")
+        kind(k=2, similarity="jaccard", weighted=weighted, **more).fit(data)
+        for more in ({}, {"scoring": "explicit", "fallback": fallback})
     )
-    nearest, fallbacks = weights(implicit), 0
+    nearest, fallbacks = weights(implicit) if weighted else np.sign(weights(implicit)), 0
     for user, item in np.ndindex(RATINGS.shape):
         alike = nearest[user] if kind is UserKNN else nearest[item]
         ratings = RATINGS[:, item] if kind is UserKNN else RATINGS[user]
         support = alike @ ~np.isnan(ratings)
-        mean = alike @ np.nan_to_num(ratings) / support if support else np.nanmean(RATINGS[user])
+        means = {"user": np.nanmean(RATINGS[user]), "item": np.nanmean(RATINGS[:, item])}
+        mean = alike @ np.nan_to_num(ratings) / support if support else means.get(fallback, np.nan)
         fallbacks += not support
         assert implicit.predict(user, [item])[0] == pytest.approx(support)
-        assert explicit.predict(user, [item])[0] == pytest.approx(mean)
+        assert explicit.predict(user, [item])[0] == pytest.approx(mean, nan_ok=True)
+        assert len(explicit.rank(user, [item])) == (not np.isnan(mean))
     assert fallbacks
 
 

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from dares.shared.data.samplers import PointSampler
 from dares.shared.errors import DataError, NotFittedError, ProtocolError, SettingsError
 from dares.shared.evaluation.protocols import evaluate_ranking
 from dares.simulator.toolkit.cdae import CDAE
-from dares.simulator.toolkit.training import EarlyStopping, NeuralRecommender
+from dares.simulator.toolkit.training import AVERAGED_SHARE, EarlyStopping, NeuralRecommender
 
 EVERYONE = np.arange(80)
 
@@ -77,18 +78,35 @@ def test_evaluating_in_a_callback_does_not_disturb_training(split):
         (EarlyStopping("merit", patience=None), (np.nan, 9, 1, 1, 1, 1), 6, 2),
     ],
 )
-def test_early_stopping_restores_the_best_weights(tastes, stopping, values, ran, best):
-    model = CDAE(epochs=6).fit(tastes, callbacks=[scripted(*values)], stopping=stopping)
+@pytest.mark.parametrize("average", [0, 0.9])
+def test_early_stopping_restores_the_best_weights(tastes, stopping, values, ran, best, average):
+    model = CDAE(epochs=6, average=average)
+    model.fit(tastes, callbacks=[scripted(*values)], stopping=stopping)
     assert (len(model.log.rows), model.log.best_epoch) == (ran, best)
-    expected = CDAE(epochs=best).fit(tastes)
+    expected = CDAE(epochs=best, average=average).fit(tastes)
     assert_same_scores(model, expected)
     moments = (m.optimizer.state_dict()["state"] for m in (model, expected))
     torch.testing.assert_close(*moments)
 
 
-def test_a_run_saved_and_resumed_equals_one_that_never_stopped(tastes, tmp_path):
-    CDAE(epochs=2).fit(tastes).save(tmp_path)
-    resumed, whole = CDAE.load(tmp_path).resume(3), CDAE(epochs=5).fit(tastes)
+def test_a_running_average_of_the_weights_scores_and_leaves_training_alone(tastes):
+    steps, settings = [], {"epochs": 12, "batch_size": 80}  # one step an epoch
+    latest = CDAE(**settings).fit(
+        tastes, callbacks=[lambda m: steps.append(parameters_to_vector(m.network.parameters()))]
+    )
+    averaged = CDAE(average=0.6, **settings).fit(tastes)
+    assert averaged.log == latest.log
+    expected = steps[0]
+    for done, weights in enumerate(steps):
+        expected = expected.lerp(weights, max(0.4, 1 / (1 + AVERAGED_SHARE * done)))
+    vector_to_parameters(expected, latest.network.parameters())
+    np.testing.assert_allclose(*(m.score_users(EVERYONE) for m in (averaged, latest)), atol=1e-5)
+
+
+@pytest.mark.parametrize("average", [0, 0.9])
+def test_a_run_saved_and_resumed_equals_one_that_never_stopped(tastes, tmp_path, average):
+    CDAE(epochs=2, average=average).fit(tastes).save(tmp_path)
+    resumed, whole = CDAE.load(tmp_path).resume(3), CDAE(epochs=5, average=average).fit(tastes)
     assert_same_scores(resumed, whole)
     assert resumed.log == whole.log
     with pytest.raises(ProtocolError, match="weights do not fit"):
