@@ -2,11 +2,15 @@
 
 A bundle is an entry module and all that it needs but that earlier bundles lack, in one scope. So
 the sources import and export only plain names, and top-level names differ within a bundle.
+Constants get short names, so a constant's name may not also be a property or a word in a string.
+A test parses what is served, and compares it with the sources.
 """
 
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from itertools import count, product
+from string import ascii_uppercase
 from typing import NamedTuple, Self
 
 from rjsmin import jsmin
@@ -15,6 +19,8 @@ PUBLIC = ("index.js", "element.js")
 LINK = re.compile(r'^(import|export) \{([^}]*)\}(?: from "([^"]+)")?;$', re.MULTILINE)
 DECLARED = re.compile(r"^export ((?:async )?(?:class|const|function|let)\*? (\w+))", re.MULTILINE)
 LAZY = re.compile(r'"(\.\.?/[\w/.]+\.js)"')  # in an `import()`, or a worker's address
+CONSTANT = re.compile(r"\bconst ([A-Z][A-Z_]+)=")
+WORD = re.compile(r"\w+")
 
 
 class SourceModule(NamedTuple):
@@ -26,7 +32,7 @@ class SourceModule(NamedTuple):
     def of(cls, path: str, source: str) -> Self:
         imports, exports = dict[str, list[str]](), [name for _, name in DECLARED.findall(source)]
         for verb, listed, origin in LINK.findall(source):
-            names = re.findall(r"\w+", listed)
+            names = WORD.findall(listed)
             exports += names * (verb == "export")
             if origin:
                 imports.setdefault(_resolved(path, origin), []).extend(names)
@@ -59,6 +65,8 @@ def bundled(sources: Mapping[str, str]) -> dict[str, Bundle]:
         if homes[path] != homes[origin]
     }
 
+    short = short_names(modules.values(), [n for entry in entries for n in modules[entry].exports])
+
     def bundle(entry: str) -> Bundle:
         needs = sorted({origin for user, origin, _ in crossings if user == entry})
         lines = []
@@ -69,9 +77,22 @@ def bundled(sources: Mapping[str, str]) -> dict[str, Bundle]:
         lines += [_moved(modules[path].body, path, entry) for path in members]
         wanted = (name for _, origin, name in crossings if origin == entry)
         lines.append(f"export{_listed([*modules[entry].exports, *wanted])};")
-        return Bundle("\n".join(filter(None, lines)), members, needs)
+        return Bundle(renamed("\n".join(filter(None, lines)), short), members, needs)
 
     return {entry: bundle(entry) for entry in entries}
+
+
+def short_names(modules: Iterable[SourceModule], public: Container[str] = ()) -> dict[str, str]:
+    """For each constant, a word that no module has. Functions keep theirs, for stack traces."""
+    code = "\n".join(module.body for module in modules)
+    taken = set(WORD.findall(code))
+    words = ("".join(word) for size in count(1) for word in product(ascii_uppercase, repeat=size))
+    names = [name for name in dict.fromkeys(CONSTANT.findall(code)) if name not in public]
+    return dict(zip(names, (word for word in words if word not in taken), strict=False))
+
+
+def renamed(code: str, names: Mapping[str, str]) -> str:
+    return WORD.sub(lambda word: names.get(word[0], word[0]), code)
 
 
 def relative(start: str, path: str) -> str:

@@ -19,6 +19,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from rig.second_features import embedding, features, overlaps, tokens
 from rig.second_proof import as_bytes, prove
+from rig.second_worth import SecondWorth
 
 VECTORS = Path(__file__).parents[2] / "docs" / "protocol-vectors.json"
 HALF_LIVES = np.array([300, 1200, 4800, 28800, 345600, math.inf])
@@ -61,6 +62,8 @@ class Network:
         self.v = (
             torch.tensor(owns).double() @ w["rows"] + 0.3 * torch.tensor(content) @ w["content"]
         )
+        arrays = {name: tensor.detach().numpy() for name, tensor in w.items()}
+        self.worth = SecondWorth(arrays, self.options, dict(zip(self.ids, content, strict=True)))
 
     def rates(self, tau, hours, b, now):
         counts = self.given["counts"]
@@ -126,8 +129,12 @@ class Network:
     def scores(self, query):
         clicks = [event for event in self.given["events"][: query["events"]] if event["clicked"]]
         scores = self.forward(clicks, query, len(clicks))[1].tolist()
-        pairs = zip(self.catalog, scores, strict=True)
-        return {item["item"]: y for item, y in pairs if is_available(item, query["time"])}
+        now, skips = query["time"], query["skips"]
+        return {
+            item["item"]: y + math.log(self.worth.worth(item["item"], clicks, now, skips))
+            for item, y in zip(self.catalog, scores, strict=True)
+            if is_available(item, now)
+        }
 
     def gradient(self):
         events, episode, options = self.given["events"], self.given["episode"], self.options
@@ -154,6 +161,8 @@ class Network:
             advantage, entropy = returned - value, -p * p.log() - (1 - p) * (1 - p).log()
             policy = advantage**2 - (p if action else 1 - p).log() * advantage.detach()
             loss = loss + options["policy_weight"] * (policy - options["entropy"] * entropy)
+        for name, slope in self.worth.gradient(events, first, end).items():
+            loss = loss + self.w[name] @ torch.tensor(slope)
         return torch.autograd.grad(loss, self.flat)[0].numpy()
 
 

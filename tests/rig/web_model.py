@@ -53,6 +53,11 @@ SITES = {
     "first release, no average": {"news": None, "average": 0},
     "first tokeniser": {"news": True},
     "untrained": {"news": True},
+    "second formula": {"news": True},
+    "nothing timed": {"news": True},
+    "no horizon": {"news": True, "horizon": 0, "reward_reading": 1.5, "reward_click": 2},
+    "only later": {"news": False, "reward_reading": 0, "reward_return": 3},
+    "only clicks": {"news": True, "reward_reading": 0, "horizon": 0},
 }
 
 
@@ -124,7 +129,7 @@ def random_person(rng, ids):
 
 
 def clicks_of(view, person):
-    rows = [(0, c["item"], c["time"], True, 0, "{}", "", "") for c in person["clicks"]]
+    rows = [(0, c["item"], c["time"], True, 0, "{}", "", "", None) for c in person["clicks"]]
     events = EventColumns.of(rows).on(view.records)
     return log_of(view, events, json.dumps(person["profile"]))
 
@@ -153,9 +158,21 @@ def site_of(file, changes):
     return Site(file, changes, view)
 
 
+def with_formula(learner, version, catalog):
+    card = learner.card
+    terms = card.terms.model_copy(update={"cells": 0} if version == 1 else {})
+    stored = card.model_copy(update={"agent_version": version, "terms": terms})
+    earlier = Learner(learner.settings, card.encoder, stored)
+    earlier.slots = learner.slots
+    earlier.follow(catalog)
+    return earlier
+
+
 def learner_for(kind, catalog):
     settings = Settings.of(plain=True, batch_size=6, **SHAPE | SITES[kind])
     learner = Learner.start(settings, FIELDS, catalog)
+    if kind == "second formula":
+        return with_formula(learner, 2, catalog)
     if not kind.startswith("first"):
         return learner
     stored, encoder = learner.card, learner.card.encoder.model_copy(update={"version": 1})
@@ -184,6 +201,16 @@ def train(learner, view, rng):
         learner.apply(total, [model.label("0" * 32)] * 6, NOW - 200.0 * (12 - batch))
 
 
+def know_reading(learner, rng):
+    """Worths that reach both bounds, and that differ between the two sets of weights."""
+    for flat in learner.optimizer.weights, learner.optimizer.average:
+        if flat is not None:
+            tensors = learner.agent.layout.split(flat)
+            tensors["depths"][:] = rng.normal(0, 0.2, len(tensors["depths"]))
+            tensors["reading"][:] = rng.normal(0, 0.1, 2)
+            tensors["critic"][:] = rng.normal([0.2, -0.2, 0.2, 1], 0.05)
+
+
 @cache
 def site(kind):
     """A model that was trained on random readers, and a catalogue that has changed since."""
@@ -193,6 +220,8 @@ def site(kind):
     learner, first = learner_for(kind, catalog[:320]), change_of(catalog[:320], full=True)
     if kind != "untrained":
         train(learner, site_of(learner.model().to_bytes(), [first]).view, rng)
+    if learner.agent.formula > 2 and kind not in ("untrained", "nothing timed"):
+        know_reading(learner, rng)
     model = learner.model()
     if kind == "lasting":  # a busy site orders its most read by a shorter half-life
         model = replace(model, counts=replace(model.counts, totals=model.counts.totals * 3))

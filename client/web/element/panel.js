@@ -18,8 +18,9 @@ import {
 const LABELS = {
   heading: "Your recommendations",
   about:
-    "This browser can remember what you read here, to choose articles for you. " +
-    "If you help, it also sends masked updates, which are summed with other readers’.",
+    "This browser can remember what you read here and for how long, and choose articles " +
+    "for you. If you help, it also sends masked updates made from that, " +
+    "which are summed with other readers’.",
   none: "Don’t remember",
   remember: "Remember",
   contribute: "Remember and help",

@@ -18,8 +18,9 @@ import { isObject, own } from "./tokens.js";
  * @property {number} noise
  *
  * @typedef {Record<"discount" | "entropy" | "penalty" | "width" | "slots" | "units" | "memory"
- *   | "dropout" | "lookahead" | "policy_weight" | "softmax_items" | "row_noise", number>
- *   & {news: boolean | null}} Options Of the sequence agent.
+ *   | "dropout" | "lookahead" | "policy_weight" | "softmax_items" | "row_noise" | "reward_click"
+ *   | "reward_reading" | "reward_return" | "read_seconds" | "horizon", number>
+ *   & {news: boolean | null, bootstrap: boolean}} Options Of the sequence agent.
  *
  * @typedef {object} Card As in the file, with defaults filled in.
  * @property {string} agent
@@ -75,7 +76,8 @@ const group = (readers) => (value, path, unknown) => {
   return Object.fromEntries(read);
 };
 
-const flag = field((x) => typeof x === "boolean");
+/** @param {boolean} [usual] */
+const flag = (usual) => field((x) => typeof x === "boolean", usual);
 const kinds = byName((kind) => typeof kind === "string" && own(ITEM_WIDTHS, kind));
 /** @param {unknown} x */
 const areNumbers = (x) => Array.isArray(x) && x.every(Number.isFinite);
@@ -89,7 +91,7 @@ const SEQUENCE_OPTIONS = group({
   width: optional(whole(2, 512), 64),
   slots: optional(whole(1, 1e6), 2048),
   units: optional(whole(1, 1024), 64),
-  news: optional(flag),
+  news: optional(flag()),
   update_bytes: optional(whole(2e4, 32e6)),
   memory: whole(1, 1000, 64),
   dropout: real(0, 1 - 2 ** -53, 0),
@@ -97,6 +99,12 @@ const SEQUENCE_OPTIONS = group({
   policy_weight: real(0, 100, 0.1),
   softmax_items: whole(1, 1e6, 256),
   row_noise: real(0, 10, 1.1),
+  reward_click: real(0.01, 1000, 1),
+  reward_reading: real(0, 1000, 4),
+  reward_return: real(0, 1000, 8),
+  read_seconds: real(1, 3600, 30),
+  horizon: real(0, 365, 2),
+  bootstrap: flag(true),
 });
 
 const CARD = group({
@@ -117,7 +125,7 @@ const CARD = group({
     visit_gap: whole(0, Infinity, 0),
   }),
   terms: group({
-    masked: flag,
+    masked: flag(),
     batch_size: whole(1, 4096),
     size: whole(1, MAX_PARAMETERS),
     cells: whole(0, 2 ** 18, 0),
@@ -165,7 +173,7 @@ export function readHeader(header) {
   const sequence = header?.card?.agent === "sequence";
   upTo("format", header?.format, 3);
   upTo("tokeniser", header?.card?.tokenizer_version, 2);
-  if (sequence) upTo("agent version", header.card.agent_version, 2);
+  if (sequence) upTo("agent version", header.card.agent_version, 3);
 
   const readers = { format: whole(1, 3, 1), version: whole(0, Infinity), step: whole(0, Infinity) };
   /** @type {{version: number, step: number}} */

@@ -4,6 +4,7 @@ import { clip, encode } from "./features.js";
 import { HALF_LIVES } from "./file.js";
 import { addRow, CONTENT_SCALE, dot, stateOf, windowOf } from "./state.js";
 import { placed } from "./view.js";
+import { addWorths } from "./worth.js";
 
 /**
  * @typedef {import("./view.js").View} View
@@ -224,7 +225,7 @@ export function logitsOf(view, weights, window, state, positions, trace) {
 }
 
 /**
- * Every item's logit of *recommend*. Seen and unavailable items get one too.
+ * Every item's logit of *recommend*, with its worth. Seen and unavailable items get one too.
  * @param {View} view
  * @param {Weights} weights
  * @param {import("./state.js").Clicks} clicks
@@ -254,6 +255,7 @@ export function scoresOf(view, weights, clicks, moment) {
   for (let item = 0; item < z.length; item++) if (!barred[item]) sum += Math.exp(z[item] - top);
   const shift = Math.log(z.length / sum) + state.head[0] - top;
   for (let item = 0; item < z.length; item++) z[item] += shift;
+  addWorths(z, view, clicks, moment);
   return z;
 }
 

@@ -18,7 +18,8 @@ import { placed } from "./view.js";
  * @property {Float64Array[]} signs [clicks][width]
  * @property {Float64Array[]} inputs [clicks][width]: `v × mask + signature × sign`.
  *
- * @typedef {{time: number, profile: Numbers, context: Numbers}} Moment
+ * @typedef {{time: number, profile: Numbers, context: Numbers, skips?: number}} Moment `skips` are
+ *   those of the past week's earlier visits.
  *
  * @typedef {object} Attention
  * @property {number} start The place in the window of the first click that the state sees.
@@ -52,7 +53,7 @@ const DECAYS = [2, 0.35, 0.07, 0.005, 0.2];
 const BIAS = 3.5;
 const ECHOED = 16;
 const BURST_SECONDS = 600;
-const VISIT_GAP = 1800;
+export const VISIT_GAP = 1800;
 
 /** @type {(amount: number, perDoubling: number) => number} */
 const band = (amount, perDoubling) =>

@@ -70,7 +70,9 @@ function scorerOf({ view, request }) {
   const { model } = view;
   if (!model?.step || model.card.agent !== "sequence") return null;
   const profile = profileOf(view, request.profile, true);
-  const moment = { time: request.time, profile, context: contextOf(view, request.context, true) };
+  const context = contextOf(view, request.context, true);
+  const skips = [...(request.skips?.values() ?? [])].reduce((sum, count) => sum + count, 0);
+  const moment = { time: request.time, profile, context, skips };
   return (/** @type {Clicks} */ clicks) => scoresOf(view, model.ranking, clicks, moment);
 }
 
@@ -147,7 +149,7 @@ export function* scored(query, skipPenalty) {
     fallback ??= fellBack("no history yet", "what the model expects of a new person");
   }
   for (const item of catalog.boosted) scores[item] += boostOf(catalog.priorities[item]);
-  // The agent sees only clicks, and would offer what was skipped again and again.
+  // The agent does not see which items were skipped, and would offer them again and again.
   for (const [id, count] of request.skips ?? []) {
     const item = positionOf(view, id);
     if (item >= 0) scores[item] -= skipPenalty * count;

@@ -1,7 +1,8 @@
 // Cutting the person's visits into episodes, and putting one in terms of today's catalogue.
 
-import { byTime, countedArm, isConsented, isUnplanned } from "../history.js";
+import { LATE_SECONDS, byTime, countedArm, isConsented, isUnplanned } from "../history.js";
 import { positionOf } from "../model/view.js";
+import { clicksOf } from "../storage/records.js";
 import { inArm } from "../training/terms.js";
 import { accountOf, countsOf, readyEvents } from "./rules.js";
 
@@ -161,7 +162,22 @@ export function load(records, events, stored, view, terms) {
 }
 
 /**
- * The log has the episode's events and every click. Of other skips, only the items matter.
+ * Whether `events` go back far enough for the critic: to the click before the episode's first,
+ * whose reading time it settles, and to the skips of the week before that.
+ * @type {(records: Records, events: Event[], cut: Cut, view: View) => boolean}
+ */
+export function reachBack(records, events, { steps }, view) {
+  const clicks = clicksOf(records).filter(
+    (click) => isConsented(records.facts, click) && positionOf(view, click.item) >= 0,
+  );
+  const first = clicks.findIndex(({ id }) => steps.includes(id));
+  const since = first < 0 ? Infinity : clicks[Math.max(0, first - 1)].time - LATE_SECONDS;
+  // An import's time says nothing of what the archive's earlier pages hold.
+  return events.some(({ time, source }) => time < since && source !== "imported");
+}
+
+/**
+ * The log has `events` and every click. Of earlier skips, only the items matter.
  * @param {Records} records
  * @param {Event[]} events
  * @param {Cut} cut
@@ -169,18 +185,12 @@ export function load(records, events, stored, view, terms) {
  */
 function episodeOf(records, events, cut, view) {
   const { facts } = records;
-  const named = [...cut.steps, cut.following ?? 0];
-  const own = new Set(named.map((step) => Math.max(step, ~step)));
-  /** @type {Map<number, Click & {clicked: boolean}>} */
+  /** @type {Map<number, Click & {clicked: boolean, seconds?: number}>} */
   const needed = new Map(records.clicks.map((click) => [click.id, { ...click, clicked: true }]));
-  const skipped = new Set(outboxOf(records).skipped);
-  for (const event of events) {
-    if (event.clicked || own.has(event.id)) needed.set(event.id, event);
-    else if (isConsented(facts, event)) skipped.add(event.item);
-  }
+  for (const event of events) needed.set(event.id, event);
   const timed = [...needed.values()].filter((event) => isConsented(facts, event)).sort(byTime);
-  const time = timed[0]?.time ?? 0;
-  const skips = [...skipped].map((item) => ({ id: -1, item, time, clicked: false, context: {} }));
+  const longAgo = { id: -1, time: -Infinity, clicked: false };
+  const skips = outboxOf(records).skipped.map((item) => ({ ...longAgo, item }));
   const log = [...skips, ...timed].filter(({ item }) => positionOf(view, item) >= 0);
 
   const places = new Map(log.map(({ id }, place) => [id, place]));
@@ -192,7 +202,7 @@ function episodeOf(records, events, cut, view) {
   const steps = located(cut.steps);
   if (!steps.length) return null;
   return {
-    events: log.map(({ item, time, clicked, context = {} }) => ({ item, time, clicked, context })),
+    events: log,
     profile: facts.profile ?? {},
     steps,
     following: located([cut.following ?? 0])[0] ?? null,

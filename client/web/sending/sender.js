@@ -8,7 +8,7 @@ import { digestOf } from "../model/file.js";
 import { withArchive } from "../storage/transfer.js";
 import { checkTerms, expiry, maxUpdateBytes } from "../training/terms.js";
 import { computeUpdate } from "../training/trainer.js";
-import { load, outboxOf, plan } from "./episodes.js";
+import { load, outboxOf, plan, reachBack } from "./episodes.js";
 import { advance, deliver, noteDiscard, outgoingOf } from "./outbox.js";
 import {
   ALTERED,
@@ -134,12 +134,7 @@ async function fillOutbox(parts) {
   for (;;) {
     const next = await planning(parts, (schedule, events) => schedule.next(events));
     if (!next) return null;
-    const job = await withArchive(
-      device,
-      (facts) => Math.min(next.page, facts.pages),
-      ["outbox"],
-      (records, events) => new Schedule(parts, records).jobFor(next, events),
-    );
+    const job = await jobOf(parts, next);
     if (!job) continue;
     const { id, body } = await computeUpdate(job, { worker: options.worker });
     await device.update(["outbox"], (records) => {
@@ -156,6 +151,24 @@ async function fillOutbox(parts) {
       schedule.outbox.outgoing.push({ id, ...pass, budgeted, again: stored, unsent: true });
     });
     return next;
+  }
+}
+
+/**
+ * It reads only as much of the archive as the episode needs.
+ * @param {Parts} parts
+ * @param {Episode} episode
+ */
+async function jobOf(parts, episode) {
+  for (let back = 0; ; back = 2 * back + 1) {
+    /** @param {Records["facts"]} facts */
+    const first = ({ pages }) => Math.max(0, Math.min(episode.page, pages) - back);
+    const job = await withArchive(parts.device, first, ["outbox"], (records, events) =>
+      !first(records.facts) || reachBack(records, events, episode, parts.mirror.view)
+        ? new Schedule(parts, records).jobFor(episode, events)
+        : undefined,
+    );
+    if (job !== undefined) return job;
   }
 }
 

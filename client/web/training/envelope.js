@@ -17,7 +17,7 @@ import { fromHex, hmac, joined, sha256, uint64 } from "./bytes.js";
  * @property {string | null} [identity]
  */
 
-const KEM = joined("KEM", [0, 32]);
+const KEM_SUITE = joined("KEM", [0, 32]);
 const SUITE = joined("HPKE", [0, 32, 0, 1, 0, 1]);
 /** HMAC pads its key with zeros, and WebCrypto refuses an empty one. */
 const NO_SALT = new Uint8Array(32);
@@ -58,8 +58,8 @@ export async function claimOf({ secret, name, expires, identity }, model, terms)
  */
 export async function sealerFor(keyholder, draws) {
   const { theirs, ours, agreed } = await exchange(keyholder, draws);
-  const prk = await extract(KEM, NO_SALT, "eae_prk", agreed);
-  const shared = await expand(KEM, prk, "shared_secret", joined(ours, theirs), 32);
+  const prk = await extract(KEM_SUITE, NO_SALT, "eae_prk", agreed);
+  const shared = await expand(KEM_SUITE, prk, "shared_secret", joined(ours, theirs), 32);
   const secret = await extract(SUITE, shared, "secret", "");
   /** @type {(text: Bytes, id: string, share: Uint8Array) => Promise<Bytes>} */
   return async (text, id, share) => {

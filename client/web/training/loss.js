@@ -4,6 +4,7 @@ import { addRow, stateOf, windowOf } from "../model/state.js";
 import { contextOf, placed, profileOf } from "../model/view.js";
 import { Backward } from "./backward.js";
 import { joined } from "./bytes.js";
+import { addWorthGradient } from "./critic.js";
 import { blurClickedRows } from "./noise.js";
 import { judge } from "./policy.js";
 import { rivalsOf, stepsOf } from "./steps.js";
@@ -20,7 +21,7 @@ const HIDDEN = -1e4;
 const LOOKAHEAD_DECAY = 0.8;
 
 /**
- * The flat gradient, with `row_noise`, and the four counts of the actions that were drawn.
+ * The flat gradient, with `row_noise` and that of the worth, and the counts of the drawn actions.
  * @param {View} view
  * @param {import("./steps.js").Episode} episode
  * @param {Draws} draws
@@ -44,6 +45,7 @@ export function gradientOf(view, episode, draws) {
   const { d } = backward;
   const slots = taken.filter((step) => step.clicked).map((step) => placed(view).slots[step.item]);
   blurClickedRows(d.rows, slots, card.options, draws);
+  addWorthGradient(d, view, episode, pass.clicks, draws);
   return { gradient: new Float64Array(joined(...layout.map(([name]) => d[name])).buffer), counts };
 }
 
@@ -84,7 +86,7 @@ function forward(view, episode, draws) {
     const logP = logSoftmax(z, rivals.logWeights, barred);
     return { state, trace, barred, logP, dLogP: columns(), dHead: new Float64Array(3) };
   });
-  return { steps, rivals, window, states, keptClicks, keptUnits };
+  return { steps, clicks, rivals, window, states, keptClicks, keptUnits };
 }
 
 /**

@@ -3,6 +3,7 @@
 // A clicked item's row moves along the state of whoever clicked it, and a state shows the clicks
 // before. One episode's states are nearly alike, so its rows would form a tight cluster in the sum.
 // This is no formal guarantee: docs/privacy.md has what an audit can still read.
+import { addRow } from "../model/state.js";
 
 /**
  * Add zero-mean noise to the gradient of each clicked row, in proportion to it.
@@ -15,14 +16,24 @@ export function blurClickedRows(rows, slots, { width, row_noise: strength }, dra
   const clicked = [...new Set(slots)].filter((slot) => slot >= 0).sort((a, b) => a - b);
   // 1 for one click. More rows average noise away, until an episode drifts by itself.
   const variance = Math.max(1 / 3, ((clicked.length + 3) * (41 - clicked.length)) / 160);
-  const uniform = draws.uniform("row noise", 2 * width * clicked.length);
+  const noise = gaussians(draws, "row noise", clicked.length, width);
   clicked.forEach((slot, n) => {
     const row = rows.subarray(slot * width, (slot + 1) * width);
-    const deviation = strength * Math.hypot(...row) * Math.sqrt(variance / width);
-    for (let k = 0, at = 2 * width * n; k < width; k++, at++) {
-      // After Box and Muller.
-      const radius = Math.sqrt(-2 * Math.log(1 - uniform[at]));
-      row[k] += deviation * radius * Math.cos(2 * Math.PI * uniform[at + width]);
-    }
+    addRow(row, strength * Math.hypot(...row) * Math.sqrt(variance / width), noise, n);
+  });
+}
+
+/**
+ * [rows, width] standard normal numbers, after Box and Muller.
+ * @param {import("./bytes.js").Draws} draws
+ * @param {string} purpose
+ * @param {number} rows
+ * @param {number} width
+ */
+export function gaussians(draws, purpose, rows, width) {
+  const uniform = draws.uniform(purpose, 2 * width * rows);
+  return new Float64Array(rows * width).map((_, place) => {
+    const at = 2 * place - (place % width);
+    return Math.sqrt(-2 * Math.log(1 - uniform[at])) * Math.cos(2 * Math.PI * uniform[at + width]);
   });
 }

@@ -70,13 +70,18 @@ const calls = {
   polluted: () => Object.keys(Object.prototype),
   catalogOf: (now, where) => catalogOf(view, now, whereOf(where)),
 
-  scores({ clicks, time, profile, context }) {
+  scores({ clicks, time, profile, context, skips }) {
     const items = clicks.map(({ item }) => views.positionOf(view, item));
     return scoresOf(
       view,
       view.model.ranking,
       { items, times: clicks.map((click) => click.time) },
-      { time, profile: views.profileOf(view, profile), context: views.contextOf(view, context) },
+      {
+        time,
+        skips,
+        profile: views.profileOf(view, profile),
+        context: views.contextOf(view, context),
+      },
     );
   },
 

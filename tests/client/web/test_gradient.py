@@ -8,11 +8,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from rig import second_client
+from rig.web_model import know_reading, with_formula
 from rig.web_trainer import web_trainer
 
 from dares.client.public.view import View
 from dares.server.learning.learner import Learner
 from dares.shared.agents.draws import as_uniform, random_bits
+from dares.shared.agents.sequence import worth
+from dares.shared.agents.sequence.agent import MYOPIC
 from dares.shared.agents.sequence.noise import variance_for
 from dares.shared.catalog.counts import ClickCounts
 from dares.shared.catalog.features import Encoder
@@ -39,7 +42,12 @@ CASES = {
     "short memory": {"memory": 3, "episode_length": 7, "dropout": 0.5, "lookahead": 0.4},
     "least memory": {"memory": 1, "episode_length": 5, "discount": 0},
     "wide": {"width": 70, "units": 1, "memory": 20, "discount": 1},
+    "rewards": {"reward_click": 3, "reward_return": 1, "read_seconds": 9, "bootstrap": False},
+    "no horizon": {"horizon": 0},
+    "only later": {"reward_reading": 0, "horizon": 0.05},
+    "only clicks": {"reward_reading": 0, "horizon": 0},
 }
+WORTH = {"critic", "depths", "reading"}
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +75,7 @@ def catalog_of(rng, size, *, timed, embedded=True):
 
 def person_of(rng, ids, count, *, timed=True):
     times = NOW - 2e4 + np.exp(rng.uniform(0, 8.5, count)).cumsum()
+    times[: rng.integers(count + 1) // 2] -= rng.uniform(0, 10) * 86_400  # earlier visits
     events = [
         {
             "item": ids[int(len(ids) * rng.random() ** 2)],
@@ -76,6 +85,8 @@ def person_of(rng, ids, count, *, timed=True):
         }
         for time in times.tolist()
     ]
+    for event in events:
+        event["seconds"] = [None, 0, float(rng.lognormal(3, 1)), 604_800][rng.integers(4)]
     return {"events": events, "profile": {"age": int(rng.integers(90)), "town": "Bergen"}}
 
 
@@ -87,6 +98,7 @@ def episode_of(view, person, cut, seed):
         times=np.array([event["time"] for event in events], float),
         context=encoder.contexts([event["context"] for event in events]).dense(),
         profile=encoder.users([person["profile"]]).dense()[0],
+        seconds=np.array([event["seconds"] for event in events], np.float32),
     )
     return Episode(log, cut, seed)
 
@@ -117,14 +129,10 @@ def python_view(data, changes):
     return view
 
 
-def trained(rng, records, version=2, **settings):
+def trained(rng, records, version=3, fields=FIELDS, **settings):
     """A few batches with large steps, and then a jolt, so that no tensor is zeros."""
-    learner = Learner.start(Settings.of(**SMALL | settings), FIELDS, records)
-    if version == 1:
-        card, slots = learner.card, learner.slots
-        changes = {"agent_version": 1, "terms": card.terms.model_copy(update={"cells": 0})}
-        learner = Learner(learner.settings, card.encoder, card.model_copy(update=changes))
-        learner.slots = slots
+    learner = Learner.start(Settings.of(**SMALL | settings), fields, records)
+    learner = with_formula(learner, version, records)
     view = python_view(learner.agent.download(learner.model()), changes_of(records))
     for batch in range(3):
         model, episodes = learner.model(), [random_episode(rng, view)[1] for _ in range(8)]
@@ -134,6 +142,8 @@ def trained(rng, records, version=2, **settings):
         labels = [model.label("0" * 32)] * 8
         learner.apply(learner.scheme.add(payloads), labels, NOW - 2e4 + 900 * batch)
     learner.optimizer.weights[:] += rng.normal(0, 0.1, learner.agent.layout.size)
+    if version > 2:
+        know_reading(learner, rng)
     return learner.agent.download(learner.model())
 
 
@@ -153,14 +163,18 @@ def draws_of(view, episode):
 
     tries = as_uniform(random_bits(seeds, count, view.items.negative_tries, 0))[0]
     unused = max(0, options.memory - episode.log.clicked[: events_of(steps).min()].sum())
-    noise = hashlib.shake_128(b"dares row noise %d" % episode.seed)
-    words = np.frombuffer(noise.digest(8 * options.width * len(episode.clicks)), "<u4")
+
+    def noise(kind, count):
+        stream = hashlib.shake_128(f"dares {kind} noise {episode.seed}".encode())
+        return 1 - (np.frombuffer(stream.digest(8 * count), "<u4") + 1.0) / 2**32
+
     return {
         "negatives": np.broadcast_to(tries, (count, 16)).ravel(),
         "actions": as_uniform(random_bits(seeds, count, 1, 1)).ravel(),
         "clicks kept": kept(options.memory + len(episode.log), options.width, 2)[unused:].ravel(),
         "units kept": kept(count, options.units, 3).ravel(),
-        "row noise": 1 - (words + 1.0) / 2**32,
+        "row noise": noise("row", options.width * len(episode.clicks)),
+        "read noise": noise("read", view.encoder.item_width),
     }
 
 
@@ -195,17 +209,43 @@ def test_gradients_and_counters_agree(js, case, news):
         moved |= agree(js, view, *random_episode(rng, view, timed=number % 4 > 0))
     idle = {"age"} if not news else set()
     idle |= {"no policy": {"heads"}, "least memory": {"recency", "elapsed"}}.get(case, set())
+    unlearned = {"no horizon": {"critic"}, "only clicks": WORTH}.get(case, set())
+    assert WORTH - moved == unlearned
+    idle |= unlearned
     assert view.model.layout.shapes.keys() - moved <= idle | ({"fresh"} if not news else set())
 
 
-@pytest.mark.parametrize("embedded", [True, False])
-def test_a_model_of_the_first_agent_version(js, embedded):
+@pytest.mark.parametrize(("version", "embedded"), [(1, True), (1, False), (2, True)])
+def test_a_model_of_an_earlier_agent_version(js, version, embedded):
     rng = np.random.default_rng(1)
     records = catalog_of(rng, 400, timed=True, embedded=embedded)
-    view = loaded(js, trained(rng, records, version=1, news=False), changes_of(records))
-    assert "trend" not in view.model.layout.shapes
+    view = loaded(js, trained(rng, records, version, news=version > 1), changes_of(records))
+    assert view.model.layout.shapes.keys() & {"trend", *WORTH} == (
+        {"trend"} if version > 1 else set()
+    )
     moved = [agree(js, view, *random_episode(rng, view)) for _ in range(12)]
     assert set().union(*moved) == view.model.layout.shapes.keys()
+
+
+def test_nothing_of_worth_is_sent_before_a_first_reading_time(js):
+    rng = np.random.default_rng(6)
+    records = catalog_of(rng, 100, timed=True)
+    model = Learner.start(Settings.of(**SMALL), FIELDS, records).model()
+    view = loaded(js, replace(model, step=1).to_bytes(), changes_of(records))
+    person, steps = person_of(rng, view.items.ids, 6), np.array([~3, 3, 4])
+    for timed in range(6):
+        for n, event in enumerate(person["events"]):
+            event |= {"clicked": n != 2, "seconds": 0 if n == timed else None}
+        episode = episode_of(view, person, Cut(steps, ~5, steps[:0]), 0)
+        assert agree(js, view, person, episode) & WORTH == (WORTH if timed in (1, 3) else set())
+
+
+def test_a_catalogue_without_fields(js):
+    rng = np.random.default_rng(7)
+    records = [{"item": str(n)} for n in range(50)]
+    view = loaded(js, trained(rng, records, fields=Schema()), changes_of(records))
+    moved = [agree(js, view, *random_episode(rng, view)) for _ in range(6)]
+    assert set().union(*moved) & WORTH == {"critic", "reading"}
 
 
 def test_a_person_who_has_touched_every_item_has_no_negatives(js):
@@ -238,7 +278,8 @@ def test_the_protocols_vectors(js):
     js("load", data, changes_of(given["catalog"]))
     first, end, _, draws = given["episode"].values()
     episode = {"events": given["events"], "profile": given["profile"], "following": end}
-    (found,) = js("gradients", episode | {"steps": [*range(first, end)]}, 1, {"actions": draws})
+    draws = {"actions": draws, "read noise": np.zeros(2 * learner.card.encoder.item_width)}
+    (found,) = js("gradients", episode | {"steps": [*range(first, end)]}, 1, draws)
     dense = [wanted.get(str(place), 0) for place in range(len(weights))]
     assert np.frombuffer(found["gradient"]) == pytest.approx(dense, abs=1e-4)
 
@@ -247,7 +288,7 @@ def test_the_protocols_vectors(js):
 def test_row_noise_from_the_secure_generator_has_pythons_distribution(js, clicks):
     rng, tries = np.random.default_rng(clicks), 1 + 6000 // 8 // clicks
     records = catalog_of(rng, 60, timed=False)
-    data = trained(rng, records, slots=60, policy_weight=0, negatives=0, units=1)
+    data = trained(rng, records, slots=60, policy_weight=0, negatives=0, units=1, **MYOPIC)
     view = loaded(js, data, changes_of(records))
     person = person_of(rng, view.items.ids, clicks + 1)
     for n, event in enumerate(person["events"]):
@@ -278,6 +319,22 @@ def test_row_noise_from_the_secure_generator_has_pythons_distribution(js, clicks
     # Kolmogorov and Smirnov's distance, which equal distributions exceed less than once in 10⁷.
     ranks = samples[1].searchsorted(samples[0]) - np.arange(normal.size)
     assert np.abs(ranks).max() / normal.size < 3 * (2 / normal.size) ** 0.5
+
+
+def test_read_noise_is_secret_and_hides_even_an_episode_without_a_click(js):
+    rng = np.random.default_rng(8)
+    records = catalog_of(rng, 20, timed=False)
+    view = loaded(js, trained(rng, records, units=1), changes_of(records))
+    person, steps = person_of(rng, view.items.ids, 1), np.array([0])
+    person["events"][0]["clicked"] = False
+    found = browsers(js, person, episode_of(view, person, Cut(steps, None, steps[:0]), 0), 30)[0]
+    split = view.model.layout.split
+    noise = (
+        split(found)["depths"] / worth.SMALL - worth.DECAY * split(view.model.training)["depths"]
+    )
+    assert np.unique(noise).size == noise.size
+    normal = noise / worth.READ_NOISE
+    assert (normal.mean(), normal.std()) == pytest.approx((0, 1), abs=6 / normal.size**0.5)
 
 
 def test_secure_draws_give_pythons_mean_gradient_and_counters(js):

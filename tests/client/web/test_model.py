@@ -123,7 +123,7 @@ def test_the_sites_have_every_format_and_version():
     headers = [read_header(site(kind).file) for kind in SITES]
     assert {header.format for header in headers} == {1, 2, 3}
     versions = {(header.card.agent_version, header.card.tokenizer_version) for header in headers}
-    assert versions == {(1, 1), (2, 1), (2, 2)}
+    assert versions == {(1, 1), (2, 2), (3, 1), (3, 2)}
 
 
 @pytest.mark.parametrize("kind", [kind for kind in SITES if kind != "untrained"])
@@ -134,8 +134,10 @@ def test_scores(js, kind):
     people += [people[0] | {"clicks": [{"item": item, "time": 5} for item in view.items.ids]}]
     for person in people:
         (context,) = contexts_of(view, [json.dumps(person["context"])])
-        wanted = view.ranker.scores(Query(clicks_of(view, person), person["time"], context))
-        np.testing.assert_allclose(js("scores", person), wanted, atol=2e-4, rtol=1e-5)
+        skips = pick(rng, [0, 1, 40, 5000])
+        query = Query(clicks_of(view, person), person["time"], context, skips=skips)
+        found = js("scores", person | {"skips": skips})
+        np.testing.assert_allclose(found, view.ranker.scores(query), atol=2e-4, rtol=1e-5)
 
 
 def test_half_precision_is_read_exactly(js):

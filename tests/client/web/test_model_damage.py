@@ -86,7 +86,10 @@ def test_every_field_of_the_header_has_the_same_bounds(js):
         for value in odd:
             ours, pythons = outcomes(js, file_of(tensors, edited(header, path, value)))
             refused += ours is not None
-            if path[-1] in ("masked", "news") and value in (0, 1):  # Python takes them for marks
+            if path[-1] in ("masked", "news", "bootstrap") and value in (
+                0,
+                1,
+            ):  # Python takes them for marks
                 pythons = ProtocolError
             if path[-1].endswith(("format", "_version")) and value == 1e300:
                 pythons = ours or ProtocolError
@@ -94,6 +97,14 @@ def test_every_field_of_the_header_has_the_same_bounds(js):
                 pythons = pythons if len(path) > 2 else None
             assert ours == pythons, (path, value)
     assert refused > 500
+
+
+def test_options_that_are_left_out_have_pythons_defaults(js):
+    tensors, header = parts_of()
+    shape = {name: header["card"]["options"][name] for name in ("width", "slots", "units", "news")}
+    file = file_of(tensors, edited(header, ("card", "options"), shape))
+    js("withModel", file.hex())
+    assert js("model")["card"]["options"] == vars(View.empty().with_model(file, None).agent.options)
 
 
 @pytest.mark.parametrize(

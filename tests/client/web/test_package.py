@@ -12,7 +12,7 @@ import pytest
 from harness import JOIN, ROOT
 
 import dares
-from dares.server.api.bundles import SourceModule, bundled
+from dares.server.api.bundles import SourceModule, bundled, renamed, short_names
 from dares.server.api.modules import served_modules
 from dares.server.hosting.origins import as_origin
 
@@ -21,15 +21,19 @@ MODULES = sorted(path.relative_to(WEB).as_posix() for path in WEB.rglob("*.js"))
 FAULTS_OF_BUNDLING = """
 const [{ parse }, { analyze }] = [require("espree"), require("eslint-scope")];
 const how = { ecmaVersion: 2025, sourceType: "module", range: true };
-const statements = (text) => JSON.stringify(
+const statements = (text, names = {}) => JSON.stringify(
   parse(text, how).body.filter((own) => !own.specifiers || own.declaration)
     .map((own) => own.declaration ?? own),
-  (key, own) => (/^(start|end|range)$/.test(key) ? 0 : typeof own === "bigint" ? `${own}` : own));
+  function (key, own) {
+    const variable = own?.type === "Identifier" && (this.computed || !/^(key|property)$/.test(key));
+    if (variable && Object.hasOwn(names, own.name)) return { ...own, name: names[own.name] };
+    return /^(start|end|range)$/.test(key) ? 0 : typeof own === "bigint" ? `${own}` : own;
+  });
 const globals = (texts) => [...new Set(texts.flatMap((text) =>
   analyze(parse(text, how), how).globalScope.through.map((use) => use.identifier.name)))].sort();
-const { sources, bodies, bundles, members } = JSON.parse(require("fs").readFileSync(0));
+const { sources, bodies, bundles, members, short } = JSON.parse(require("fs").readFileSync(0));
 const changed = Object.keys(sources).filter((path) =>
-  statements(sources[path]) !== statements(bodies[path]));
+  statements(sources[path], short) !== statements(bodies[path]));
 const captured = Object.keys(bundles).filter((entry) =>
   `${globals([bundles[entry]])}` !== `${globals(members[entry].map((path) => sources[path]))}`);
 console.log([...changed, ...captured].join());
@@ -117,16 +121,30 @@ def test_a_change_to_any_module_moves_them_all(tmp_path):
     assert releases[0]["index.js"].headers["ETag"] != releases[2]["index.js"].headers["ETag"]
 
 
-def test_what_is_served_is_the_same_program(tools):
-    sources = {name: (WEB / name).read_text() for name in MODULES}
-    bodies = {name: SourceModule.of(name, text).body for name, text in sources.items()}
+def faults_of_bundling(sources):
+    """The modules that mean something else, and the bundles that capture a global's name."""
+    modules = {name: SourceModule.of(name, text) for name, text in sources.items()}
+    short = short_names(modules.values())
+    bodies = {name: renamed(module.body, short) for name, module in modules.items()}
     bundles = bundled(sources)
     members = {entry: bundle.members for entry, bundle in bundles.items()}
-    assert sorted(name for own in members.values() for name in own) == MODULES
+    assert sorted(name for own in members.values() for name in own) == sorted(sources)
     texts = {entry: bundle.text for entry, bundle in bundles.items()}
-    given = json.dumps({"sources": sources, "bodies": bodies, "bundles": texts, "members": members})
+    given = {"sources": sources, "bodies": bodies, "bundles": texts, "members": members}
     command = ["node", "--input-type=commonjs", "-e", FAULTS_OF_BUNDLING]
-    assert subprocess.check_output(command, input=given, cwd=ROOT, text=True) == "\n"
+    text = json.dumps(given | {"short": short})
+    return subprocess.check_output(command, input=text, cwd=ROOT, text=True).strip()
+
+
+def test_what_is_served_is_the_same_program(tools):
+    assert not faults_of_bundling({name: (WEB / name).read_text() for name in MODULES})
+
+
+def test_that_comparison_catches_a_constants_name_that_is_also_something_else(tools):
+    uses = {"a": "[MOST, ...MOST, `${MOST}`]", "b": '"MOST"', "c": "{ MOST }", "d": "Math.MOST"}
+    sources = {f"{n}.js": f"const MOST = 1;\nconst x = {use};\n" for n, use in uses.items()}
+    sources["index.js"] = "".join(f'import("./{name}");' for name in sources)
+    assert faults_of_bundling(sources | {"element.js": ""}) == "b.js,c.js,d.js"
 
 
 def test_the_code_fits_its_budget():

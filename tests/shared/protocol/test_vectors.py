@@ -12,6 +12,8 @@ from rig.desk import Desk, make_terms
 
 from dares.shared.agents.agent import Query
 from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
+from dares.shared.agents.sequence.noise import secret_gaussians
+from dares.shared.agents.sequence.worth import READ_NOISE, SMALL
 from dares.shared.catalog.counts import ClickCounts
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable, item_keys
@@ -50,6 +52,7 @@ def device():
         times=np.array([event["time"] for event in events], float),
         context=ENCODER.contexts([event["context"] for event in events]).dense(),
         profile=ENCODER.users([GIVEN["profile"]]).dense()[0],
+        seconds=np.array([event.get("seconds") for event in events], np.float32),
     )
     weights = (np.sin(np.arange(agent.layout.size) ** 2.0) / 2).astype(np.float32)
     return SimpleNamespace(agent=agent, items=items, log=log, weights=weights)
@@ -93,7 +96,7 @@ def test_scores(device):
     for query, wanted in zip(GIVEN["queries"], EXPECTED["scores"], strict=True):
         history = device.log.take(np.flatnonzero(device.log.clicked[: query["events"]]))
         context = ENCODER.contexts([query["context"]]).dense()[0]
-        scores = score(Query(history, query["time"], context))
+        scores = score(Query(history, query["time"], context, skips=query["skips"]))
         shown = np.flatnonzero(device.items.available(query["time"]))
         assert {device.items.ids[n]: scores[n] for n in shown} == pytest.approx(wanted, abs=1e-4)
 
@@ -105,6 +108,8 @@ def test_gradient_and_its_layout(device):
     cut = Cut(np.arange(given["first"], given["end"]), given["end"], np.empty(0, np.int64))
     episode = Episode(device.log, cut, given["seed"])
     (gradient,), _ = device.agent.gradients(device.weights, device.items, [episode])
+    depths = device.agent.layout.split(gradient)["depths"]
+    depths -= SMALL * READ_NOISE * secret_gaussians("read", [episode], [1], len(depths))[0]
     assert gradient == close_to(EXPECTED["gradient"], len(gradient))
 
 
