@@ -25,8 +25,10 @@ from dares.server.storage.recovery import FirstStart, establish
 from dares.server.trainer import Trainer
 from dares.shared.errors import DamagedError, ServiceError, SettingsError
 from dares.shared.io.connection import Connection
+from dares.shared.io.files import write_private
 
 QUEUE_FILE = "queue.db"
+NAMESPACE_FILE = "redis.namespace"  # in the folder of a server whose queue is in a Redis
 WATCH_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
@@ -41,6 +43,7 @@ class Storage:
     federation: str | None = None  # the operator's word that this folder belongs to that one
 
     def open(self, *, writing: bool = True) -> Queue:
+        self._check_place()
         if self.redis is None:
             return SqliteQueue(self.state / QUEUE_FILE, self.limits, durable=not self.volatile)
         from dares.server.storage.queue_redis import RedisQueue
@@ -50,6 +53,17 @@ class Storage:
         if writing:
             queue.check_server()
         return queue
+
+    def _check_place(self) -> None:
+        """With an option forgotten, a second federation would grow from the checkpoint files."""
+        if not (file := self.state / NAMESPACE_FILE).exists():
+            return
+        namespace = file.read_text(errors="replace").strip()
+        if self.redis is None or namespace != self.namespace:
+            raise SettingsError(
+                f"this folder's queue is in a Redis: give --redis URL --namespace {namespace}. "
+                f"To leave that queue and go on from the folder's checkpoints, delete {file}"
+            )
 
     def credentials(self) -> Credentials:
         return Credentials([self.checkpoints.origin(), self.federation or ""])
@@ -78,6 +92,8 @@ class Storage:
 
         if self.redis is not None:
             enrol(queue, own)
+            if not (file := self.state / NAMESPACE_FILE).exists():
+                write_private(file, f"{self.namespace}\n".encode())
             threading.Thread(target=watch, name="redis", daemon=True).start()
         try:
             yield
@@ -86,7 +102,7 @@ class Storage:
 
     def set_aside_damaged_queue(self) -> None:
         """So that the server can start again from the checkpoint files, if there is a good one."""
-        if self.redis is not None:
+        if self.redis is not None or not (self.state / QUEUE_FILE).exists():
             return
         try:
             with closing(SqliteQueue(self.state / QUEUE_FILE)) as queue:

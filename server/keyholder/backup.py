@@ -12,13 +12,13 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from dares.server.keyholder.keyholder import LEDGER_FILE, USED_FILE, open_ledger
+from dares.server.keyholder.keyring import KEY_FILES
 from dares.server.keyholder.protections import POLICY_FILE, remembered
 from dares.shared.errors import SettingsError
 from dares.shared.io.files import write_private
 from dares.shared.io.parsing import parse
 from dares.shared.protocol.terms import Budget
 
-KEY_FILES = "keys/[0-9][0-9][0-9][0-9].secret"
 # In this order, a restore that is cut short leaves no key without its protections.
 FILES = (POLICY_FILE, KEY_FILES, "noise.secret", "keyholder.token")
 FileName = Annotated[str, Field(pattern=f"^({'|'.join(FILES).replace('.', '[.]')})$")]

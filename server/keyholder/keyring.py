@@ -11,6 +11,7 @@ from dares.shared.io.files import write_private
 from dares.shared.privacy.envelope import key_id
 
 SECRET_BYTES = 32
+KEY_FILES = "keys/[0-9][0-9][0-9][0-9].secret"
 
 
 def load_secret(path: Path) -> bytes:
@@ -54,4 +55,4 @@ class Keyring:
         return [*self.private_keys().values()][-1].public_key().public_bytes_raw().hex()
 
     def _paths(self) -> list[Path]:
-        return sorted(self._folder.glob("[0-9][0-9][0-9][0-9].secret"))
+        return sorted(self._folder.parent.glob(KEY_FILES))

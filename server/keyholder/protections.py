@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from dares.server.keyholder.keyring import KEY_FILES
 from dares.shared.errors import SettingsError
 from dares.shared.io.files import write_private
 from dares.shared.io.parsing import parse
@@ -36,6 +37,11 @@ def policy_for(
     if forgotten - AS_STRONG.keys():
         names = ", ".join(map(_option, AS_STRONG))
         raise SettingsError(f"--weaken takes one of {names}; a privacy budget never changes")
+    if not (given or (state / POLICY_FILE).exists()) and any(state.glob(KEY_FILES)):
+        raise SettingsError(
+            f"{state} has keys but no record of its protections, as after release 0.1.0: give its "
+            "--min-batch-size (32 by default), and any --issuer and --rate, once more"
+        )
     kept = {name: value for name, value in remembered(state).items() if name not in forgotten}
     budget = promised.model_dump() if promised else kept.get("budget", {})
     rules = kept | {name: value for name, value in given.items() if name not in Budget.model_fields}

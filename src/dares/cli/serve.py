@@ -67,7 +67,8 @@ def serve(
     trusted_proxy: Annotated[
         list[str] | None,
         Option(
-            metavar="ADDRESS", help="Believe its X-Forwarded-For, for the limits per address only."
+            metavar="ADDRESS|NAME",
+            help="Believe its X-Forwarded-For, for the limits per address only.",
         ),
     ] = None,
     host: o.Host = "127.0.0.1",

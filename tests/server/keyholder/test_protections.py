@@ -65,6 +65,8 @@ def test_weakening_takes_a_request_and_lasts(served, tmp_path):
 
 def test_the_folder_of_a_release_takes_the_protections_of_its_next_start(served, tmp_path):
     shutil.unpack_archive(ROOT / "tests" / "formats" / "0.1.0.zip", tmp_path)
+    with pytest.raises(AssertionError, match="no record of its protections"):
+        served("keyholder", DARES_KEYHOLDER_TOKEN=TOKEN, DARES_ISSUER="")
     first = served("keyholder", "--min-batch-size=4", "--rate=3", DARES_KEYHOLDER_TOKEN=TOKEN)
     assert served("keyholder") == first == KeyholderPolicy(min_batch_size=4, rate=3)
 

@@ -61,6 +61,10 @@ def test_a_trial_changes_nothing_and_rotated_keys_are_learnt(redis_url, tmp_path
             assert code == 1 and "another federation's queue" in said
             assert "another federation's queue" in running.run("rollback", 0, *trial)[1]
             assert stored() == before
+        forgetful = running.run("serve", "--state", running.storage.state, "--plain", "--port", 0)
+        assert forgetful[0] == 1 and f"--redis URL --namespace {tmp_path.name}" in forgetful[1]
+        with pytest.raises(SettingsError, match="queue is in a Redis"):
+            Storage(running.storage.state, redis_url).open()
         shutil.rmtree(running.storage.state)
         second = running.add_server(*own, *re.search(r"--federation \w+", said)[0].split())
         assert running.request(second, "GET", "/v1/card", own[1]).json()["terms"]["masked"]
