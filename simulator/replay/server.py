@@ -11,6 +11,8 @@ from dares.server.keyholder.ledger import Ledger
 from dares.server.learning.batching import Batcher, Ticket
 from dares.server.learning.learner import Learner
 from dares.server.learning.throttle import Reading, Throttle
+from dares.shared.agents.contract import check_gradients
+from dares.shared.agents.registry import BUILT_IN
 from dares.shared.arrays import Ints
 from dares.shared.episodes import Episode
 from dares.shared.io.database import MEMORY
@@ -23,6 +25,7 @@ from dares.simulator.federation.uploads import STACK_NUMBERS
 from dares.simulator.replay.clicks import ClickLog
 from dares.simulator.replay.settings import ReplaySettings
 from dares.simulator.replay.shortlists import Download, Listing, Shortlists
+from dares.simulator.training import Job
 
 UPDATE_COUNTS = ("sent", "applied", "expired", "discarded", "recomputed", "interrupted")
 
@@ -51,6 +54,8 @@ class ReplayServer:
         self._log, self._rng, self._now = log, rng, float(log.times[0])
         federation, first = settings.federation, log.records(self._now)
         self.learner = learner = Learner.start(federation, log.data.schema, first)
+        if federation.agent not in BUILT_IN.values():
+            Job.start(federation, log.data)  # which tries the agent on the log
         self.shortlists = Shortlists(log, learner.card.encoder)
         self.updates: Counter[str] = Counter(dict.fromkeys(UPDATE_COUNTS, 0))
         self.first_step: float | None = None  # its time
@@ -142,6 +147,7 @@ class ReplayServer:
                 for own in held.values()
             ]
             computed = agent.gradients(model.training, model.placed(table), episodes)
+            check_gradients(agent, model.training, computed[0])
             gradients[[*held]], counts[[*held]] = computed
         clicks = [self.shortlists.whole.keys[update.clicks] for update in updates]
         payloads = scheme.payloads(gradients, scheme.terms.in_arm(counts), self._rng, clicks)
