@@ -25,7 +25,7 @@ UNFINISHED = ".dares-unfinished"  # lies in a new environment until all is insta
 
 
 def say(line):
-    print(line, file=sys.stderr, flush=True)
+    print(line, file=sys.stderr, flush=True)  # a SyntaxError here is Python 2: use python3
 
 
 def this_python():
