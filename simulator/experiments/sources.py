@@ -11,7 +11,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-INSTALLED = [Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")]
+INSTALLED = [Path(sysconfig.get_path(name)) for name in ("purelib", "platlib", "stdlib")]
 LARGE = 2**24  # bytes; such a file is known by its size and time
 
 

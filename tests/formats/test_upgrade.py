@@ -90,7 +90,7 @@ def test_the_upgrade_changes_no_score_and_no_counter(old):
     assert forged_steps(old.head().arms) == 4
     assert [(own.step, formula(own)) for own in (before, after)] == [
         (1, (1, False)),
-        (1, (2, True)),
+        (1, (3, True)),
     ]
     assert scores(before).std() > 0.01
     assert scores(after) == pytest.approx(scores(before), abs=1e-5)
@@ -134,7 +134,7 @@ def test_a_running_learner_applies_updates_for_a_rolled_back_model_and_then_upgr
     old.train()  # which only finds that the model has changed
     old.drain()
     assert old.counts() == {"applied": 8, "other_terms": 4}
-    assert formula(published(old)) == (2, True)
+    assert formula(published(old)) == (3, True)
 
 
 def test_a_server_starts_from_a_run_of_the_release(bench, released):
@@ -142,7 +142,7 @@ def test_a_server_starts_from_a_run_of_the_release(bench, released):
     past = Pretrained(run.model, run.config, run.catalog, None)
     running = bench(seed=first_start(None, lambda: past, {"batch_size": 4}, {}, {}))
     model = running.checkpoint().learner().model()
-    assert (formula(run.model), formula(model)) == ((1, False), (2, True))
+    assert (formula(run.model), formula(model)) == ((1, False), (3, True))
     assert scores(model, run.catalog) == pytest.approx(scores(run.model, run.catalog), abs=1e-5)
     assert_it_trains_with_counts(running, "i3")
 

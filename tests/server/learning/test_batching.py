@@ -57,7 +57,7 @@ class TestVersionsWithoutAStepAgeAnUpdate:
 
     def test_in_the_closed_loop(self, edits, fresh):
         republish(learner := started(), edits)
-        with httpx.Client(transport=Loopback(learner, ITEMS)) as http:
+        with httpx.Client(transport=Loopback(learner, ITEMS, float)) as http:
             reply = http.post(
                 f"{URL}/v1/updates", content=Forger(learner.terms).update().to_bytes()
             )

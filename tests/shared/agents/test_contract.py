@@ -53,6 +53,11 @@ class TestPaper(BuiltInContract):
     agent = BUILT_IN["paper"]
 
 
+class TestFactorization(BuiltInContract):
+    agent = BUILT_IN["mf"]
+    settings = {"slots": 40}  # noqa: RUF012
+
+
 class TestRatings(AgentContract):
     agent = RatingAgent
 

@@ -2,15 +2,14 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from harness import ROOT
 
-from dares import DaresError
 from dares.shared.data.news import DAY
 from dares.shared.settings import Settings
 from dares.simulator.experiments import closed_loop
-from dares.simulator.experiments.off_policy import Logged, estimates
-from dares.simulator.experiments.online import news_site
-from dares.simulator.experiments.policies import CENTRAL, CentralOptions, Federation
-from dares.simulator.experiments.readers import Readers
+from dares.simulator.experiments.clients import Federation
+from dares.simulator.experiments.policies import CENTRAL, CentralOptions, Oracle
+from dares.simulator.experiments.readers import BaitedReaders, Readers
 from dares.simulator.federation.audience import SLATE
 
 DAYS = 10
@@ -18,12 +17,14 @@ DAYS = 10
 
 @pytest.fixture(scope="module")
 def site():
-    return news_site(200, DAYS)
+    return Readers.site(200, DAYS)
 
 
-def central_run(site, name, **options):
-    readers = Readers(site, DAYS, seed=0)
-    policy = CENTRAL[name](site, readers, CentralOptions(**options), 0)
+def central_run(site, name, world=Readers, days=DAYS, **options):
+    readers = world(site, days, seed=0)
+    policy = CENTRAL[name](site, CentralOptions(**options), 0)
+    if isinstance(policy, Oracle):
+        policy.readers = readers
     return readers, list(closed_loop.exchanges(readers, policy))
 
 
@@ -70,22 +71,62 @@ def test_off_policy_estimates_find_the_truth_that_the_raw_rate_misses(site):
             assert abs(found[method] - found["truth"]) < margin < raw - found["truth"]
 
 
-def test_the_estimators_follow_their_formulas():
-    shown = np.array([True, False, True, False, False, True])
-    probability, clicked = np.array([0.8, 0, 0.5, 0, 0, 0.25]), np.arange(6) == 2
-    log = Logged(np.repeat([0, 1, 2], 2), shown, probability, clicked, np.zeros(6, int))
-    found = estimates(log, np.full(6, 0.5))
-    weights = np.array([0.625, 1, 2])
-    assert found["ips"].value == pytest.approx(1 / 3)
-    assert found["snips"].value == pytest.approx(1 / weights.sum())
-    guesses = np.array([1, 0, 1])  # each visit's rate comes from the visits of the other parity
-    assert found["dr"].value == pytest.approx(np.mean(guesses + weights * ([0, 1, 0] - guesses)))
-    with pytest.raises(DaresError, match="probability"):
-        estimates(log._replace(probability=np.zeros(6)), np.full(6, 0.5))
+def test_bait_is_clicked_more_and_read_less_and_drives_readers_away():
+    site = BaitedReaders.site(50, DAYS)
+    baited, usual = BaitedReaders(site, DAYS, seed=0), Readers(site, DAYS, seed=0)
+    articles = baited.eligible(0, now := baited.start)
+    bait = baited.bait[articles]
+    assert baited.bait.mean() == pytest.approx(0.3, abs=0.01)
+    odds = [np.log1p(-world.chances(0, now, articles)) for world in (baited, usual)]
+    assert odds[0] / odds[1] == pytest.approx(1 + bait)
+    assert baited.seconds(0, articles) / usual.seconds(0, articles) == pytest.approx(1 - 0.8 * bait)
+    left = set()
+    for reader in range(len(baited)):
+        clicks = baited.react(reader, now, articles[bait][:SLATE]).clicked.sum()
+        mood = Readers.visits_a_day(baited, reader)
+        assert baited.visits_a_day(reader) / mood == pytest.approx(0.7**clicks)
+        left.add(clicks)
+    assert len(left) > 1
+
+
+def test_in_the_bait_world_looking_ahead_gets_more_clicks_at_a_lower_ctr():
+    site, given = BaitedReaders.site(200, 20), Oracle.defaults
+    greedy, far = (
+        closed_loop.measure(*central_run(site, name, BaitedReaders, 20, **given))
+        for name in ("oracle", "far-sighted oracle")
+    )
+    assert far["ctr"] < greedy["ctr"]
+    assert far["clicks_per_reader"] > 1.1 * greedy["clicks_per_reader"]
+    assert far["return_visits"] > 1.5 * greedy["return_visits"]
+
+
+def test_users_plug_in_their_own_readers_and_policies(experiment, no_plots, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    own = "own_world:Engaging"
+    given = "--only", "random", "--model", own, "--set", f"{own}.hope=5", "--seeds", 1
+    skimming, usual = (
+        experiment("online", "--world", world, *given, "--days", 3, data="news", out=world[:3])
+        for world in ("own_world:Skimmers", "news")
+    )
+    assert skimming["runs"][own][0]["settings"]["hope"] == 5
+    assert skimming["results"].keys() == {"random", own}
+    less, more = (found["results"]["random"] for found in (skimming, usual))
+    assert less["clicks_per_reader"] == more["clicks_per_reader"]
+    assert less["minutes_per_reader"] < 0.97 * more["minutes_per_reader"]
+
+
+def test_the_bait_world_has_both_oracles_and_is_judged_by_clicks(experiment, no_plots):
+    size = "--readers", 6, "--days", 2, "--seeds", 2
+    found = experiment("online", "--world", "bait", *size, data="news")
+    results = found["results"]
+    assert results.keys() >= {"sequence", "myopic", "linucb", "oracle", "far-sighted oracle"}
+    assert found["paired"][0]["metric"] == "clicks_per_reader"
+    clicks = [results[name]["clicks_per_reader"] for name in ("sequence", "myopic")]
+    assert found["click_ratios"]["myopic"] == pytest.approx(clicks[0] / clicks[1])
 
 
 def test_real_clients_train_the_learner_repeatably_and_log_true_probabilities():
-    site, settings, runs = news_site(25, 6), Settings.of(plain=True, batch_size=4, width=8), []
+    site, settings, runs = Readers.site(25, 6), Settings.of(plain=True, batch_size=4, width=8), []
     for _ in range(2):
         readers = Readers(site, 6, seed=0)
         with closing(Federation(site, settings, explore=0.3)) as federation:
@@ -95,7 +136,7 @@ def test_real_clients_train_the_learner_repeatably_and_log_true_probabilities():
     counted = federation.learner.sums.arms["agent"]
     assert 0.5 * SLATE * len(run) < counted["shown"] <= SLATE * len(run)
     # A client also credits a later click on something that it once showed.
-    clicks = sum(each.reaction.clicked.sum() + len(each.reaction.found) for each in run)
+    clicks = sum(len(each.outcome.read) for each in run)
     assert 0 < counted["clicked"] <= clicks
     # Each eligible article is shown with its logged probability, so these weights average to 1.
     weights = [(1 / each.slate.probabilities).sum() / len(each.visit.eligible) for each in run]
@@ -110,10 +151,15 @@ def test_online_reports_rivals_ablations_and_estimates(experiment, no_plots, tmp
     settings = "--set", "batch_size=4", "--set", "width=8", "--tuned", tmp_path / "t"
     found = experiment("online", *size, *settings, "--seeds", 1, data="news")
     results, runs = found["results"], found["runs"]
-    assert runs["sequence, no actor-critic"][0]["settings"]["policy_weight"] == 0
-    assert runs["sequence, discount 0"][0]["settings"]["discount"] == 0
+    assert runs["no-bootstrap"][0]["settings"].items() >= {"bootstrap": False, "width": 8}.items()
+    assert runs["myopic"][0]["settings"].items() >= {"horizon": 0, "reward_reading": 0}.items()
+    assert runs["paper"][0]["settings"]["batch_size"] == 4
+    assert "far-sighted oracle" not in results
     assert runs["popularity"][0]["settings"].items() >= tuned["best"]["popularity"].items()
     assert runs["popularity"][0]["curve"] != tuned["runs"]["popularity 1"][0]["curve"]
     assert found["ctr_ratios"]["linucb"] == results["sequence"]["ctr"] / results["linucb"]["ctr"]
-    assert runs["sequence"][0]["off_policy"]["random"].keys() > {"truth", "ips", "snips", "dr"}
-    assert all(row.keys() > {"return_visits", "pickup_hours"} for row in results.values())
+    assert runs["sequence"][0]["off_policy"]["random"].keys() == {"truth"}  # of too few readers
+    assert all(
+        row.keys() > {"return_visits", "pickup_hours", "clicks_per_reader"}
+        for row in results.values()
+    )

@@ -1,0 +1,170 @@
+"""What an item is worth: reading times, the critic, and what they let out."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from dares.server.learning.learner import Learner
+from dares.shared.agents.agent import Query
+from dares.shared.agents.ranker import Ranker
+from dares.shared.agents.sequence import worth
+from dares.shared.agents.sequence.agent import MYOPIC
+from dares.shared.catalog.items import ItemTable
+from dares.shared.catalog.schema import Schema
+from dares.shared.episodes import Cut, Episode, Log
+from dares.shared.settings import Settings
+
+START, DAY = 1.7e9, 86_400
+CATALOG = [
+    {"item": f"a{n}", "title": f"{'sober' if n % 2 else 'shocking'} word{n}", "published": START}
+    for n in range(20)
+]
+OWN = "depths", "reading", "critic"
+
+
+class Site:
+    def __init__(self, **settings):
+        self.learner = Learner.start(
+            Settings.of(**settings), Schema(item={"title": "text"}), CATALOG
+        )
+        self.agent, self.flat = self.learner.agent, self.learner.optimizer.weights
+        self.weights = self.agent.layout.split(self.flat)
+        self.items = self.learner.model().placed(ItemTable.build(CATALOG, self.agent.encoder))
+
+    def gradient(self, episode):
+        return self.agent.layout.split(self.agent.gradients(self.flat, self.items, [episode])[0][0])
+
+    def own_gradient(self, *episodes):
+        total = {name: np.zeros_like(self.weights[name]) for name in OWN}
+        for each in episodes:
+            worth.add_worth_gradient(total, self.weights, self.items, each, self.agent.options)
+        return total
+
+    def scores(self, skips=0):
+        query = Query(log_of([]), START, np.zeros(0, "f"), skips=skips)
+        return Ranker(self.agent, self.learner.model(ranking=False), self.items).scores(query)
+
+
+def log_of(items, days=None, seconds=None):
+    size = len(items)
+    times = START + DAY * np.array(range(size) if days is None else days, float)
+    nothing = np.zeros((size, 0), "f"), np.zeros(0, "f")
+    read = None if seconds is None else np.array(seconds, "f")
+    return Log(np.array(items, int), np.ones(size, bool), times, *nothing, seconds=read)
+
+
+def latest(log, seed=0):
+    return Episode(log, Cut(np.array([len(log) - 1]), None, np.empty(0, int)), seed)
+
+
+def one_by_one(log):
+    """As a device sends them: each click knows nothing of the next."""
+    return [latest(log.take(slice(end + 1)), end) for end in range(len(log))]
+
+
+def test_without_reading_times_nothing_is_sent_or_changed():
+    for seconds in None, [np.nan, np.nan], [np.nan, 40]:  # the latest read is told with the next
+        gradient = Site().gradient(latest(log_of([2, 3], seconds=seconds)))
+        assert not any(gradient[name].any() for name in OWN)
+    assert all(Site().gradient(latest(log_of([2, 3], seconds=[9, 9])))[n].any() for n in OWN)
+    assert np.array_equal(Site().scores(), Site(**MYOPIC).scores())
+
+
+@pytest.mark.parametrize("settings", [MYOPIC, {"epsilon": 4}])
+def test_a_myopic_model_and_a_noised_one_send_nothing_of_reading_times(settings):
+    site = Site(**settings)
+    before = site.scores()
+    site.weights["reading"][:], site.weights["depths"][::2] = 0.1, 1
+    gradient = site.gradient(latest(log_of([2, 3], seconds=[9, 9])))
+    assert not any(gradient[name].any() for name in OWN)
+    assert np.array_equal(site.scores(), before)
+
+
+def test_items_whose_words_were_read_briefly_are_demoted():
+    site, rng = Site(), np.random.default_rng(0)
+    before = site.scores()
+    for step in range(40):
+        read = rng.integers(16, size=32)
+        logs = (log_of([n, 19], seconds=[90 if n % 2 else 8, np.nan]) for n in read)
+        gradient = site.own_gradient(*(latest(log, 32 * step + n) for n, log in enumerate(logs)))
+        for name in "depths", "reading":
+            site.weights[name] -= 0.05 * gradient[name]
+    gained = site.scores() - before
+    assert gained[16] < gained[17] - 0.4  # which nobody has read
+    assert np.log(worth.LEAST) <= gained.min() < gained.max() <= np.log(worth.MOST) + 1e-6
+
+
+@pytest.mark.parametrize("returning", [0.0, 0.5])
+@pytest.mark.parametrize("bootstrap", [True, False])
+def test_readers_who_never_return_count_for_nothing_though_they_send_nothing(returning, bootstrap):
+    """Each comes back after the horizon with this chance, and the true value has no gradient."""
+    site = Site(bootstrap=bootstrap, horizon=1, reward_reading=0)
+    reach = returning * worth.CLICK_DISCOUNT / 2  # and each return earns one unit
+    truth = reach / (1 - bootstrap * reach)
+    readers = [one_by_one(log_of([2] * visits)) for visits in range(1, 16 if returning else 2)]
+
+    def slope(value):
+        site.weights["critic"][1] = np.log(value) / worth.GAIN
+        gradients = [site.own_gradient(*sent)["critic"][1] for sent in readers]
+        return np.average(gradients, weights=returning ** np.arange(len(readers)))
+
+    if truth:
+        assert slope(0.99 * truth) < 0 < slope(1.01 * truth)
+    else:
+        assert slope(1e-3) > 0
+
+
+def test_the_critic_learns_that_brief_reads_cost_later_visits():
+    """Reading earns nothing here, so only what follows a read can tell the two kinds apart."""
+    site, rng = Site(reward_reading=0), np.random.default_rng(0)
+    content = site.items.content.dense()
+    site.weights["depths"][:] = content[1::2].mean(0) - content[::2].mean(0)
+    site.weights["depths"] *= 4
+    site.weights["reading"][0] = 1e-3
+    before = site.scores()
+    assert np.allclose(before, Site(**MYOPIC).scores())
+    sent = []
+    for _ in range(150):
+        read = [rng.integers(20)]
+        while rng.random() < (0.8 if read[-1] % 2 else 0.3):
+            read.append(rng.integers(20))
+        sent += one_by_one(log_of(read))
+    for _ in range(8):
+        site.weights["critic"] -= 0.8 * site.own_gradient(*sent)["critic"] / len(sent)
+    gained = site.scores() - before
+    assert gained[::2].max() < gained[1::2].min() - 0.2
+
+
+def test_skips_are_in_the_state_when_ranking_and_when_training():
+    site = Site()
+    site.weights["reading"][0], site.weights["depths"][::2] = 0.01, -0.2
+    site.weights["critic"][:] = 0.1, 0, 0, -5
+    assert np.ptp(site.scores(skips=50)) != pytest.approx(np.ptp(site.scores()), rel=0.05)
+    log = log_of([4, 5, 6, 7], days=[0, 7.5, 8 - 1e-3, 8])
+    log = replace(log, clicked=np.arange(4) == 3)  # one skip is too old, and one is of this visit
+    critic = site.own_gradient(latest(log))["critic"]
+    assert critic[3] / critic[1] == pytest.approx(np.log1p(1 / 5) / 10 / worth.GAIN)
+
+
+def test_the_noise_of_a_batch_hides_which_earlier_click_a_member_reports():
+    """Whatever the weights, and for a server that knows every other member's reads."""
+    site, rng = Site(), np.random.default_rng(0)
+    site.weights["depths"][:] = rng.normal(0, 3, len(site.weights["depths"]))
+    site.weights["reading"][0] = 0.1
+    silent = np.array([site.gradient(latest(log_of([5]), n))["depths"] for n in range(64)])
+    of_a_batch = silent.std(0, ddof=1).mean() * np.sqrt(site.learner.terms.batch_size)
+    for item in range(20):
+        told = site.gradient(latest(log_of([item, 5], seconds=[1e5 * (item % 2), 1])))["depths"]
+        assert np.linalg.norm(told - silent[0]) < 0.9 * of_a_batch
+
+
+@pytest.mark.parametrize("size", [1e-3, 1, 6e4])
+def test_any_weights_give_finite_numbers(size):
+    site, rng = Site(), np.random.default_rng(0)
+    for _ in range(5):
+        for name in OWN:
+            site.weights[name][:] = size * rng.choice([-1, 1], len(site.weights[name]))
+        log = log_of([1, 2, 3], days=[5, 0, 0], seconds=[0, 6e5, np.nan])
+        assert np.isfinite(site.scores()).all()
+        assert all(np.isfinite(part).all() for part in site.own_gradient(*one_by_one(log)).values())
