@@ -13,14 +13,16 @@ from dares.server.api.model import OWN_HEADERS, catalog_routes, model_routes
 from dares.server.api.modules import module_routes
 from dares.server.api.operator import operator_routes
 from dares.server.api.published import Published
-from dares.server.api.status import Arrivals, Monitor
+from dares.server.api.status import DOUBT_HEADER, Arrivals, Monitor
 from dares.server.api.updates import update_routes
 from dares.server.api.waiters import Waiters
 from dares.server.hosting.guards import DEFAULT_RATE, RateLimit
+from dares.server.hosting.headers import editing_headers
 from dares.server.hosting.keys import Roles
 from dares.server.hosting.origins import as_origin, for_origins
 from dares.server.hosting.web import new_app, refusals
 from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.editing import CatalogWriter
 from dares.server.storage.head import Publication
 from dares.server.storage.queue import Queue
 from dares.server.trainer import Trainer
@@ -65,13 +67,14 @@ def server_app(
     app.state.on_stop = waiters.close
     app.include_router(update_routes(queue, published, waiters, trainer, arrivals, roles))
     app.include_router(model_routes(published, roles))
-    app.include_router(catalog_routes(published, roles))
+    app.include_router(catalog_routes(published, CatalogWriter(queue, catalog), roles))
     app.include_router(operator_routes(monitor, metrics, roles))
     app.include_router(module_routes())
     if rate:
         app.add_middleware(RateLimit, rate=rate)
     app.add_middleware(metrics.middleware)
+    app.add_middleware(editing_headers, monitor.mark_doubt)
     if origins:
-        exposed = ["Date", "ETag", "Retry-After", *OWN_HEADERS]
+        exposed = ["Date", "ETag", "Retry-After", DOUBT_HEADER, *OWN_HEADERS]
         app.add_middleware(for_origins, list(map(as_origin, origins)), exposed)
     return app

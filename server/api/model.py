@@ -15,6 +15,7 @@ from dares.server.hosting.guards import Bodies
 from dares.server.hosting.keys import RoleCheck, Roles
 from dares.server.hosting.web import BINARY, refusals, takes
 from dares.server.storage.catalog import Manner
+from dares.server.storage.editing import CatalogWriter
 from dares.shared.catalog.features import Record
 from dares.shared.errors import DataError
 from dares.shared.io.compression import PIECE, inflated
@@ -38,6 +39,7 @@ CACHED_STALENESS = 16  # with a lower `max_staleness`, a cache's model might be 
 UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "The ETag is current."}}
 DryRun = Annotated[bool, Query(description="Only say what would change.", examples=[True])]
 KeepHalf = Annotated[bool, Query(description="Refuse to shrink the catalogue by more than half.")]
+FromFeed = Annotated[bool, Query(description="A feed's edit: it adds nothing that was retired.")]
 Since = Annotated[int, Query(ge=0, description="The version that the device has.")]
 Origin = Annotated[str | None, Query(max_length=64, description="Of that version.")]
 ARTICLE = {
@@ -97,10 +99,10 @@ def model_routes(published: Published, roles: Roles) -> APIRouter:
     return router
 
 
-def catalog_routes(published: Published, roles: Roles) -> APIRouter:
+def catalog_routes(published: Published, writer: CatalogWriter, roles: Roles) -> APIRouter:
     router = APIRouter(tags=["catalogue"], responses=refusals(401, 422, 503))
     member, admin = Depends(RoleCheck(roles, "join", "admin")), Depends(RoleCheck(roles, "admin"))
-    catalog, bodies = published.catalog, Bodies()
+    bodies = Bodies()
 
     def writing(example: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -136,17 +138,20 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
         """The items that are worth ranking now, or their changes. It is the same for everyone."""
         return _listing(request, await published.shortlist_body(since, origin), SHARED)
 
-    async def write(request: Request, how: Manner, *, whole: bool) -> CatalogOutcome:
+    async def write(
+        request: Request, how: Manner, *, whole: bool, feed: bool = False
+    ) -> CatalogOutcome:
         async with bodies.read(request, MAX_CATALOG_BYTES) as body:
             edit = await to_thread(parse, CatalogEdit, body, "the catalogue")
         fields = (await published.model()).card.encoder.fields
         items: list[Record] = [*edit.items]
         if not whole:
-            outcome = await to_thread(catalog.edit, items, edit.retired, fields, how)
+            apply = writer.merge_feed if feed else writer.edit
+            outcome = await to_thread(apply, items, edit.retired, fields, how)
         elif edit.retired or not items:
             raise DataError("PUT takes the whole catalogue as `items`; retire items with PATCH")
         else:
-            outcome = await to_thread(catalog.replace, items, fields, how)
+            outcome = await to_thread(writer.replace, items, fields, how)
         await published.choose_shortlist()
         return outcome
 
@@ -159,10 +164,13 @@ def catalog_routes(published: Published, roles: Roles) -> APIRouter:
 
     @router.patch("/v1/catalog", **writing(EDIT))
     async def edit_catalog(
-        request: Request, dry_run: DryRun = False, keep_half: KeepHalf = False
+        request: Request,
+        dry_run: DryRun = False,
+        keep_half: KeepHalf = False,
+        feed: FromFeed = False,
     ) -> CatalogOutcome:
         """Add items, set fields of existing ones (null removes a field), and retire others."""
-        return await write(request, Manner(dry_run, keep_half), whole=False)
+        return await write(request, Manner(dry_run, keep_half), whole=False, feed=feed)
 
     return router
 

@@ -91,6 +91,10 @@ class Published:
         self._shortlist_bodies = ChangeBodies(self.shortlist)
         self._trouble = ""  # why the shortlist was last left as it was
 
+    @property
+    def last_head(self) -> Head | None:
+        return self._head
+
     def notice(self, publication: Publication) -> None:
         """This process's learner has committed, which spares reading it back."""
         head, commit = publication

@@ -5,6 +5,8 @@ import logging
 import time
 from asyncio import to_thread
 
+from starlette.datastructures import MutableHeaders
+
 from dares.server.api.published import Published
 from dares.server.api.trending import MostReadItems
 from dares.server.learning.arms import ArmSums
@@ -25,6 +27,7 @@ from dares.shared.protocol.skew import keyholder_skew, skew_of
 from dares.shared.protocol.status import FeedStatus, Privacy, Status, TimeSpan, TrialStatus
 from dares.shared.trials import lifts
 
+DOUBT_HEADER = "X-Dares-Doubtful-Date"
 DISCARD_ALERT = 0.2
 QUEUE_ALERT = 0.8  # of either limit
 STALLED_SECONDS, STALLED_UPDATES = 10, 16
@@ -127,6 +130,11 @@ class Monitor:
         while True:
             await asyncio.sleep(SAMPLE_SECONDS)
             await self.sample()
+
+    def mark_doubt(self, headers: MutableHeaders) -> None:
+        """Or a wrong clock here would spoil the updates and lists of devices with a right one."""
+        if (head := self._published.last_head) and self._skew(head):
+            headers[DOUBT_HEADER] = "1"
 
     def _skew(self, head: Head) -> str | None:
         others = skew_of("another server process's", self._trainer.others.skew, head.terms)

@@ -4,7 +4,7 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -129,20 +129,20 @@ class CatalogLog:
         return compressed(_as_json(change, items=items), text=True)
 
     def replace(
-        self, records: Iterable[Record], fields: Schema, how: Manner = USUALLY
+        self,
+        records: Iterable[Record],
+        fields: Schema,
+        how: Manner = USUALLY,
+        boosted: Set[str] = frozenset(),
     ) -> CatalogOutcome:
-        """Make these, and what is blocked, the whole catalogue. Only the difference is logged."""
+        """Make these, and what is blocked, the whole catalogue. `boosted` keep their priority."""
         listed = catalog.checked_items(records, fields)
         with self._lock:
             while True:
                 self.refresh()
-                wanted, items = dict(listed), self._copy.items
-                for name in self.lasting:
-                    for item, record in items.items():
-                        # To retire a blocked item would let the next push that lists it publish it.
-                        if record.get(name) is True and (item in listed or name == "blocked"):
-                            wanted[item] = {name: True, **wanted.get(item, record)}
-                if done := self._write(wanted, [i for i in items if i not in wanted], how):
+                wanted = self._copy.with_edits(listed, self.lasting, boosted)
+                gone = [item for item in self._copy.items if item not in wanted]
+                if done := self._write(wanted, gone, how):
                     return done
 
     def edit(

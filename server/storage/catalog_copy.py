@@ -1,7 +1,7 @@
 """A process's copy of a catalogue, which knows what each recent version changed for devices."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from itertools import accumulate
 
 from pydantic import BaseModel, Field
@@ -92,6 +92,21 @@ class CatalogCopy:
         ids = dict.fromkeys(item for v in later for item in self._touched[v])
         present = {i: self.items[i] for i in ids if i in self.items and i not in self.embargo.items}
         return self.span.change(present.values(), [item for item in ids if item not in present])
+
+    def with_edits(
+        self, listed: dict[str, Record], marks: Iterable[str], boosted: Set[str]
+    ) -> dict[str, Record]:
+        """A whole catalogue, with the marks and priorities of this one that it leaves unsaid."""
+        wanted = dict(listed)
+        for item in boosted & listed.keys():
+            if "priority" in self.items.get(item, {}):
+                wanted[item] = {**listed[item], "priority": self.items[item]["priority"]}
+        for name in marks:
+            for item, record in self.items.items():
+                # To retire a blocked item would let the next push that lists it publish it.
+                if record.get(name) is True and (item in listed or name == "blocked"):
+                    wanted[item] = {name: True, **wanted.get(item, record)}
+        return wanted
 
     def size_after(self, changed: dict[str, Record], retired: list[str]) -> tuple[int, int]:
         """In items, and in bytes."""

@@ -21,6 +21,7 @@ def push(federation, tmp_path):
         return command("push", file, *options)
 
     pushed.command = command
+    pushed.patch = lambda **edit: running.request("PATCH", "/v1/catalog", json=edit)
     pushed.catalog = running.catalog
     pushed.stored = lambda: running.request("GET", "/v1/catalog").json()
     return pushed
@@ -71,6 +72,15 @@ def test_a_feed_adds_and_keeps_what_an_editor_set(push):
     )
 
 
+def test_a_feed_leaves_out_what_an_editor_retired_until_it_is_added_again(push, tmp_path):
+    (file := tmp_path / "feed.xml").write_text(rss(range(3)))
+    push.command("push", file)
+    push.patch(retired=[link(1)])
+    assert "0 added, 0 changed, 0 retired; 1 left out" in push.command("push", file).stdout
+    push.patch(items=[{"item": link(1)}])
+    assert "0 added, 1 changed, 0 retired; version" in push.command("push", file).stdout
+
+
 def test_a_feed_retires_its_old_articles_under_the_same_guard(push, tmp_path):
     (file := tmp_path / "feed.xml").write_text(rss(range(400), days_apart=1))
     assert "400 added" in push.command("push", file).stdout
@@ -78,6 +88,8 @@ def test_a_feed_retires_its_old_articles_under_the_same_guard(push, tmp_path):
     assert "--shrink" in push.command("push", file).stderr
     assert "1 added, 0 changed, 0 retired" in push.command("push", file, "--merge").stdout
     assert "0 changed, 100 retired" in push.command("push", file, "--keep-days", 300).stdout
+    file.write_text(rss([0, 400], days_apart=1))
+    assert "1 added" in push.command("push", file, "--merge").stdout
 
 
 def test_edit_refuses_a_slip_and_changes_nothing(push):

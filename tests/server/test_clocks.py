@@ -48,8 +48,10 @@ def test_a_keyholders_wrong_clock(federation, caplog, ahead, words):
     metrics = running.request("GET", "/metrics", JOIN).text
     assert f"dares_clock_skew_seconds {status['clock_skew']}" in metrics
     eventually(lambda: said in caplog.text)
+    assert "X-Dares-Doubtful-Date" in running.request("GET", "/v1/model", JOIN).headers
     running.keyholder.clock = time.time
     assert recovered(running.status, 8)
+    assert "X-Dares-Doubtful-Date" not in running.request("GET", "/v1/model", JOIN).headers
 
 
 def test_no_judgement_of_a_clock_that_has_just_jumped_is_acted_on(federation, monkeypatch):

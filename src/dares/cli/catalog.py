@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer, echo
 
 from dares.cli import options as o
-from dares.shared.errors import SettingsError, UnknownIdError
+from dares.shared.errors import ServiceError, SettingsError, UnknownIdError
 
 if TYPE_CHECKING:
     from dares.shared.feeds.feed import Feed
@@ -56,9 +56,10 @@ def push(
 ) -> None:
     """Publish a catalogue, or add a feed to it. Devices fetch only what differs."""
     from dares.shared.feeds.feed import Feed, is_feed
+    from dares.shared.feeds.merging import ADDED_BY
 
     connection, reading = _connect(server, admin_key, allow_http), o.reading(read, embed)
-    if is_feed(path):
+    if from_feed := is_feed(path):
         feed = Feed(path, 0 if merge else keep_days, reading.pop("embed", None), allow_http)
         if reading:
             log.warning("--read is for tables, and does nothing to a feed")
@@ -73,9 +74,11 @@ def push(
         o.note(*notes, as_json=as_json)
         method, count = "PATCH" if merge else "PUT", len(items)
         change = {"items": for_sending(items)}
-    done = _write(connection, method, change, dry_run=dry_run, keep_half=not shrink)
+    done = _write(connection, method, change, dry_run=dry_run, keep_half=not shrink, feed=from_feed)
     text = f"{count:,} items: {done.added:,} added, {done.changed:,} changed, "
     text += f"{done.retired:,} retired"
+    if from_feed and (out := sum(ADDED_BY in own for own in change["items"]) - done.added):
+        text += f"; {out:,} left out, since an editor retired them"
     text += f"; {done.withheld:,} withheld" if done.withheld else ""
     text += "; a dry run, so nothing was written" if dry_run else f"; version {done.version}"
     echo(json.dumps({"items": count} | done.model_dump()) if as_json else text)
@@ -140,9 +143,16 @@ def _connect(server: str, admin_key: str | None, allow_http: bool) -> "Connectio
 
 def _write(server: "Connection", method: str, change: object, **how: bool) -> "CatalogOutcome":
     from dares.shared.io.parsing import parse
-    from dares.shared.protocol.catalog import CatalogOutcome
+    from dares.shared.protocol.catalog import MAX_CATALOG_BYTES, CatalogOutcome
 
-    reply = server.request(method, "/v1/catalog", json=change, params=how, wait=120)
+    options: dict[str, Any] = {"json": change, "params": how, "wait": 120, "accept": (200, 413)}
+    reply = server.request(method, "/v1/catalog", **options)
+    if reply.status == 413:
+        raise ServiceError(
+            f"nothing was written: the server takes {MAX_CATALOG_BYTES >> 20} MiB at once, and a "
+            "proxy before it may take less (nginx: 1 MB, until `client_max_body_size` is raised). "
+            "One of them answered 413: raise that limit, or push parts with --merge"
+        )
     return parse(CatalogOutcome, reply.body, "the server is of an earlier release")
 
 

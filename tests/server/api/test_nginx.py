@@ -72,7 +72,7 @@ def test_a_large_push_needs_the_documented_limit_and_otherwise_changes_nothing(
     rows = [f"new-{n},{'word ' * 12_000}" for n in range(20)]
     (file := running.folder / "items.csv").write_text("\n".join(["item,title", *rows]))
     code, said = push(running, file, "--merge")
-    assert (code == 0, "413" in said) == (items == 80, items == 60), said
+    assert (code == 0, "client_max_body_size" in said) == (items == 80, items == 60), said
     assert len(running.request("GET", "/v1/catalog", JOIN).json()["items"]) == items
 
 

@@ -1,0 +1,93 @@
+"""Writes to the catalogue that leave an editor's work alone.
+
+The catalogue cannot show that an item was retired on purpose, or who gave it its priority. So
+that is noted in a document of its own.
+"""
+
+from collections.abc import Collection, Iterable
+
+from pydantic import BaseModel, ValidationError
+
+from dares.server.storage.catalog import CatalogLog, Manner
+from dares.server.storage.queue import Commit, Queue
+from dares.shared.catalog.features import Record
+from dares.shared.catalog.schema import Schema
+from dares.shared.feeds.merging import ADDED_BY
+from dares.shared.protocol.catalog import CatalogOutcome, item_id
+
+EDITS = "edits"
+REMEMBERED = 10_000  # ids of each kind
+
+
+class EditedItems(BaseModel):
+    """Ids, the latest last."""
+
+    retired: list[str] = []  # a feed does not add them again
+    boosted: list[str] = []  # their priority outlasts a push that does not name it
+
+
+class CatalogWriter:
+    def __init__(self, queue: Queue, catalog: CatalogLog) -> None:
+        self._queue, self._catalog = queue, catalog
+
+    def replace(self, records: list[Record], fields: Schema, how: Manner) -> CatalogOutcome:
+        named = set(_with_priority(records))
+        done = self._catalog.replace(records, fields, how, {*self._read()[1].boosted} - named)
+        if not how.dry_run:
+            self._note(unboosted=named)
+        return done
+
+    def edit(
+        self, records: list[Record], retired: Iterable[object], fields: Schema, how: Manner
+    ) -> CatalogOutcome:
+        gone = [item_id(item) for item in retired]
+        done = self._catalog.edit(records, gone, fields, how)
+        if not how.dry_run:
+            self._note(retired=gone, boosted=_with_priority(records), listed=set(_ids(records)))
+        return done
+
+    def merge_feed(
+        self, records: list[Record], retired: Iterable[object], fields: Schema, how: Manner
+    ) -> CatalogOutcome:
+        """What a feed retires for its age may come back, so that is not noted."""
+        out = set(self._read()[1].retired)
+        wanted = [r for r in records if not (ADDED_BY in r and item_id(r.get("item")) in out)]
+        return self._catalog.edit(wanted, retired, fields, how)
+
+    def _read(self) -> tuple[int, EditedItems]:
+        revision, body = self._queue.read(EDITS)
+        try:
+            return revision, EditedItems.model_validate_json(body)
+        except ValidationError:
+            return revision, EditedItems()
+
+    def _note(
+        self,
+        *,
+        retired: Collection[str] = (),
+        listed: Collection[str] = (),
+        boosted: Collection[str] = (),
+        unboosted: Collection[str] = (),
+    ) -> None:
+        while True:
+            revision, before = self._read()
+            after = EditedItems(
+                retired=_latest(before.retired, retired, listed),
+                boosted=_latest(before.boosted, boosted, unboosted),
+            )
+            write = {EDITS: after.model_dump_json().encode()}
+            if after == before or self._queue.commit(Commit(EDITS, revision, write)):
+                return
+
+
+def _ids(records: Iterable[Record]) -> list[str]:
+    return [item_id(record.get("item")) for record in records]
+
+
+def _with_priority(records: Iterable[Record]) -> list[str]:
+    return _ids(record for record in records if "priority" in record)
+
+
+def _latest(known: list[str], more: Collection[str], less: Collection[str]) -> list[str]:
+    dropped = {*more, *less}
+    return [*(item for item in known if item not in dropped), *dict.fromkeys(more)][-REMEMBERED:]
