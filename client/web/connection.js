@@ -104,7 +104,7 @@ export class Connection {
       }
       const { status, headers } = reply;
       const date = Date.parse(`${headers.get("Date")}`);
-      this.date = date / 1000;
+      this.date = headers.has("X-Dares-Doubtful-Date") ? NaN : date / 1000;
       if (accept.includes(status)) return reply;
       const Failure = status === 429 ? BusyError : ServiceError;
       // A browser hides a redirect's status.

@@ -123,7 +123,8 @@ class Connection:
                 if isinstance(error, httpx.TimeoutException):
                     break
                 continue
-            self.date = _date(reply.headers.get("Date", ""))
+            trusted = "X-Dares-Doubtful-Date" not in reply.headers
+            self.date = _date(reply.headers.get("Date", "")) if trusted else None
             if reply.status in accept:
                 return reply
             kind = BusyError if reply.status == 429 else ServiceError

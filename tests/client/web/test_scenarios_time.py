@@ -162,6 +162,16 @@ def test_a_server_and_a_keyholder_that_disagree_cost_one_episode_and_say_so(site
     assert (report.sent, report.waiting, report.discarded) == (1, 1, ("expired",))
 
 
+def test_a_date_that_the_server_doubts_spoils_no_list_and_no_update(site):
+    news = site(catalog=[record | {"published": time.time() - HOUR} for record in small_catalog()])
+    news.ahead = -2 * DAY
+    news.headers = {"X-Dares-Doubtful-Date": "1"}
+    client = news.synced(clock=None)
+    assert len(client.recommend(shown=False)) == 10
+    report = click(client, 1, wait=0)
+    assert (report.sent, report.discarded) == (1, ())
+
+
 def test_a_pause_until_a_date_goes_by_the_servers_clock(solo):
     then = time.time() - YEAR
     dates = {
