@@ -1,4 +1,4 @@
-"""Readers and a central policy of your own, for the closed loop. From this folder:
+"""Readers and a central policy of your own, for the closed loop. With PYTHONPATH=examples:
 
 dares experiment online --world own_world:Skimmers --only linucb --model own_world:Engaging
 """

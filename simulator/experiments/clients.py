@@ -17,7 +17,7 @@ from dares.shared.data.news import START
 from dares.shared.io.database import MEMORY
 from dares.shared.settings import Settings
 from dares.simulator.experiments.loopback import URL, Loopback
-from dares.simulator.experiments.policies import Outcome, Policy, Slate, Visit
+from dares.simulator.experiments.policies import Policy, Slate, Visit, VisitOutcome
 from dares.simulator.federation.audience import SLATE
 from dares.simulator.federation.device import SimulatedClient
 from dares.simulator.population import Population, catalog_of
@@ -70,7 +70,7 @@ class Federation(Policy):
         articles = np.array([self._positions[one.item] for one in shown], np.int64)
         return Slate(articles, np.array([one.probability for one in shown]))
 
-    def learn(self, visit: Visit, slate: Slate, outcome: Outcome) -> None:
+    def learn(self, visit: Visit, slate: Slate, outcome: VisitOutcome) -> None:
         client = self._clients[visit.reader]
         for article, seconds in zip(outcome.read.tolist(), outcome.seconds.tolist(), strict=True):
             client.record(self._ids[article], seconds=seconds)

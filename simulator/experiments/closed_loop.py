@@ -13,7 +13,7 @@ from dares.shared.data.dataset import Dataset
 from dares.shared.data.news import DAY
 from dares.shared.errors import DataError
 from dares.shared.evaluation.off_policy import estimate_ctr
-from dares.simulator.experiments.policies import Outcome, Policy, Slate, Visit
+from dares.simulator.experiments.policies import Policy, Slate, Visit, VisitOutcome
 from dares.simulator.experiments.readers import Readers
 from dares.simulator.federation.audience import SLATE
 
@@ -25,7 +25,7 @@ SHARES = (0.001, 0.2, 0.5)  # of a reader's clicks in the article's section
 class Exchange(NamedTuple):
     visit: Visit
     slate: Slate
-    outcome: Outcome
+    outcome: VisitOutcome
     chances: Array  # the truth, for each eligible article
 
 
@@ -40,7 +40,7 @@ def exchanges(readers: Readers, policy: Policy) -> Iterator[Exchange]:
             clicked, found = readers.react(reader, time, slate.articles)
             read = np.r_[slate.articles[clicked], found]
             policy.learn(
-                visit, slate, outcome := Outcome(clicked, read, readers.seconds(reader, read))
+                visit, slate, outcome := VisitOutcome(clicked, read, readers.seconds(reader, read))
             )
             yield Exchange(visit, slate, outcome, chances)
         heapq.heapreplace(due, (readers.next_visit(reader, time), reader))

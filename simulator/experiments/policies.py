@@ -35,7 +35,7 @@ class Slate(NamedTuple):
     probabilities: Array  # that each would be shown
 
 
-class Outcome(NamedTuple):
+class VisitOutcome(NamedTuple):
     """All that a site could know of a visit."""
 
     clicked: Flags  # of the slate
@@ -48,7 +48,7 @@ class Policy(ABC):
     def show(self, visit: Visit) -> Slate: ...
 
     @abstractmethod
-    def learn(self, visit: Visit, slate: Slate, outcome: Outcome) -> None: ...
+    def learn(self, visit: Visit, slate: Slate, outcome: VisitOutcome) -> None: ...
 
 
 class CentralOptions(Options):
@@ -87,7 +87,7 @@ class Central(Policy):
         choice = choose(scores, len(scores), SLATE, self.options.explore, self._rng)
         return Slate(visit.eligible[choice.places], choice.probabilities)
 
-    def learn(self, visit: Visit, slate: Slate, outcome: Outcome) -> None:
+    def learn(self, visit: Visit, slate: Slate, outcome: VisitOutcome) -> None:
         self._clicks *= 0.5 ** ((visit.time - self._counted) / (self.options.half_life * DAY))
         self._clicks[outcome.read] += 1
         self._counted = visit.time
@@ -152,7 +152,7 @@ class Bandit(Central):
     def scores(self, visit: Visit) -> Array:
         return self._model.upper_bounds(self._states(visit, visit.eligible), self.options.alpha)
 
-    def learn(self, visit: Visit, slate: Slate, outcome: Outcome) -> None:
+    def learn(self, visit: Visit, slate: Slate, outcome: VisitOutcome) -> None:
         articles = np.r_[slate.articles[~outcome.clicked], outcome.read]
         self._model.update(self._states(visit, articles), np.isin(articles, outcome.read) * 1.0)
         self._histories[visit.reader] = np.r_[self._histories[visit.reader], outcome.read]

@@ -5,6 +5,7 @@ gives the reward that is to come after a click, from the depths of that and earl
 number, and the reader's skips. docs/looking-ahead.md has the reasons. This is all NumPy.
 """
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -71,7 +72,7 @@ def state_after(gains: Array, times: Times, now: float, skips: int) -> Array:
 
 def value_of(weights: Tensors, state: Array) -> float:
     """The reward to come, where that of a full read which opens a visit is 1."""
-    return float(np.exp(min(state @ weights["critic"], MAX_LOG_VALUE)))
+    return math.exp(min(float(state @ weights["critic"]), MAX_LOG_VALUE))
 
 
 def unit_of(options: WorthOptions) -> float:
@@ -96,7 +97,7 @@ class Worth:
         latest = slice(-self._options.memory, None)
         read, times = query.history.items[latest], query.history.times[latest]
         state = state_after(self._gains[read], times, query.time, query.skips)
-        worths: Floats = value_of(self._weights, state) * self._later
+        worths: Floats = self._later * np.float32(value_of(self._weights, state))
         worths += self._now
         return np.log(worths.clip(LEAST, MOST, out=worths), out=worths)
 
