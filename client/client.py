@@ -33,6 +33,7 @@ from dares.client.storage.arms import place_in
 from dares.client.storage.clock import DeviceClock
 from dares.client.storage.episodes import EpisodeTable
 from dares.client.storage.events import EventTable
+from dares.client.storage.private import exported_private, private_of
 from dares.client.storage.store import Store
 from dares.shared.agents.agent import Agent
 from dares.shared.catalog.text import as_number
@@ -165,6 +166,7 @@ class Client:
             pins=not by,
             varied=varied,
             on_page=self._page.beside(kind, now),
+            private=private_of(self.store, view.agent),
         )
         result = recommend(view, request, options, self._exploring)
         if shown and result:
@@ -265,10 +267,10 @@ class Client:
                 e._asdict() | {"clicked": bool(e.clicked), "context": json.loads(e.context)}
                 for e in self._events.everything()
             ],
-        }
+        } | exported_private(self.store)
 
     def erase(self) -> None:
-        """Delete the history, the profile, unsent episodes and the device's pseudonym."""
+        """Delete the history, all that was learned from it here, the profile and the pseudonym."""
         with self._syncing:
             self._mirror.forget_clicked()
             try:

@@ -72,6 +72,7 @@ class Episode:
     log: Log
     cut: Cut
     seed: int  # all of an episode's randomness, so that stacking it with others changes nothing
+    private: Floats | None = None  # the device's own vector, if it has one: see `Agent.adapt`
 
     @cached_property
     def clicks(self) -> Ints:

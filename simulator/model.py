@@ -10,6 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dares.shared.agents.agent import Agent, Query
+from dares.shared.agents.private import is_sound
 from dares.shared.agents.ranker import Ranker
 from dares.shared.agents.registry import agent_for, named_agent
 from dares.shared.arrays import Floats, Ints, Times
@@ -17,7 +18,7 @@ from dares.shared.catalog.features import Record
 from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.splits import leave_k_out
-from dares.shared.errors import NotFittedError
+from dares.shared.errors import NotFittedError, ProtocolError
 from dares.shared.evaluation.one_plus_k import evaluate_one_plus_k
 from dares.shared.protocol.model import Model
 from dares.simulator.federation.virtual import virtual_driver
@@ -45,6 +46,7 @@ class Dares(Recommender):
         self.catalog: list[Record] = []
         self._driver: Driver = virtual_driver
         self._watch: Callable[[Progress], None] | None = None
+        self._private: dict[int, Floats] = {}  # each device's own vector, if the agent has one
         self._serving: tuple[Ranker, Population] | None = None
 
     def fit(
@@ -90,7 +92,7 @@ class Dares(Recommender):
         simulation = self.config.simulation
         fitting, held = leave_k_out(data, share) if (share := simulation.validation) else (data, ())
         job = Job.start(self.config, fitting)
-        self.catalog, agent = job.catalog, job.learner.agent
+        self.catalog, self._private, agent = job.catalog, job.private, job.learner.agent
 
         def validate(model: Model) -> float:
             self._serve(agent, model, job.items, job.population)
@@ -100,6 +102,7 @@ class Dares(Recommender):
 
         model, self.history = train(job, self._driver, validate if held else None, self._watch)
         people = Population.of(data, agent.encoder) if held else job.population
+        self._private = job.private
         self._serve(agent, model, job.items, people)
 
     def _serve(self, agent: Agent, model: Model, items: ItemTable, people: Population) -> None:
@@ -122,7 +125,8 @@ class Dares(Recommender):
         log = population.log(user)
         latest = log.times[-1] if len(log) else population.latest
         context = log.context[-1] if len(log) else np.zeros(log.context.shape[1], np.float32)
-        return Query(log.take(log.clicked), latest if self.now is None else self.now, context)
+        time = latest if self.now is None else self.now
+        return Query(log.take(log.clicked), time, context, private=self._private.get(user))
 
     def _ruled_out(self, user: int) -> Ints:
         time = self._query(user).time
@@ -132,7 +136,9 @@ class Dares(Recommender):
 
     def _state(self) -> dict[str, Any]:
         ranker, population = self._served()
-        return population.arrays() | {
+        private = {"owners": [*self._private], "private": [*self._private.values()]}
+        arrays = population.arrays() | {k: np.array(v) for k, v in private.items() if v}
+        return arrays | {
             "model": np.frombuffer(ranker.model.to_bytes(), np.uint8),
             "catalog": json.dumps(self.catalog),
             "history": vars(self.history),
@@ -145,6 +151,10 @@ class Dares(Recommender):
         agent.check_fits(model)
         self.catalog, self.now = json.loads(state["catalog"]), state["now"]
         self.history = TrainingHistory(**state["history"])
+        owners = map(int, state.get("owners", ()))
+        self._private = dict(zip(owners, state.get("private", ()), strict=True))
+        if not all(is_sound(agent, vector) for vector in self._private.values()):
+            raise ProtocolError(f"the saved private vectors do not fit the {agent.name} agent")
         items = ItemTable.build(self.catalog, encoder)
         self._serve(agent, model, items, Population.from_arrays(state, encoder))
 

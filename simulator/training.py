@@ -10,6 +10,7 @@ import numpy as np
 
 from dares.server.learning.learner import Learner
 from dares.shared.agents.contract import check_agent
+from dares.shared.arrays import Floats
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
@@ -45,6 +46,7 @@ class Job:
     population: Population  # of `data`
     simulation: Simulation
     stop: bool = False
+    private: dict[int, Floats] = field(default_factory=dict)  # the driver fills it, by device
 
     @classmethod
     def start(cls, settings: SimulatorSettings, data: Dataset) -> Self:
@@ -93,7 +95,7 @@ def train(
     terms = job.learner.terms
     before: Mapping[str, int] = {}
     noise_before = 0.0
-    best: tuple[float, Model] | None = None
+    best: tuple[float, Model, dict[int, Floats]] | None = None
     drawn = validated = misses = 0
 
     def add_point(progress: Progress, *, validating: bool) -> None:
@@ -107,7 +109,7 @@ def train(
             model = progress.model()
             point["validation_auc"] = score = validate(model)
             misses = 0 if best is None or score > best[0] else misses + 1
-            best = best if misses else (score, model)
+            best = best if misses else (score, model, dict(job.private))
         history.curve.append(point)
 
     with closing(driver(job)) as run:
@@ -124,7 +126,9 @@ def train(
     history.updates, final = dict(progress.updates), progress.model()
     if best and validate and not job.stop and validate(final) > best[0]:
         best = None
-    return best[1] if best else final, history
+    if best:
+        _, final, job.private = best  # vectors fit only the rows that they were learned with
+    return final, history
 
 
 def _figures(counts: Mapping[str, int], noise: float) -> dict[str, float]:

@@ -8,7 +8,7 @@ import numpy as np
 from dares.client.public.records import Gist, tags
 from dares.client.public.view import View
 from dares.client.ranking.results import Recommendation
-from dares.shared.arrays import Flags, Ints
+from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.catalog.features import Record
 from dares.shared.episodes import Log
 from dares.shared.errors import DataError
@@ -33,6 +33,7 @@ class Request(NamedTuple):
     pins: bool = True
     varied: bool = True
     on_page: Mapping[str, Gist] | None = None  # the items of the page's other lists
+    private: Floats | None = None  # the agent's vector for this person
 
 
 def id_of(item: object) -> str:

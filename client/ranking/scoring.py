@@ -35,7 +35,10 @@ def agent_scores(view: View, request: Request, *, personalize: bool = False) -> 
     assert ranker is not None
 
     def scores(clicks: Log, pool: Ints | None) -> Floats:
-        query = Query(clicks, request.time, context, pool, sum(n for _, n in request.skips))
+        private = request.private if len(clicks) else None  # no clicks stand for a new person
+        query = Query(
+            clicks, request.time, context, pool, sum(n for _, n in request.skips), private
+        )
         values = ranker.scores(query, personalize=personalize)
         # Finite weights can still overflow.
         return values if np.isfinite(values.sum()) else np.nan_to_num(values)

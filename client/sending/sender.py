@@ -39,9 +39,11 @@ class SyncReport(_SyncCounts):
 
     held: Hold | None = None  # why there is something that syncing again will not send now
     discarded: tuple[str, ...] = ()  # why each update was, since the last report
+    not_finite: int = 0  # updates since then in which the agent gave NaN or infinity
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()[:-1]}, held={self.held!r}, discarded={self.discarded!r})"
+        more = (f", {name}={getattr(self, name)!r}" for name in ("held", "discarded", "not_finite"))
+        return f"{super().__repr__()[:-1]}{''.join(more)})"
 
 
 def secure_seed() -> int:
@@ -144,11 +146,11 @@ class Sender:
                     table.note_discard("expired")
                 continue
             if due := episodes.load(self.events, stored, view, group, self.new_seed()):
-                update = outbox.compute(table, due, view, self.options, now)
+                computed = outbox.compute(table, due, view, self.options, now)
                 # After a power cut, a device that forgot this attempt would date the next anew.
                 with table.store.writing_durably():
                     if self._may_send(card, stored.live):
-                        table.post(update)
+                        outbox.post(table, computed, view.loaded()[1])
                 return stored
             table.advance(stored.id, stored.passes)
 
@@ -198,6 +200,7 @@ class Sender:
             report = SyncReport(model.version, sent, waiting, bool(self.table.outgoing()))
             report.held = next((hold for hold, _ in holds if hold), None)
             report.discarded = self.table.take_discards()
+            report.not_finite = self.table.take_not_finite()
             if (visit := self.events.open_visit()) and not self._asked("visit", visit):
                 report.held = report.held or "not asked"
         return report

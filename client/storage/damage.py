@@ -13,6 +13,7 @@ FORGET_ATTEMPTS = ("DELETE FROM episodes WHERE expires", "DELETE FROM outbox")
 WITHDRAW = (
     "INSERT OR REPLACE INTO facts VALUES ('contribute', 'false')",
     "UPDATE events SET consented = 0 WHERE consented",
+    "DELETE FROM facts WHERE name = 'private'",  # or it would carry those events into later updates
     "DELETE FROM episodes",
     "DELETE FROM outbox",
 )
@@ -61,6 +62,8 @@ SHAPES = (
     _fact("asked hour", tuple[int, bool]),
     _fact("clock", tuple[float, float]),
     _fact("discarded", list[str]),
+    _fact("not finite", int),
+    _fact("private", tuple[str, list[float]]),
     _column("an event's context", "events", "context", Fields, "UPDATE events SET context = '{}'"),
     _column("an event", "events", "item", str),
     _column("an event", "events", "typeof(time) = 'real'", Annotated[int, Field(ge=1)]),

@@ -60,15 +60,17 @@ class EpisodeTable(NamedTuple):
                 [episode, passes],
             ).rowcount
 
-    def post(self, update: Outgoing) -> None:
+    def post(self, update: Outgoing) -> bool:
+        """False if its episode has moved on, or is gone."""
         expires = update.expires
         with self.store.writing() as db:
-            if db.execute(
+            if posted := db.execute(
                 "UPDATE episodes SET expires = ? WHERE id = ? AND passes = ? AND "
                 "coalesce(expires, ?) = ?",
                 [expires, update.episode, update.passes, expires, expires],
             ).rowcount:
                 db.execute("INSERT INTO outbox VALUES (?, ?, ?, ?, ?, ?)", update)
+        return bool(posted)
 
     def outgoing(self) -> list[Outgoing]:
         """The one that has yet to be uploaded, if any, and then the oldest first."""
@@ -105,6 +107,16 @@ class EpisodeTable(NamedTuple):
         with self.store.writing():
             reasons = [*self.store.fact("discarded", []), reason[:40]]
             self.store.set_fact("discarded", reasons[-MAX_DISCARDS:])
+
+    def note_not_finite(self) -> None:
+        with self.store.writing():
+            self.store.set_fact("not finite", self.store.fact("not finite", 0) + 1)
+
+    def take_not_finite(self) -> int:
+        with self.store.writing():
+            if count := self.store.fact("not finite", 0):
+                self.store.set_fact("not finite", 0)
+        return int(count)
 
     def take_discards(self) -> tuple[str, ...]:
         with self.store.writing():

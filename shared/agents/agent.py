@@ -12,7 +12,7 @@ from dares.shared.arrays import Floats, Ints, Tensor
 from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import VISIT_GAP, Episode, EpisodeRules, Log
-from dares.shared.errors import ProtocolError
+from dares.shared.errors import ProtocolError, SettingsError
 from dares.shared.io.parsing import Checked
 from dares.shared.privacy.sketch import FEW_CELLS, TABLES
 from dares.shared.protocol.layout import Layout
@@ -33,6 +33,7 @@ class Query(NamedTuple):
     context: Floats  # [encoder.context_width]
     candidates: Ints | None = None  # positions in the item table; None for every item
     skips: int = 0  # in the past week's earlier visits
+    private: Floats | None = None  # the device's own vector, if it has one: see `Agent.adapt`
 
 
 Scorer = Callable[[Query], Floats]  # the logit of *recommend* for each candidate
@@ -113,6 +114,18 @@ class Agent(ABC):
     @abstractmethod
     def scorer(self, weights: Weights, items: ItemTable) -> Scorer:
         """Prepare to rank with these weights, which have no device axis."""
+
+    @property
+    def private_size(self) -> int:
+        """How many numbers each device keeps to itself, such as a user vector."""
+        return 0
+
+    def adapt(self, weights: Mapping[str, Floats], items: ItemTable, episode: Episode) -> Floats:
+        """A new private vector: `episode.private`, None at first, once it has learned this episode.
+
+        The device keeps it, and takes the episode's gradient with it. `weights` are NumPy arrays.
+        """
+        raise SettingsError(f"the {self.name} agent has a private_size, so it must define `adapt`")
 
     def gradients(
         self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]

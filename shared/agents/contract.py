@@ -1,12 +1,14 @@
 """The rules of docs/agents.md that would spoil a result in silence, as checks that say why."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from dares.shared.agents.agent import Agent, Query
+from dares.shared.agents.private import adapted, is_same, is_sound
 from dares.shared.agents.ranker import Ranker
 from dares.shared.arrays import Array, Floats, Ints, Tensor
 from dares.shared.catalog.items import ItemTable
@@ -22,7 +24,7 @@ NUDGE = 0.02  # of the weights that are tried, since zeros would hide most fault
 def check_gradients(agent: Agent, weights: Floats, gradients: Floats) -> None:
     """Raise for rows that a device would send as zeros.
 
-    A real device does so in silence, since whether it sends must not depend on what it has read.
+    A real device goes on, since whether it sends must not depend on what it has read.
     """
     if not (bad := [row for row in gradients if not clip_factor(row, None)]):
         return
@@ -37,15 +39,28 @@ def check_gradients(agent: Agent, weights: Floats, gradients: Floats) -> None:
     )
 
 
+def bad_private(agent: Agent) -> DaresError:
+    """For a vector that a real device would not keep."""
+    return DaresError(
+        f"`adapt` of the {agent.name} agent must give {agent.private_size} finite numbers: look "
+        "for a division by 0, or shorten its steps"
+    )
+
+
 def with_checked_gradients(kind: type[Agent]) -> type[Agent]:
-    """For the real clients of a simulation: the same agent, held to `check_gradients`."""
+    """For the real clients of a simulation: the same agent, which raises where a device goes on."""
 
     def gradients(self: Agent, flat: Floats, *given: Any, **named: Any) -> tuple[Floats, Ints]:
         found = kind.gradients(self, flat, *given, **named)
         check_gradients(self, flat, found[0])
         return found
 
-    return type(kind.__name__, (kind,), {"gradients": gradients})
+    def adapt(self: Agent, *given: Any, **named: Any) -> Floats:
+        if not is_sound(self, private := kind.adapt(self, *given, **named)):
+            raise bad_private(self)
+        return private
+
+    return type(kind.__name__, (kind,), {"gradients": gradients, "adapt": adapt})
 
 
 def check_agent(agent: Agent, model: Model, items: ItemTable, logs: Sequence[Log]) -> None:
@@ -62,6 +77,7 @@ def check_agent(agent: Agent, model: Model, items: ItemTable, logs: Sequence[Log
     check = AgentCheck(agent, model, model.placed(items), tolerance=0.01)
     check.first_weights()
     if episodes and not getattr(agent, "centralised", False):
+        episodes = check.adapting(episodes)
         check.losses(episodes)
         check.stacking(episodes)
         check.shortcuts(episodes)
@@ -84,6 +100,14 @@ class AgentCheck:
         first, again = (agent.layout.join(agent.initial(np.random.default_rng(1))) for _ in "12")
         self._need(np.isfinite(first).all(), "`initial` must give finite weights")
         self._need((first == again).all(), "`initial` must draw only from its `rng`")
+
+    def adapting(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """Gives them as `gradients` gets them, each with a vector that has learned it twice."""
+        if not self.agent.private_size:
+            unused = type(self.agent).adapt is not Agent.adapt
+            self._need(not unused, "`adapt` is never called unless `private_size` is above 0")
+            return list(episodes)
+        return [self._adapted(self._adapted(episode)) for episode in episodes]
 
     def losses(self, episodes: Sequence[Episode]) -> None:
         if type(self.agent).gradients is not Agent.gradients:  # its loss may never be called
@@ -137,6 +161,17 @@ class AgentCheck:
         same = some.shape == wanted.shape and np.allclose(some, whole[wanted], *margins)
         self._need(same, "`query.candidates` must get the scores that they have among all items")
         return whole
+
+    def _adapted(self, episode: Episode) -> Episode:
+        agent, weights, before = self.agent, self.model.training.copy(), deepcopy(episode.private)
+        first, again = (adapted(agent, weights, self.items, episode) for _ in "12")
+        if first is None or again is None:
+            raise self.error(str(bad_private(agent)))
+        kept = is_same(before, episode.private) and (weights == self.model.training).all()
+        self._need(kept, "`adapt` must change neither `episode.private` nor the weights in place")
+        same = is_same(first.private, again.private)
+        self._need(same, "`adapt` must keep nothing itself, and draw only from `episode.seed`")
+        return first
 
     def _gradients(self, flat: Floats, episodes: Sequence[Episode]) -> tuple[Floats, Ints]:
         gradients, counters = self.agent.gradients(flat, self.items, episodes)

@@ -3,13 +3,16 @@
 from importlib import import_module
 
 from dares.shared.agents.agent import Agent
+from dares.shared.agents.factorization import FactorizationAgent
 from dares.shared.agents.paper.agent import PaperAgent
 from dares.shared.agents.sequence.agent import SequenceAgent
 from dares.shared.errors import ProtocolError, SettingsError, UpgradeError
 from dares.shared.io.parsing import parse
 from dares.shared.protocol.model import Card
 
-BUILT_IN: dict[str, type[Agent]] = {agent.name: agent for agent in (SequenceAgent, PaperAgent)}
+BUILT_IN: dict[str, type[Agent]] = {
+    agent.name: agent for agent in (SequenceAgent, PaperAgent, FactorizationAgent)
+}
 
 
 def imported(path: str, what: str) -> object:

@@ -22,7 +22,7 @@ from dares.simulator.training import Driver, Progress
 
 CENTRALISED = LinUCB, DQN, DoubleDQN, DistributedA2C, FederatedA2C  # the paper's five
 BASELINES: dict[str, type[Agent]] = {kind.name: kind for kind in CENTRALISED}
-LEARNERS = (*registry.BUILT_IN, *BASELINES)
+LEARNERS = ("sequence", "paper", *BASELINES)  # of the paper's comparison
 REFERENCES = ("random", "popularity")
 MEANS: dict[str, type[Recommender]] = {"overall mean": OverallMean, "item mean": ItemMean}
 VARIANTS: dict[str, type[Agent]] = {kind.name: kind for kind in (LocalStepsAgent, RatingAgent)}

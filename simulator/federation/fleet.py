@@ -9,6 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from dares.shared.arrays import Floats
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import ServiceError
 from dares.shared.io.connection import Connection
@@ -39,9 +42,16 @@ class Fleet(Orders):
     scheduler: str | None = None  # of a Dask cluster, to run the workers on
 
     def run(
-        self, data: Dataset, watching: Connection, until: Callable[[], bool] = lambda: False
+        self,
+        data: Dataset,
+        watching: Connection,
+        until: Callable[[], bool] = lambda: False,
+        private: dict[int, Floats] | None = None,
     ) -> Generator[FleetProgress, None, None]:
-        """Report until every episode is settled, or the rest wait for devices that are not here."""
+        """Report until every episode is settled, or the rest wait for devices that are not here.
+
+        At the end, `private` is given each device's own vector, by the workers and not the server.
+        """
         orders = self._orders()
         with ExitStack() as stack:
             children: Sequence[Child | ClusterShard] = (
@@ -60,6 +70,9 @@ class Fleet(Orders):
                 idle = status and status.need and all(r["state"] != "working" for r in reports)
                 moment = (status.accepted, status.queued, reports) if idle and status else None
                 if all(finished) or (moment and moment == stuck_at):
+                    if private is not None:
+                        pairs = (pair for report in reports for pair in report.get("private", ()))
+                        private |= {device: np.array(own, np.float32) for device, own in pairs}
                     return
                 if until() and not stopping:
                     stopping = True

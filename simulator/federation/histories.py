@@ -9,6 +9,7 @@ import numpy as np
 
 from dares.client.client import Client
 from dares.client.public.view import NO_FIELDS
+from dares.client.storage.private import private_of
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import records_of
 from dares.shared.protocol.status import fetch_status
@@ -74,6 +75,8 @@ class HistoryWorker(Worker):
         report = client.sync(PATIENCE if self._alone else 0.0, limit=1)
         self._flying[device], self._interrupted = self._idle.pop(device), None
         self._sent += report.sent
+        if (vector := private_of(client.store, self._mirror.view.agent)) is not None:
+            self._private[device] = vector.tolist()
         if not report.outstanding:
             self._release(device)
         self._report_if_due()

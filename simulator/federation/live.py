@@ -126,7 +126,9 @@ def live_driver(job: Job, redis: str | None = None) -> Generator[Progress, None,
     with (
         local_federation(learner, job.catalog, redis=redis) as federation,
         closing(Connection(federation.url, federation.admin_key)) as admin,
-        closing(federation.fleet(job.simulation).run(job.data, admin, lambda: job.stop)) as fleet,
+        closing(
+            federation.fleet(job.simulation).run(job.data, admin, lambda: job.stop, job.private)
+        ) as fleet,
     ):
 
         def download() -> Model:

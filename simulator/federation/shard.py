@@ -12,8 +12,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from dares.shared.agents.contract import with_checked_gradients
-from dares.shared.agents.registry import chosen_agent
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import load_dataset
 from dares.shared.errors import DaresError
@@ -26,9 +24,6 @@ from dares.simulator.federation.worker import Orders, Report, Worker
 def worker_for(
     orders: Orders, data: Dataset, stores: Path, report: Callable[[Report], None]
 ) -> Worker:
-    if orders.agent:
-        checked = with_checked_gradients(chosen_agent(orders.agent))
-        orders = orders.model_copy(update={"agent": checked})
     if orders.visit_rate:
         return VisitWorker(orders, data, report)
     return HistoryWorker(orders, data, stores, report)

@@ -9,6 +9,7 @@ import hashlib
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
+from functools import lru_cache
 from itertools import chain, count
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ import numpy as np
 
 from dares.server.keyholder.selection import Records, Standing, select
 from dares.server.learning.batching import Batcher, Ticket
+from dares.shared.agents.contract import bad_private
+from dares.shared.agents.private import adapted
 from dares.shared.episodes import Episode
 from dares.shared.privacy.envelope import Claim
 from dares.shared.protocol.keyholder import Answer, Offer
@@ -49,12 +52,14 @@ class VirtualFederation:
         self.slowness = self._delays.lognormal(0, simulation.delay_spread, len(people))
         self.updates: Counter[str] = Counter(sent=0, applied=0, discarded=0, recomputed=0)
         self._turn_queue, self._sent = TurnQueue(self.turns), np.zeros(len(people), np.int64)
+        self._adapted: dict[int, int] = {}  # device -> the latest turn that its vector has learned
         self._batcher = Batcher(learner, self._answer)
         self._numbers, self._now, self._stepped = count(), 0.0, 0.0
         self._clock = 0.0  # of the log, if the run follows it
         self._travelling: list[tuple[float, str, PendingUpdate]] = []  # a heap, by time of arrival
         self._admitted: dict[str, PendingUpdate] = {}
         self._model = learner.model(ranking=False)
+        self._placed = lru_cache(1)(lambda model: model.placed(job.items))
         kind = uploads_for(learner.terms, intercepted=bool(intercept))
         self._uploads = kind(learner, job.items, self._seeds, intercept)
 
@@ -93,10 +98,21 @@ class VirtualFederation:
         """The device fetches the model now, and its update arrives after a heavy-tailed delay."""
         turn, cuts = int(self._sent[device]), self.cuts[device]
         seed, name = int(self._seeds.integers(2**63)), f"{next(self._numbers):032x}"
-        episode = Episode(self._job.population.log(device), cuts[turn % len(cuts)], seed)
+        log, private = self._job.population.log(device), self._job.private.get(device)
+        episode = Episode(log, cuts[turn % len(cuts)], seed, private)
+        if self._job.learner.agent.private_size and self._adapted.get(device) != turn:
+            episode, self._adapted[device] = self._adapt(device, episode), turn
         pending = PendingUpdate(device, turn, episode, self._model.label(name))
         heapq.heappush(self._travelling, (self._now + self._delay(pending), name, pending))
         self._uploads.begin(pending, self._model)
+
+    def _adapt(self, device: int, episode: Episode) -> Episode:
+        agent, model = self._job.learner.agent, self._model
+        learned = adapted(agent, model.training, self._placed(model), episode)
+        if learned is None or learned.private is None:
+            raise bad_private(agent)
+        self._job.private[device] = learned.private
+        return learned
 
     def _delay(self, pending: PendingUpdate) -> float:
         spread = self._job.simulation.delay_spread / 2

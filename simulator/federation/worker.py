@@ -11,19 +11,23 @@ import httpx
 from pydantic import BaseModel, Field
 
 from dares.client.client import Client
-from dares.client.public.mirror import Mirror
+from dares.client.public.mirror import MAX_MODEL_BYTES, Mirror
 from dares.client.storage.store import Store
+from dares.shared.agents.contract import with_checked_gradients
+from dares.shared.agents.registry import named_agent
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import records_of
 from dares.shared.errors import ServiceError
 from dares.shared.io.connection import Connection, http_for, is_loopback
 from dares.shared.io.database import MEMORY
+from dares.shared.protocol.model import read_header
 from dares.simulator.federation.device import SimulatedClient
 
 PATIENCE = 0.25  # seconds to wait for an update before asking why it waits, and between reports
 OUTAGE_SECONDS = 60  # how long the server may be away
 
-Report = dict[str, Any]  # `state` (working, blocked or done), and any of `FleetProgress`'s counts
+# `state` (working, blocked or done), any of `FleetProgress`'s counts, and `private` vectors
+Report = dict[str, Any]
 
 
 class Orders(BaseModel):
@@ -50,9 +54,12 @@ class Worker(ABC):
         allow_http = orders.client.get("allow_http", False)
         self._server = Connection(orders.server, orders.key, allow_http=allow_http, http=self._http)
         # The model and the catalogue are public, so the devices of a process share one copy.
-        self._mirror = Mirror(Store(MEMORY), orders.agent)
+        served = self._server.request("GET", "/v1/model", limit=MAX_MODEL_BYTES).body
+        agent = named_agent(read_header(served).card.agent, orders.agent)
+        self._mirror = Mirror(Store(MEMORY), with_checked_gradients(agent))
         self._card = self._mirror.refresh(self._server).loaded()[0].card
         self._sent, self._reported = 0, 0.0
+        self._private: dict[int, list[float]] = {}  # for the simulation alone to score with
 
     def run(self) -> None:
         with closing(self._http), closing(self):
@@ -91,7 +98,8 @@ class Worker(ABC):
 
     def _report(self, state: str) -> None:
         self._reported = time.monotonic()
-        self._tell({"state": state, "sent": self._sent, **self._counts()})
+        last = {"private": [*self._private.items()]} if self._private and state != "working" else {}
+        self._tell({"state": state, "sent": self._sent, **self._counts(), **last})
 
     def _report_if_due(self) -> None:
         if time.monotonic() > self._reported + PATIENCE:

@@ -65,3 +65,44 @@ FAULTS = {
     "only from its `rng`": Unseeded,
     "counters have": Miscounted,
 }
+
+
+class Counting(Sound):
+    """Its private vector counts the episodes that it has learned."""
+
+    private_size = 1
+    defaults = {"batch_size": 4, "episode_length": 8}  # noqa: RUF012
+
+    def adapt(self, weights, items, episode):
+        return np.ones(1) if episode.private is None else episode.private + 1
+
+    def scorer(self, weights, items):
+        score = super().scorer(weights, items)
+        return lambda query: 0 * score(query) + (0 if query.private is None else query.private[0])
+
+
+class Overflowing(Counting):
+    """Fine until its third episode."""
+
+    defaults = {"batch_size": 4, "episode_length": 1}  # noqa: RUF012
+
+    def adapt(self, weights, items, episode):
+        count = super().adapt(weights, items, episode)
+        return count if count < 3 else count * np.inf
+
+
+def _adapting(how):
+    return type("Adapting", (Counting,), {"adapt": lambda _, weights, items, episode: how(episode)})
+
+
+def _in_place(episode):
+    return np.ones(1) if episode.private is None else np.add(episode.private, 1, episode.private)
+
+
+FAULTS |= {
+    "must define `adapt`": type("Unfinished", (Sound,), {"private_size": 1}),
+    "never called": type("Sizeless", (Counting,), {"private_size": 0}),
+    "must give 1 finite numbers": _adapting(lambda _: np.ones(2)),
+    "in place": _adapting(_in_place),
+    "keep nothing itself": _adapting(lambda _: np.random.default_rng().random(1)),
+}

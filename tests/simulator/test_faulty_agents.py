@@ -3,11 +3,16 @@
 import importlib
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from harness import JOIN
 
 import dares
+from dares.shared.agents.paper.agent import PaperAgent
 from dares.shared.data.news import generate_news
 from dares.simulator.federation.live import live_driver
+from dares.simulator.federation.shard import worker_for
+from dares.simulator.federation.worker import Orders
 from dares.simulator.rl.a2c import FederatedA2C
 from dares.simulator.rl.central import central_driver
 
@@ -45,6 +50,21 @@ def test_a_later_nan_stops_virtual_time(news, agents, settings):
 def test_a_later_nan_stops_a_live_run(news, agents):
     with pytest.raises(dares.DaresError, match=NAN):
         dares.Dares(agent=agents.Later, plain=True, workers=1).fit(news, driver=live_driver)
+
+
+def test_a_live_worker_checks_a_built_in_agent_too(federation, monkeypatch, tmp_path):
+    running = federation(agent="paper", plain=True)
+    usual = PaperAgent.gradients
+
+    def spoiled(*given):
+        gradients, counters = usual(*given)
+        return gradients * float("nan"), counters
+
+    monkeypatch.setattr(PaperAgent, "gradients", spoiled)
+    rows = pd.DataFrame({"user": 1, "item": [f"item-{n}" for n in range(20)]})
+    orders = Orders(server=running.url, key=JOIN, client={"plain": True}, workers=1)
+    with pytest.raises(dares.DaresError, match="the paper agent have a gradient that is NaN"):
+        worker_for(orders, dares.load_dataset(rows), tmp_path, print).run()
 
 
 def test_a_nan_stops_a_centralised_baseline(news):

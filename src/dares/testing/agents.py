@@ -1,6 +1,7 @@
 """What every agent must do. docs/agents.md shows how to hold your own to it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -72,12 +73,15 @@ class Sample:
         )
 
     def episodes(self, *logs: Log) -> list[Episode]:
+        """With private vectors, if the agent has them. That holds its `adapt` to the contract."""
         rules = self.model.card.episodes
-        return [
-            Episode(log, cut, int(self.rng.integers(2**31)))
-            for log in logs
-            for cut in cut_episodes(log.clicked, np.arange(len(log)), rules, self.rng)
-        ]
+        return self.check.adapting(
+            [
+                Episode(log, cut, int(self.rng.integers(2**31)))
+                for log in logs
+                for cut in cut_episodes(log.clicked, np.arange(len(log)), rules, self.rng)
+            ]
+        )
 
     def query(self, log: Log, candidates: Ints | None = None) -> Query:
         context = np.zeros(self.agent.encoder.context_width, np.float32)
@@ -144,9 +148,16 @@ class AgentContract:
         """With `takes_arrays`, it hands `scorer` NumPy arrays."""
         sample = self.sample()
         agent, log = sample.agent, sample.log(20)
+        query = sample.query(log)._replace(private=sample.episodes(log)[-1].private)
         with torch.no_grad():
             score = agent.scorer(agent.tensors(sample.model.ranking), sample.items)
-            np.testing.assert_allclose(sample.scores(log), score(sample.query(log)), atol=1e-4)
+            np.testing.assert_allclose(sample.check.scores(query), score(query), atol=1e-4)
+
+    def test_a_device_without_a_private_vector_has_a_gradient(self) -> None:
+        """As the audit's made-up people do, and a device whose first vector was not finite."""
+        sample = self.sample()
+        episodes = [replace(each, private=None) for each in sample.episodes(sample.log(20))]
+        assert np.isfinite(sample.agent.gradients(sample.weights, sample.items, episodes)[0]).all()
 
     def test_the_model_file_gives_back_exactly_the_model(self) -> None:
         model = self.sample().model
