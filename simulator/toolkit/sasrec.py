@@ -129,8 +129,9 @@ class SASRec(NeuralRecommender):
     def _cells_before(self, targets: Ints, counts: Ints) -> Ints:
         """Places in flattened [targets, catalogue] logits of the `counts` clicks before each."""
         entries = np.arange(counts.sum()) + np.repeat(targets - counts.cumsum(), counts)
-        rows = np.repeat(np.arange(len(targets)), counts)
-        return rows * len(self.items) + self.histories.items[entries]
+        cells: Ints = np.repeat(np.arange(len(targets)) * len(self.items), counts)
+        cells += self.histories.items[entries]
+        return cells
 
     def loss(self, batch: Batch) -> Tensor:
         windows, scored, seen = batch
