@@ -23,6 +23,8 @@ from dares.shared.episodes import Episode
 from dares.shared.protocol.terms import MAX_PARAMETERS
 
 INITIAL_SPREAD = 0.03
+NEGATIVES = 15  # for each click
+EVEN_ODDS = math.log(NEGATIVES)  # added to a score, so that above 0 a click is the likelier
 LOCAL_STEPS = 3
 CURVATURE = 0.25  # the most that a logistic loss has, so no local step can overshoot
 
@@ -48,8 +50,8 @@ class FactorizationAgent(Agent):
     row_tensors = ("rows", "biases")
     privacy_floors = ("row_noise",)
     defaults: ClassVar[Mapping[str, Any]] = {
-        "episode_length": 640,
-        "negatives": 15,  # so 40 clicks an episode, as the default agent has
+        "episode_length": 40 * (1 + NEGATIVES),  # as many clicks as the default agent has
+        "negatives": NEGATIVES,
         "learning_rate": 0.07,
         "anneal": 200,
         "row_decay": 0.2,
@@ -116,7 +118,7 @@ class FactorizationAgent(Agent):
         logits = (weights["rows"][own] * vectors[:, None, :-1]).sum(-1) + weights["biases"][own]
         logits = logits.where(torch.from_numpy(slots >= 0), weights["rowless"]) + vectors[:, -1:]
         losses = torch.nn.functional.softplus(logits.where(torch.from_numpy(~clicked), -logits))
-        shown = (logits.numpy(force=True) > 0) & valid
+        shown = (logits.numpy(force=True) > -EVEN_ODDS) & valid
         counted = np.array([valid, rewards_for(shown, clicked, 1) * valid, shown, shown & clicked])
         return (losses * torch.from_numpy(valid)).sum(1), counted.sum(2).T.astype(np.int64)
 
@@ -136,7 +138,9 @@ class FactorizationAgent(Agent):
 
         def score(query: Query) -> Floats:
             among = slice(None) if query.candidates is None else query.candidates
-            return cast(Floats, rows[among] @ self._vector(query.private) + biases[among])
+            return cast(
+                Floats, rows[among] @ self._vector(query.private) + biases[among] + EVEN_ODDS
+            )
 
         return score
 
