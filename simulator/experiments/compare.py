@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import combinations
 
+from dares.shared.agents.registry import BUILT_IN
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import SettingsError
 from dares.shared.evaluation.one_plus_k import KS
@@ -56,7 +57,8 @@ def check_models(study: Study, models: Sequence[str]) -> None:
         raise SettingsError(f"--set {bare[0]} is for agents: write {models[0]}.{bare[0]}")
     if judging.of_ratings and "rating" not in data.columns:
         raise SettingsError(f"{judging.metrics[0]} needs ratings, and {data.name} has none")
-    if judging.of_ratings and (rankers := [name for name in models if name in entrants.LEARNERS]):
+    rankers = [name for name in models if name in (*entrants.LEARNERS, *BUILT_IN)]
+    if judging.of_ratings and rankers:
         raise SettingsError(f"{rankers[0]} predicts no ratings: try --only rating,userknn")
     judging.cut(data)
 

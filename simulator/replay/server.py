@@ -15,6 +15,7 @@ from dares.shared.agents.contract import check_gradients
 from dares.shared.agents.registry import BUILT_IN
 from dares.shared.arrays import Ints
 from dares.shared.episodes import Episode
+from dares.shared.errors import SettingsError
 from dares.shared.io.database import MEMORY
 from dares.shared.privacy.envelope import Claim
 from dares.shared.protocol.keyholder import Answer, Offer
@@ -56,6 +57,11 @@ class ReplayServer:
         self.learner = learner = Learner.start(federation, log.data.schema, first)
         if federation.agent not in BUILT_IN.values():
             Job.start(federation, log.data)  # which tries the agent on the log
+        if learner.agent.private_size:
+            raise SettingsError(
+                f"a replay keeps no private vectors, which the {learner.agent.name} agent needs: "
+                "use `dares simulate --set order=time`"
+            )
         self.shortlists = Shortlists(log, learner.card.encoder)
         self.updates: Counter[str] = Counter(dict.fromkeys(UPDATE_COUNTS, 0))
         self.first_step: float | None = None  # its time

@@ -138,7 +138,7 @@ def test_a_device_that_only_ranks_needs_no_upgrade_for_a_term(running, later, de
     assert scores(client) == current_scores(running)
 
 
-UNUSABLE = [{"format": 4}, {"card.agent_version": 3}, {"card.tokenizer_version": 3}]
+UNUSABLE = [{"format": 4}, {"card.agent_version": 4}, {"card.tokenizer_version": 3}]
 
 
 @pytest.mark.parametrize("fields", UNUSABLE, ids=str)

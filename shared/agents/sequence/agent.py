@@ -17,10 +17,8 @@ from dares.shared.agents.sequence.window import AGE_BANDS
 from dares.shared.agents.sequence.worth import (
     Worth,
     WorthOptions,
-    add_worth_gradient,
     has_learned,
     initial_worth,
-    is_timed,
 )
 from dares.shared.arrays import Floats, Ints, Tensor
 from dares.shared.catalog.features import Encoder, Record
@@ -157,25 +155,23 @@ class SequenceAgent(Agent):
     ) -> tuple[Tensor, Ints]:
         import torch  # which ranking does without
 
-        from dares.shared.agents.sequence.loss import loss
+        from dares.shared.agents.sequence.loss import loss, worth_loss
 
         lacking = {
             n: torch.from_numpy(w).expand(len(episodes), *w.shape) for n, w in self._lacking.items()
         }
-        return loss(self.options, {**lacking, **weights}, items, episodes)
+        losses, counters = loss(self.options, {**lacking, **weights}, items, episodes)
+        if self._looks_ahead:
+            losses = losses + worth_loss(self.options, weights, items, episodes)
+        return losses, counters
 
     def gradients(
         self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
     ) -> tuple[Floats, Ints]:
-        """The gradients of `loss`, plus `row_noise`, and those of what an item is worth."""
+        """The gradients of `loss`, plus `row_noise`."""
         result, counters = super().gradients(flat, items, episodes)
-        options, split = self.options, self.layout.split
-        blur_clicked_rows(split(result)["rows"], items, episodes, options.row_noise)
-        if self._looks_ahead:
-            weights = split(flat)
-            for gradient, episode in zip(result, episodes, strict=True):
-                if is_timed(weights, episode):
-                    add_worth_gradient(split(gradient), weights, items, episode, options)
+        d_rows = self.layout.split(result)["rows"]
+        blur_clicked_rows(d_rows, items, episodes, self.options.row_noise)
         return result, counters
 
     @takes_arrays

@@ -1,4 +1,4 @@
-"""The sequence agent's loss: the next click, and the actor-critic term. It needs torch."""
+"""The sequence agent's loss: the next click, the actor-critic term, and worth. It needs torch."""
 
 import math
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from dares.shared.agents.sequence.rivals import Rivals
 from dares.shared.agents.sequence.softmax import log_probabilities
 from dares.shared.agents.sequence.state import CONTENT_SCALE, HIDDEN, StateInputs, encode
 from dares.shared.agents.sequence.window import Window
+from dares.shared.agents.sequence.worth import WORTH_TENSORS, add_worth_gradient, is_timed
 from dares.shared.agents.steps import StackedSteps
 from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.catalog.items import ItemTable
@@ -64,6 +65,22 @@ def loss(
     feedback = Feedback(*map(tensor, (steps.clicked, valid, draws, bootstrap)))
     policy_loss, counters = actor_critic(logits, values, feedback, options)
     return next_click_loss + options.policy_weight * policy_loss, counters
+
+
+def worth_loss(
+    options: Any, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
+) -> Tensor | float:
+    """Zero, with the gradient of `add_worth_gradient`, whose targets are constants."""
+    arrays = {name: weights[name].numpy(force=True)[0] for name in WORTH_TENSORS}
+    timed = [device for device, episode in enumerate(episodes) if is_timed(arrays, episode)]
+    if not timed:
+        return 0.0
+    parts = {name: np.zeros(weights[name].shape, np.float32) for name in arrays}
+    for device in timed:
+        own = {name: part[device] for name, part in parts.items()}
+        add_worth_gradient(own, arrays, items, episodes[device], options)
+    flat = torch.cat([weights[name] for name in parts], 1)
+    return ((flat - flat.detach()) * torch.from_numpy(np.hstack([*parts.values()]))).sum(1)
 
 
 def _states(steps: StackedSteps) -> tuple[Ints, Ints]:

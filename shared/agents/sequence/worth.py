@@ -27,6 +27,7 @@ SURPRISE = 0.3  # a depth that is wrong by more counts as no worse
 READ_NOISE = 0.2  # on each number of `depths`, beside a gradient of length 1 at most
 DECAY = 0.005  # of `depths`, which the noise would otherwise carry away
 SMALL = 0.1  # all these gradients together take little of an update's length
+WORTH_TENSORS = "depths", "reading", "critic"
 Tensors = Mapping[str, Floats]
 
 
@@ -42,8 +43,8 @@ class WorthOptions(Options):
 
 def initial_worth(item_width: int) -> dict[str, Floats]:
     """`reading` is the bias of every depth, and the usual depth less a half."""
-    sizes = {"depths": item_width, "reading": 2, "critic": 4}
-    return {name: np.zeros(size, np.float32) for name, size in sizes.items()}
+    sizes = zip(WORTH_TENSORS, (item_width, 2, 4), strict=True)
+    return {name: np.zeros(size, np.float32) for name, size in sizes}
 
 
 def has_learned(weights: Tensors) -> bool:
@@ -99,7 +100,8 @@ class Worth:
         state = state_after(self._gains[read], times, query.time, query.skips)
         worths: Floats = self._later * np.float32(value_of(self._weights, state))
         worths += self._now
-        return np.log(worths.clip(LEAST, MOST, out=worths), out=worths)
+        np.log(worths.clip(LEAST, MOST, out=worths), out=worths)
+        return worths
 
 
 def is_timed(weights: Tensors, episode: Episode) -> bool:

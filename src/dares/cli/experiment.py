@@ -18,7 +18,7 @@ Models = Annotated[
     Option("--model", "--agent", metavar="NAME", help="One more model: a name or module:Class."),
 ]
 Only = Annotated[str | None, Option(metavar="NAME,...", help="In place of the usual models.")]
-Agent = Annotated[str, Option(metavar="NAME", help="sequence, paper or module:Class.")]
+Agent = Annotated[str, Option(metavar="NAME", help="sequence, paper, mf or module:Class.")]
 World = Annotated[
     str, Option(metavar="NAME", help="Of the closed loop: news, bait or module:Class.")
 ]

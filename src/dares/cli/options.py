@@ -24,7 +24,7 @@ Embed = Annotated[
     ),
 ]
 AgentName = Annotated[
-    str | None, Option(metavar="NAME", help="sequence (the default), paper or module:Class.")
+    str | None, Option(metavar="NAME", help="sequence (the default), paper, mf or module:Class.")
 ]
 Preset = Annotated[str | None, Option(metavar="NAME", help="`paper`: the paper's algorithm.")]
 Set = Annotated[

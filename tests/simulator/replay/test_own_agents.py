@@ -26,6 +26,12 @@ def test_a_replay_refuses_a_broken_contract_and_stops_at_a_later_nan(agents):
             replay(ClickLog.of(news), ReplaySettings.of(agent=agent))
 
 
+def test_a_replay_refuses_an_agent_with_a_private_vector():
+    log = ClickLog.of(generate_news(readers=40, articles=30, days=6))
+    with pytest.raises(dares.DaresError, match="no private vectors"):
+        replay(log, ReplaySettings.of(agent="mf"))
+
+
 def test_up_refuses_a_broken_contract_before_it_starts_anything(agents):
     with pytest.raises(dares.DaresError, match=r"query\.candidates"):
         up(agent="faulty_agents:Whole", port=0)
