@@ -15,7 +15,7 @@ from dares.shared.feeds.merging import FIELDS
 from dares.shared.io.parsing import parse
 from dares.shared.protocol.catalog import check_entering
 from dares.shared.protocol.model import Model
-from dares.shared.settings import Settings
+from dares.shared.settings import Settings, with_changes
 
 
 class Pretrained(NamedTuple):
@@ -72,7 +72,7 @@ def first_start(
             inherited = {name: value for name, value in inherited.items() if name not in floored}
         if config.batching.clip:
             inherited["clip"] = config.batching.clip
-        started = Learner(Settings.of(**inherited | dict(changes)), card.encoder, card)
+        started = Learner(Settings.of(**with_changes(inherited, changes)), card.encoder, card)
         started.agent.check_fits(past.model)
         started.adopt(past.model)
         return started.upgraded() if started.outdated else started

@@ -144,6 +144,13 @@ def with_defaults(given: Mapping[str, Any]) -> tuple[type[Agent], dict[str, Any]
     return agent, {**usual, **(agent.budget_defaults if "epsilon" in rest else {}), **rest}
 
 
+def with_changes(earlier: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored model's settings, with `changes`. A first budget brings its own defaults along."""
+    begins = "epsilon" in changes and "epsilon" not in earlier
+    renewed = chosen_agent(earlier["agent"]).budget_defaults if begins else {}
+    return {**earlier, **renewed, **changes}
+
+
 def read_group(group: type[Parsed], values: Mapping[str, Any]) -> Parsed:
     own = {name: values[name] for name in group.model_fields if name in values}
     return parse(group, own, "bad setting", SettingsError)

@@ -14,7 +14,7 @@ from dares.shared.arrays import Array
 from dares.shared.errors import ProtocolError, ServiceError, SettingsError
 from dares.shared.io.parsing import pack, parse, unpack
 from dares.shared.protocol.model import StoredCard
-from dares.shared.settings import Settings
+from dares.shared.settings import Settings, with_changes
 
 OPTIMIZER, COUNTER = "optimizer/", "counter/"
 
@@ -65,7 +65,7 @@ class Checkpoint(NamedTuple):
         """Carry on from here. `changes` may alter any setting that leaves the model's shape."""
         facts = self.facts
         stored = facts.settings | {"agent": named_agent(facts.card.agent, own)}
-        settings = Settings.of(**stored | dict(changes or {}))
+        settings = Settings.of(**with_changes(stored, changes or {}))
         learner = Learner(settings, facts.card.encoder, facts.card)
         before, after = agent_for(facts.card, own), learner.agent
         if (before.name, before.layout) != (after.name, after.layout):
