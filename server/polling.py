@@ -9,12 +9,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from dares.server.hosting.faults import log_once
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.feeds import POLLING, SEEN, Polling, SeenArticles
 from dares.server.storage.head import MODEL
 from dares.server.storage.queue import Commit, Queue
 from dares.shared.catalog.features import Record
-from dares.shared.errors import DaresError, DataError, ServiceError
+from dares.shared.errors import DataError, ServiceError
 from dares.shared.feeds.feed import Feed, is_feed
 from dares.shared.feeds.listing import Article, FeedListing, embedded, read, read_whole
 from dares.shared.feeds.merging import merged
@@ -111,10 +112,8 @@ class Poller:
                 status.changed_at = now if changed or first else status.changed_at
             status.read_at, status.error = now, None
         except Exception as error:  # the thread must outlive any fault
-            status.error = str(error)
-            if status.error != before.error and not self._stopping.is_set():
-                foreseen = isinstance(error, DaresError)
-                log.warning("the catalogue stays as it is: %s", error, exc_info=not foreseen)
+            if not self._stopping.is_set():
+                status.error = log_once(log, "the catalogue stays as it is", error, before.error)
         if before.error and not status.error:
             log.info("%s works again", feed.name)
         return after, seen

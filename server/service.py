@@ -17,7 +17,7 @@ from dares.server.hosting.keys import Keys
 from dares.server.keyholder.remote import RemoteKeyholder
 from dares.server.polling import Subscription, polling
 from dares.server.storage.archive import Archive
-from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.catalog import CATALOG, CatalogLog
 from dares.server.storage.membership import Credentials, check_member, enrol
 from dares.server.storage.queue import Limits, Queue
 from dares.server.storage.queue_sqlite import SqliteQueue
@@ -153,7 +153,7 @@ def serve(
             )
             join = partial(storage.join, queue, own, changes)
             join()
-            if queue.read("catalog").revision:
+            if queue.read(CATALOG).revision:
                 log.info("resuming: the stored catalogue stays; `dares catalog push` changes it")
             learner = establish(queue, archive, catalog, start, changes, join)
             queue.make_room(learner.terms, learner.settings.batching.max_staleness)

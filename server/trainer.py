@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dares.server.hosting.faults import log_once
 from dares.server.keyholder.remote import AnyKeyholder
 from dares.server.learning.batching import Ticket
 from dares.server.rounds import Rounds
@@ -88,10 +89,7 @@ class Trainer:
                     self._wake.wait(IDLE_SECONDS)
                 self.trouble = None
             except Exception as error:  # the thread must outlive any fault of the storage
-                if str(error) != self.trouble:
-                    foreseen = isinstance(error, DaresError)
-                    log.error("training paused: %s", error, exc_info=not foreseen)
-                self.trouble = str(error)
+                self.trouble = log_once(log, "training paused", error, self.trouble, logging.ERROR)
                 self._resign()
                 self._stopping.wait(CHORE_SECONDS)
         self._resign()

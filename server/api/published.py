@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from dares.server.hosting.faults import log_once
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.head import HEAD, MODEL, Head, Publication
 from dares.server.storage.queue import Queue
 from dares.server.storage.shortlist import ShortlistLog
 from dares.shared.catalog.features import Record
-from dares.shared.errors import DamagedError, DaresError, ServiceError
+from dares.shared.errors import DamagedError, ServiceError
 from dares.shared.io.compression import compressed
 from dares.shared.protocol.model import Card, read_header
 
@@ -150,10 +151,7 @@ class Published:
                 await to_thread(self.shortlist.follow, time.time())
             self._trouble = ""
         except Exception as error:  # the task that calls this must outlive any fault
-            if str(error) != self._trouble:
-                foreseen = isinstance(error, DaresError)
-                log.warning("the shortlist stays as it is: %s", error, exc_info=not foreseen)
-            self._trouble = str(error)
+            self._trouble = log_once(log, "the shortlist stays as it is", error, self._trouble)
 
     async def keep_choosing(self) -> None:
         while True:

@@ -9,6 +9,7 @@ from starlette.datastructures import MutableHeaders
 
 from dares.server.api.published import Published
 from dares.server.api.trending import MostReadItems
+from dares.server.hosting.faults import log_once
 from dares.server.learning.arms import ArmSums
 from dares.server.storage.feeds import feed_alert, feed_states
 from dares.server.storage.head import Head
@@ -122,9 +123,7 @@ class Monitor:
             await to_thread(take_sample, self._queue, time.time())
             self._trouble = ""
         except Exception as error:  # the task that calls this must outlive any fault
-            if str(error) != self._trouble:
-                log.warning("the timeline misses a sample: %s", error)
-            self._trouble = str(error)
+            self._trouble = log_once(log, "the timeline misses a sample", error, self._trouble)
 
     async def keep_sampling(self) -> None:
         while True:
