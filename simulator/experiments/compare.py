@@ -13,6 +13,7 @@ from dares.simulator.experiments import findings as f
 from dares.simulator.experiments.cells import Cell, Json
 from dares.simulator.experiments.findings import Chart, Column, Findings, Part, Runs, Sheet
 from dares.simulator.experiments.judging import AUC, Judging
+from dares.simulator.experiments.significance import paired_part
 from dares.simulator.experiments.study import Study, Trace, split_for
 
 CURVE_POINTS = 20
@@ -84,7 +85,7 @@ def compare(
 
     rates = {group: runs.pop(group) for group in best_five.GROUPS if group in runs}
     criterion = judging.criterion._replace(among=[*runs])
-    paired, tests = f.paired_part(runs, combinations(runs, 2), judging.columns)
+    paired, tests = paired_part(runs, combinations(runs, 2), judging.columns)
     extra: Json = {"judging": asdict(judging), "paired": tests}
     if rates:
         means, part = best_five.best_five(rates, criterion, judging.columns)

@@ -20,6 +20,7 @@ from dares.simulator.experiments.clients import Federation
 from dares.simulator.experiments.findings import Chart, Column, Findings, Part, Sheet
 from dares.simulator.experiments.policies import CENTRAL, Central, Oracle
 from dares.simulator.experiments.readers import Readers, world_named
+from dares.simulator.experiments.significance import paired_part
 from dares.simulator.experiments.sources import source_digest
 from dares.simulator.experiments.spaces import space_of, unfixed
 from dares.simulator.experiments.study import Study
@@ -100,7 +101,7 @@ def online(study: Study, world: World, names: Sequence[str]) -> Findings:
         known = [other for other in others if first in means and other != first]
         return {other: means[first] / means[other] for other in known if means.get(other)}
 
-    paired, tests = f.paired_part(runs, [(first, name) for name in runs if name != first], columns)
+    paired, tests = paired_part(runs, [(first, name) for name in runs if name != first], columns)
     more = [
         Column("minutes_per_reader", "Minutes read", ".1f"),
         Column("pickup_hours", "Hours to pick up", ".1f"),
@@ -189,11 +190,14 @@ def _cells(
 def _off_policy_part(found: list[Mapping[str, Mapping[str, float]]]) -> list[Part]:
     if not found:
         return []
-    rows = {target: f.over_seeds(each[target] for each in found) for target in found[0]}
+    rows = {}
+    for target in found[0]:
+        seeds = [each[target] for each in found]
+        rows[target] = f.over_seeds([own for own in seeds if "ips" in own] or seeds)
     headings = {"truth": "Truth", "ips": "IPS", "snips": "Self-normalised", "dr": "Doubly robust"}
     note = (
         "The CTR of policies that never ran, from the agent's logged probabilities. The truth is "
-        "their expected CTR in the same visits. A seed whose log says too little gives no estimate."
+        "their expected CTR in the same visits. A seed whose log says too little is left out."
     )
     columns = [Column(key, heading) for key, heading in headings.items()]
     columns.append(Column("effective_size", "Effective size", ".0f"))

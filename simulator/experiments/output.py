@@ -10,7 +10,8 @@ import numpy as np
 from dares.shared.io.printing import printable
 from dares.simulator import report
 from dares.simulator.experiments.cells import Json, slug
-from dares.simulator.experiments.findings import Findings, Part, Sheet, figures_of, spread, verdict
+from dares.simulator.experiments.findings import Findings, Part, Sheet, figures_of, spread
+from dares.simulator.experiments.significance import verdict
 from dares.simulator.experiments.study import Study
 from dares.simulator.runs import REPORT, provenance
 

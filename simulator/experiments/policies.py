@@ -17,6 +17,7 @@ from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import records_of
 from dares.shared.data.news import DAY, START
 from dares.shared.episodes import Log
+from dares.shared.errors import DaresError
 from dares.simulator.experiments.readers import Readers
 from dares.simulator.federation.audience import SLATE
 from dares.simulator.population import catalog_of
@@ -81,8 +82,13 @@ class Central(Policy):
         return np.zeros(len(visit.eligible))
 
     def show(self, visit: Visit) -> Slate:
-        skips = self._skips[visit.reader, visit.eligible]
-        scores = self.scores(visit) * np.exp(-self.options.skip_penalty * skips)
+        scores, skips = self.scores(visit), self._skips[visit.reader, visit.eligible]
+        if np.shape(scores) != skips.shape or np.isnan(scores).any():
+            raise DaresError(
+                f"`scores` of {type(self).__name__} must give a number for each of the "
+                f"{len(skips)} eligible articles, and no NaN"
+            )
+        scores = scores * np.exp(-self.options.skip_penalty * skips)
         scores += 1e-9 * self._rng.random(len(scores))  # breaks ties
         choice = choose(scores, len(scores), SLATE, self.options.explore, self._rng)
         return Slate(visit.eligible[choice.places], choice.probabilities)

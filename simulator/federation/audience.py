@@ -94,7 +94,9 @@ class Audience:
         return float(self._activity[reader] * np.interp(self._mood[reader], (0, 1), VISITS_A_DAY))
 
     def next_visit(self, reader: int, time: float) -> float:
-        return time + DAY * self._rngs[reader].exponential() / self.visits_a_day(reader)
+        if not (rate := self.visits_a_day(reader)):  # they have left for good
+            return np.inf
+        return time + DAY * self._rngs[reader].exponential() / rate
 
     def _exposure_at(self, reader: int, time: float) -> Array:
         rest = (time - self._last_visit[reader]) / (REST_DAYS * DAY)

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from harness import ROOT
 
+from dares import DaresError
 from dares.shared.data.news import DAY
 from dares.shared.settings import Settings
 from dares.simulator.experiments import closed_loop
 from dares.simulator.experiments.clients import Federation
-from dares.simulator.experiments.policies import CENTRAL, CentralOptions, Oracle
+from dares.simulator.experiments.online import _off_policy_part
+from dares.simulator.experiments.policies import CENTRAL, Central, CentralOptions, Oracle
 from dares.simulator.experiments.readers import BaitedReaders, Readers
 from dares.simulator.federation.audience import SLATE
 
@@ -113,6 +115,35 @@ def test_users_plug_in_their_own_readers_and_policies(experiment, no_plots, monk
     less, more = (found["results"]["random"] for found in (skimming, usual))
     assert less["clicks_per_reader"] == more["clicks_per_reader"]
     assert less["minutes_per_reader"] < 0.97 * more["minutes_per_reader"]
+
+
+def test_readers_may_leave_for_good(site):
+    class Leaving(Readers):
+        def visits_a_day(self, reader):
+            return 0.0 if self._last_visit[reader] else super().visits_a_day(reader)
+
+    found = closed_loop.measure(*central_run(site, "random", Leaving))
+    assert found["return_visits"] == 0 < found["clicks_per_reader"]
+
+
+@pytest.mark.parametrize("scores", [lambda n: np.full(n, np.nan), lambda n: np.ones(1)])
+def test_a_policy_without_a_score_for_each_article_is_stopped(site, scores):
+    class Faulty(Central):
+        def scores(self, visit):
+            return scores(len(visit.eligible))
+
+    with pytest.raises(DaresError, match="`scores` of Faulty"):
+        next(closed_loop.exchanges(Readers(site, DAYS, 0), Faulty(site, CentralOptions(), 0)))
+
+
+def test_off_policy_estimates_stand_beside_the_truth_of_the_same_seeds():
+    estimated = {"random": {"truth": 0.1, "ips": 0.11}, "newest": {"truth": 0.2}}
+    refused = {"random": {"truth": 0.3}, "newest": {"truth": 0.4}}
+    (part,) = _off_policy_part([estimated, refused])
+    assert part.sheet.rows == {
+        "random": {"truth": [0.1], "ips": [0.11]},
+        "newest": {"truth": [0.2, 0.4]},
+    }
 
 
 def test_the_bait_world_has_both_oracles_and_is_judged_by_clicks(experiment, no_plots):

@@ -14,8 +14,8 @@ from dares.simulator.experiments.findings import (
     Part,
     Sheet,
     figures_of,
-    verdict,
 )
+from dares.simulator.experiments.significance import verdict
 from dares.simulator.experiments.study import Study
 
 NAMES = ["=1+1", " @SUM(A1)", "<script>alert(1)</script>", r"\input{x} 5% a_b & $\nope$", "_low"]
