@@ -12,7 +12,7 @@ from typing import Any, Self
 import httpx
 import numpy as np
 
-from dares.client.history import Event, Source, as_flag, as_json, as_seconds, imported_event
+from dares.client.history import Event, Source, as_json, as_seconds, imported_event
 from dares.client.inputs import Clicks
 from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
@@ -37,7 +37,7 @@ from dares.client.storage.private import exported_private, private_of
 from dares.client.storage.store import Store
 from dares.shared.agents.agent import Agent
 from dares.shared.catalog.text import as_number
-from dares.shared.checks import at_least
+from dares.shared.checks import as_flag, at_least
 from dares.shared.errors import DataError, ServiceError, SettingsError
 from dares.shared.io.connection import Connection
 from dares.shared.io.parsing import parse
@@ -204,7 +204,7 @@ class Client:
 
         `shown=True` says that the application itself recommended it, as in a control arm.
         """
-        clicked = as_flag("clicked", clicked)
+        clicked = as_flag("clicked", clicked, DataError)
         event = Event(
             item=id_of(item),
             time=self._clock.now(),
@@ -221,7 +221,7 @@ class Client:
 
     def hide(self, item: object, hidden: bool = True) -> None:
         """Never recommend this item again, and count a skip. `hidden=False` lets it return."""
-        hidden = as_flag("hidden", hidden)
+        hidden = as_flag("hidden", hidden, DataError)
         with self.store.writing():
             self._events.set_hidden(id_of(item), hidden)
             if hidden:

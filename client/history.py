@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 from dares.shared.catalog.text import as_number, is_missing
+from dares.shared.checks import as_flag
 from dares.shared.errors import DataError
 from dares.shared.protocol.catalog import item_id
 from dares.shared.times import SMALL, as_time, is_count
@@ -77,12 +78,6 @@ def counts_of(source: str, clicked: bool) -> tuple[int, int, int, int]:
     return (1, reward, 1, clicked) if source == Source.SHOWN else (1, -reward, 0, 0)
 
 
-def as_flag(name: str, value: object) -> bool:
-    if value not in (True, False):
-        raise DataError(f"{name} is True or False, not {value!r:.60}")
-    return bool(value)
-
-
 def as_seconds(value: object) -> float | None:
     seconds = None if value is None else as_number("seconds", value)
     if seconds and not 0 < seconds <= LATE_SECONDS:
@@ -118,7 +113,7 @@ def imported_event(entry: object) -> Event:
     if not isinstance(entry, Mapping):
         return Event(item_id(entry), 0.0, clicked=True, source=Source.IMPORTED)
     given = {name: value for name, value in entry.items() if not is_missing(value)}
-    clicked = as_flag("clicked", given.get("clicked", True))
+    clicked = as_flag("clicked", given.get("clicked", True), DataError)
     return Event(
         item=item_id(given.get("item")),
         time=_event_time(given.get("time", given.get("timestamp", 0))),

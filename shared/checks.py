@@ -1,16 +1,23 @@
-"""Checks of what a caller passes: a count, or the hyperparameters of a model."""
+"""Checks of what a caller passes: a count, a flag, or the hyperparameters of a model."""
 
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
 
-from dares.shared.errors import SettingsError
+from dares.shared.errors import DaresError, SettingsError
 
 
 def at_least(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise SettingsError(f"{name} must be a whole number, at least {least}, not {value!r}")
     return int(value)
+
+
+def as_flag(name: str, value: object, error: type[DaresError] = SettingsError) -> bool:
+    """1 and 0 will do, as a table has them. The text "false" would count as true."""
+    if value not in (True, False):
+        raise error(f"{name} must be True or False, not {value!r:.60}")
+    return bool(value)
 
 
 def counts(model: object, *names: str, least: int = 1) -> None:

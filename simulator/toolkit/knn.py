@@ -14,7 +14,7 @@ from dares.shared.errors import DataError, SettingsError
 from dares.shared.evaluation.histories import Reals
 from dares.shared.evaluation.metrics import share
 from dares.shared.sorting import top
-from dares.simulator.toolkit.recommender import Recommender, SearchSpace, check_flag
+from dares.simulator.toolkit.recommender import Recommender, SearchSpace
 from dares.simulator.toolkit.similarities import SIMILARITIES, Pairs, Rows, product
 
 PAIRS_AT_ONCE = 2**20
@@ -50,7 +50,7 @@ class _Neighbours(Recommender):
         checks.number(self, "shrinkage", "[0, inf)")
         checks.choice(self, "similarity", SIMILARITIES)
         checks.choice(self, "scoring", ("implicit", "explicit"))
-        check_flag("weighted", self.weighted)
+        self.weighted = checks.as_flag("weighted", self.weighted)
         checks.choice(self, "fallback", ("user", "item", "none"))
         if self.fallback != "user" and self.scoring == "implicit":
             raise SettingsError("fallback stands in for a rating: pass scoring='explicit' too")

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dares.shared.arrays import Ints
-from dares.shared.checks import at_least
+from dares.shared.checks import as_flag, at_least
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import load_dataset
 from dares.shared.data.reading.ids import Id, Ids
@@ -107,7 +107,7 @@ class Recommender:
         skip_unknown: bool = False,
     ) -> list[Scored]:
         """Up to n best items that score `min_score` or more, by default none already clicked."""
-        check_flag("include_seen", include_seen)
+        include_seen = as_flag("include_seen", include_seen)
         if not isinstance(min_score, Real) or math.isnan(min_score):
             raise SettingsError(f"min_score must be a number, not {min_score!r}")
         row, _ = self._locate(user, [], skip_unknown)
@@ -267,11 +267,6 @@ class Recommender:
         columns, scores = columns[scored], scores[scored]
         best = top(scores, n)
         return list(map(Scored, self.items.at(columns[best]), scores[best].tolist()))
-
-
-def check_flag(name: str, value: object) -> None:
-    if not isinstance(value, bool | np.bool_):  # the text "false" would count as true
-        raise SettingsError(f"{name} must be True or False, not {value!r}")
 
 
 def _with_checked_ids(predict: Callable[..., ArrayLike]) -> Callable[..., Reals]:

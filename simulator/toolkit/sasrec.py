@@ -12,7 +12,7 @@ from torch.nn import functional
 from dares.shared import checks
 from dares.shared.arrays import Ints
 from dares.shared.errors import SettingsError
-from dares.simulator.toolkit.recommender import SearchSpace, check_flag
+from dares.simulator.toolkit.recommender import SearchSpace
 from dares.simulator.toolkit.training import Batch, NeuralRecommender
 
 
@@ -99,7 +99,7 @@ class SASRec(NeuralRecommender):
         super().__post_init__()
         checks.counts(self, "blocks", "heads", "width", "window")
         checks.number(self, "dropout", "[0, 1)")
-        check_flag("exclude_seen", self.exclude_seen)
+        self.exclude_seen = checks.as_flag("exclude_seen", self.exclude_seen)
         if self.width % self.heads:
             raise SettingsError(f"width {self.width} must be a multiple of heads {self.heads}")
 

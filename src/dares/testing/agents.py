@@ -92,11 +92,6 @@ class Sample:
         return Ranker(self.agent, self.model, self.items).scores(self.query(log, candidates))
 
 
-def assert_close(found: Floats, wanted: Floats) -> None:
-    """Up to the order in which float32 numbers are added."""
-    assert np.linalg.norm(found - wanted) < 1e-4 * np.linalg.norm(wanted)
-
-
 class AgentContract:
     """Subclass it as `Test...`, and set `agent`. `settings` are any that `Dares` takes."""
 

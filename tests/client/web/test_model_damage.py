@@ -86,11 +86,8 @@ def test_every_field_of_the_header_has_the_same_bounds(js):
         for value in odd:
             ours, pythons = outcomes(js, file_of(tensors, edited(header, path, value)))
             refused += ours is not None
-            if path[-1] in ("masked", "news", "bootstrap") and value in (
-                0,
-                1,
-            ):  # Python takes them for marks
-                pythons = ProtocolError
+            if path[-1] in ("masked", "news", "bootstrap") and value in (0, 1):
+                pythons = ProtocolError  # Python takes them for marks
             if path[-1].endswith(("format", "_version")) and value == 1e300:
                 pythons = ours or ProtocolError
             if path[-1] == "agent" and value == "x":  # it ranks as with no model

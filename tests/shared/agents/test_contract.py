@@ -5,13 +5,14 @@ import runpy
 import numpy as np
 import pytest
 from harness import ROOT
+from rig.closeness import assert_close
 
 from dares.shared.agents.agent import Agent
 from dares.shared.agents.registry import BUILT_IN, chosen_agent, named_agent
 from dares.shared.errors import ProtocolError, SettingsError
 from dares.simulator.rl.local_steps import LocalStepsAgent
 from dares.simulator.rl.ratings import RatingAgent
-from dares.testing.agents import AgentContract, assert_close
+from dares.testing.agents import AgentContract
 
 
 class BuiltInContract(AgentContract):

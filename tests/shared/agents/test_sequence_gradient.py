@@ -4,6 +4,7 @@ import base64
 
 import numpy as np
 import pytest
+from rig.closeness import assert_close
 
 from dares.server.learning.learner import Learner
 from dares.shared.agents.sequence import softmax
@@ -12,7 +13,6 @@ from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
 from dares.shared.episodes import Cut, Episode, Log
 from dares.shared.settings import Settings
-from dares.testing.agents import assert_close
 
 NOW, SIZE = 1e9, 60
 FIELDS = Schema(item={"title": "text"})
