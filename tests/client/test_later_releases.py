@@ -181,12 +181,12 @@ def test_a_later_kind_of_field_is_an_upgrade_and_not_a_fault(later, device):
 
 def test_an_agent_of_your_own_has_its_version_in_the_card():
     first = type("Own", (BUILT_IN["sequence"],), {"name": "own"})
-    second = type("Own", (first,), {"formula_version": 3})
+    second = type("Own", (first,), {"formula_version": 4})
     learner = Learner.start(Settings.of(agent=second), FIELDS, small_catalog())
     card = Model.from_bytes(learner.model().to_bytes()).card
-    assert (card.agent_version, card.tokenizer_version) == (3, 2)
+    assert (card.agent_version, card.tokenizer_version) == (4, 2)
     assert isinstance(agent_for(card, second), second)
-    with pytest.raises(dares.UpgradeError, match="version 3 of the own agent"):
+    with pytest.raises(dares.UpgradeError, match="version 4 of the own agent"):
         agent_for(card, first)
 
 

@@ -75,6 +75,6 @@ class SecondWorth:
             s, x = before.get("seconds"), self.features[before["item"]]
             read = self.usual if s is None else s**2 / (s**2 + options["read_seconds"] ** 2)
             error = np.clip((self.depth[before["item"]] - read) / SURPRISE, -1, 1)
-            d["depths"] += error * x / max(1, np.linalg.norm(x))
+            d["depths"] += self.learned * error * x / max(1, np.linalg.norm(x))
             d["reading"] += [error, self.usual - read]
         return {name: SMALL * part for name, part in d.items()}

@@ -89,7 +89,11 @@ export function timeReading(save) {
     if (active) [seconds, countedAt] = [seconds + 1, Date.now()];
     if (!active || seconds >= saved + SAVE_SECONDS) flush();
   }, 1000);
-  const stir = () => (document.hidden ? flush() : (idle = 0));
+  /** @param {Event} event A press may be on a link, and a page that is being left may not save. */
+  const stir = (event) => {
+    if (!document.hidden) idle = 0;
+    if (document.hidden || event.type.endsWith("down")) flush();
+  };
   for (const name of ACTIVITY) addEventListener(name, stir, true);
   return (saving) => {
     clearInterval(timer);

@@ -79,7 +79,9 @@ export function addWorthGradient(d, view, { events, steps }, clicks, draws) {
     const start = offsets[clicks.items[last]];
     const content = values.subarray(start, offsets[clicks.items[last] + 1]);
     const scale = (SMALL * error) / Math.max(1, Math.sqrt(dot(content, content)));
-    content.forEach((x, cell) => (d.depths[columns[start + cell]] += scale * x));
     addRow(d.reading, SMALL, [error, usual - depth]);
+    // Until then, the rest of the batch adds no noise to hide it in.
+    if (!hasLearned(weights)) continue;
+    content.forEach((x, cell) => (d.depths[columns[start + cell]] += scale * x));
   }
 }

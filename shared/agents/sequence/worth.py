@@ -98,7 +98,7 @@ class Worth:
         latest = slice(-self._options.memory, None)
         read, times = query.history.items[latest], query.history.times[latest]
         state = state_after(self._gains[read], times, query.time, query.skips)
-        worths: Floats = self._later * np.float32(value_of(self._weights, state))
+        worths: Array = self._later * np.float32(value_of(self._weights, state))
         worths += self._now
         np.log(worths.clip(LEAST, MOST, out=worths), out=worths)
         return worths
@@ -155,8 +155,9 @@ def add_worth_gradient(
         squared = float(seconds[clicks[last]]) ** 2
         depth = usual if np.isnan(squared) else squared / (squared + options.read_seconds**2)
         error = np.clip((depths[last] - depth) / SURPRISE, -1, 1)
-        length = max(1.0, float(np.linalg.norm(content[last])))
-        gradient["depths"][:] += SMALL * error / length * content[last]
+        if has_learned(weights):  # until then, the rest of the batch adds no noise to hide it in
+            length = max(1.0, float(np.linalg.norm(content[last])))
+            gradient["depths"][:] += SMALL * error / length * content[last]
         gradient["reading"][:] += SMALL * np.array([error, usual - depth])
 
 

@@ -24,6 +24,7 @@ from dares.shared.protocol.update import Update
 __all__ = ["node"]
 
 CONSTANTS = {name: value for name, value in vars(worth).items() if name.isupper()}
+del CONSTANTS["WORTH_TENSORS"]  # which are names
 
 
 def test_every_copy_of_a_constant_has_pythons_value():
@@ -114,7 +115,7 @@ def plain(tmp_path_factory):
 
 @pytest.mark.parametrize("seconds", [0, 13])
 def test_a_pages_seconds_reach_the_update_of_the_next_click(browser, plain, seconds):
-    """They are saved every five, and the rest only as the page is left."""
+    """They are saved every five, and the rest as a link is pressed."""
     model, gateway = serve_with(plain.gateway), plain.gateway
     gateway.requests.clear()
     with closing(Reader(browser)) as reader:
