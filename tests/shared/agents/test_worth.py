@@ -159,6 +159,13 @@ def test_the_noise_of_a_batch_hides_which_earlier_click_a_member_reports():
         assert np.linalg.norm(told - silent[0]) < 0.9 * of_a_batch
 
 
+def test_the_first_reading_time_tells_nothing_of_its_item():
+    """No other member of its batch has added noise yet."""
+    told = [Site().gradient(latest(log_of([item, 5], seconds=[9, 1]))) for item in (1, 2)]
+    assert told[0]["reading"].all()
+    assert all(np.array_equal(told[0][name], told[1][name]) for name in OWN)
+
+
 @pytest.mark.parametrize("size", [1e-3, 1, 6e4])
 def test_any_weights_give_finite_numbers(size):
     site, rng = Site(), np.random.default_rng(0)

@@ -174,6 +174,15 @@ def test_real_clients_train_the_learner_repeatably_and_log_true_probabilities():
     assert np.mean(weights) == pytest.approx(1, abs=0.25)
 
 
+def test_real_clients_lists_give_off_policy_estimates():
+    readers = Readers(site := Readers.site(150, 3), 3, seed=0)
+    with closing(Federation(site, Settings.of(plain=True, width=8), explore=0.5)) as federation:
+        run = list(closed_loop.exchanges(readers, federation))
+    found = closed_loop.off_policy(site, readers, run)["newest"]
+    for method in ("ips", "snips", "dr"):
+        assert abs(found[method] - found["truth"]) < 3 * found[f"{method}_error"] < 0.15
+
+
 def test_online_reports_rivals_ablations_and_estimates(experiment, no_plots, tmp_path):
     size = "--readers", 12, "--days", 4
     tuned = experiment(
