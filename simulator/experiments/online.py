@@ -142,7 +142,7 @@ def tune_online(study: Study, world: World, models: list[str], count: int) -> Fi
     spaces = {}
     for model in models:
         central = central_kind(model)
-        space = space_of(model, central or entrants.federated_kind(model))
+        space = space_of(model, central)
         if not (space or study.spaces):
             raise SettingsError(f"{model} has nothing to tune")
         spaces[model] = unfixed(space, study.settings(model, agent=not central))

@@ -10,6 +10,7 @@ import numpy as np
 
 from dares.shared.errors import SettingsError
 from dares.shared.settings import with_preset
+from dares.simulator.experiments import entrants
 from dares.simulator.experiments.cells import Json
 
 
@@ -29,9 +30,9 @@ class LogRange(NamedTuple):
 Space = Mapping[str, LogRange | list[Any]]  # a list holds the values to choose from
 
 
-def space_of(model: str, kind: type) -> Space:
-    """The `search_space` of its class."""
-    space = getattr(kind, "search_space", {})
+def space_of(model: str, kind: type | None = None) -> Space:
+    """The `search_space` of its class, which is `kind` for a central policy."""
+    space = getattr(kind or entrants.kind_of(model), "search_space", {})
     if not isinstance(space, Mapping):
         raise SettingsError(f"the search_space of {model} must map each setting to its values")
     return {name: _checked(f"{model}.{name}", values) for name, values in space.items()}

@@ -82,9 +82,7 @@ def tune(study: Study, models: Sequence[str], count: int) -> Findings:
         return study.cells(group, train_and_judge, model, fixed[model] | trial, validating=True)
 
     given = _given_spaces(study, models, cells_for)
-    spaces = {
-        model: given.get(model) or space_of(model, entrants.kind_of(model)) for model in models
-    }
+    spaces = {model: given.get(model) or space_of(model) for model in models}
     if bare := [model for model in models if not spaces[model]]:
         raise SettingsError(
             f"{bare[0]} has no search space: give its class a search_space, or pass "

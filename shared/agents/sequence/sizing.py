@@ -13,7 +13,7 @@ NEWS_BYTES, MOST_BYTES = 64_000, 1_000_000  # the default budgets
 NUMBER_BYTES = 4
 OTHER_BYTES = 1100  # a header, an envelope and counters
 WIDEST = 64
-UNITS = {64: 64, 56: 64, 48: 64, 40: 64, 32: 32, 24: 8, 20: 8, 16: 8, 12: 8, 8: 8, 4: 4}  # by width
+UNITS = {64: 64, 56: 64, 48: 64, 40: 64, 32: 32, 24: 8, 20: 8, 16: 8, 12: 8, 8: 8, 4: 2}  # by width
 NEWS_SLOTS, MIN_SLOTS, ENOUGH_SLOTS = 128, 2048, 3000
 HEADROOM = 1.2  # slots for each item of the first catalogue
 

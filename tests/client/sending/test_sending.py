@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import httpx
 import numpy as np
@@ -94,7 +95,8 @@ SPOILED_MODELS = {
 
 @pytest.mark.parametrize("fault", [*SPOILED_MODELS, "catalogue"])
 def test_a_bad_download_is_refused_and_the_last_good_one_stays(solo, network, fault):
-    client = solo.reader(http=httpx.Client(transport=network), explore=0, contribute=False)
+    http, now = httpx.Client(transport=network), time.time()  # scores move with the clock
+    client = solo.reader(http=http, explore=0, contribute=False, clock=lambda: now)
     solo.train()
     client.sync()
     before = client.recommend(shown=False)

@@ -95,7 +95,7 @@ def test_a_reply_is_bounded_as_it_inflates():
         tracemalloc.stop()
 
 
-WHOLE = gzip.compress(b"weights")
+WHOLE = gzip.compress(b"weights", mtime=0)
 
 
 @pytest.mark.parametrize("body", [b"weights", WHOLE[:-1], WHOLE + b"x", WHOLE[:-8] + bytes(8)])

@@ -66,10 +66,12 @@ def test_clients_with_issued_tokens_train_and_others_do_not(federation, tmp_path
     key_file = ["--key-file", tmp_path / "issuer.secret"]
     running = federation(batch_size=2, policy={"issuer": dares("identity", "issuer", *key_file)})
     tokens = [None, *(dares("identity", "issue", name, *key_file) for name in ("ann", "bob"))]
-    readers = [running.reader(identity=token) for token in tokens]
-    for reader in readers:
-        reader.sync()
-    assert all(reader.settle(30) for reader in readers)
+    stranger, ann, bob = (running.reader(identity=token) for token in tokens)
+    ann.sync()
+    with pytest.raises(SettingsError, match="unsigned"):
+        stranger.sync(wait=30)
+    bob.sync()
+    assert all(reader.settle(30) for reader in (ann, bob))
     status = running.status()
     assert (status["applied"], status["discard_reasons"]) == (2, {"unsigned": 1})
 

@@ -11,7 +11,7 @@ import torch
 from dares import Dares, Dataset
 from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Query
-from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
+from dares.shared.agents.sequence.agent import MYOPIC, SequenceAgent, SequenceOptions
 from dares.shared.agents.sequence.window import HOUR, age_bands, ages
 from dares.shared.agents.sequence.words import WordIndex
 from dares.shared.catalog.counts import NO_COUNTS
@@ -34,7 +34,8 @@ def catalog(timed=False):
 
 def start(records, **settings):
     """An agent, weights of which none is zero, and its items."""
-    settings = Settings.of(**SMALL | {"slots": SIZE, "policy_weight": 0, "row_noise": 0} | settings)
+    next_click_only = MYOPIC | {"policy_weight": 0, "row_noise": 0}
+    settings = Settings.of(**SMALL | {"slots": SIZE} | next_click_only | settings)
     learner = Learner.start(settings, FIELDS, records)
     noise = np.random.default_rng(0).normal(0, 0.1, learner.agent.layout.size).astype(np.float32)
     items = ItemTable.build(records, learner.card.encoder).with_slots(learner.slots)

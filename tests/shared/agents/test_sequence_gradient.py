@@ -8,6 +8,8 @@ from rig.closeness import assert_close
 
 from dares.server.learning.learner import Learner
 from dares.shared.agents.sequence import softmax
+from dares.shared.agents.sequence.agent import MYOPIC
+from dares.shared.agents.sequence.worth import WORTH_TENSORS
 from dares.shared.catalog.counts import ClickCounts
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
@@ -34,13 +36,13 @@ def start(timed, **settings):
         if timed and n % 7:
             record |= {"published": NOW + 500 - 600 * 1.2**n, "expires": NOW + 400 * (n + 1)}
         records.append(record)
-    learner = Learner.start(Settings.of(**SMALL | settings, news=True), FIELDS, records)
+    learner = Learner.start(Settings.of(**SMALL | MYOPIC | settings, news=True), FIELDS, records)
     items, clicks = ItemTable.build(records, learner.card.encoder), rng.pareto(1, (20, 6)) * 20
     counts = ClickCounts.of(items.keys[::3], clicks, 1.5 * clicks.sum(0), NOW - 100)
-    noise = rng.normal(0, 0.1, learner.agent.layout.size).astype(np.float32)
-    learner.agent.layout.split(noise)["fresh"][:] += np.linspace(
-        0, 9, 16
-    )  # so that all items count
+    parts = learner.agent.layout.split(noise := np.zeros(learner.agent.layout.size, np.float32))
+    for name in (name for name in parts if name not in WORTH_TENSORS):
+        parts[name][:] = rng.normal(0, 0.1, parts[name].shape)
+    parts["fresh"][:] += np.linspace(0, 9, 16)  # so that all items count
     return learner.agent, learner.optimizer.weights + noise, items.with_slots(learner.slots, counts)
 
 
@@ -77,8 +79,8 @@ def test_every_tensor_of_every_stacked_device(case, timed):
                 slope = (up - down)[device] / 0.008
                 assert slope == pytest.approx(gradient @ step, rel=0.02, abs=2e-3), (device, name)
             moved |= {name} if np.linalg.norm(part) > 0.02 else set()
-    # `heads` serve only the actor-critic loss, which is off.
-    assert agent.layout.shapes.keys() - moved == ({"heads"} if timed else {"heads", "age"})
+    off = {"heads", *WORTH_TENSORS}  # their losses hold targets constant, and have their own tests
+    assert agent.layout.shapes.keys() - moved == (off if timed else {*off, "age"})
 
 
 @pytest.mark.parametrize("cells", [1, 1000, 2**16])

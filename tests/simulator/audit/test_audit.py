@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import dares
 from dares.cli.display import progress_bar
 from dares.cli.main import app
+from dares.shared.agents.sequence.agent import MYOPIC
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
@@ -169,7 +170,7 @@ def test_each_scenario_changes_only_its_own_settings():
     assert (masked.budget, masked.batching.batch_size) == (None, 16)
     assert plain.flat() == masked.flat() | {"plain": True}
     assert repeated == SimulatorSettings.of(batch_size=16, passes=3)
-    assert noised.flat() == masked.flat() | noised.budget.model_dump()
+    assert noised.flat() == masked.flat() | noised.budget.model_dump() | MYOPIC
     assert noised.budget.epsilon == 2
     for name, bad in [("masked", {"plain": True}), ("other", {}), ("masked", {"nonsense": 1})]:
         with pytest.raises(SettingsError):
