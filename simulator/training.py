@@ -10,6 +10,7 @@ import numpy as np
 
 from dares.server.learning.learner import Learner
 from dares.shared.agents.contract import check_agent
+from dares.shared.agents.registry import BUILT_IN
 from dares.shared.arrays import Floats
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.items import ItemTable
@@ -57,6 +58,12 @@ class Job:
         items, people = ItemTable.build(catalog, encoder), Population.of(data, encoder)
         check_own_agent(learner, items, people)
         return cls(learner, catalog, data, items, people, settings.simulation)
+
+
+def try_own_agent(settings: SimulatorSettings, data: Dataset) -> None:
+    """`check_own_agent`, for a driver that starts no `Job` of its own."""
+    if settings.agent not in BUILT_IN.values():
+        Job.start(settings, data)
 
 
 def check_own_agent(learner: Learner, items: ItemTable, people: Population) -> None:

@@ -12,7 +12,6 @@ from dares.server.learning.batching import Batcher, Ticket
 from dares.server.learning.learner import Learner
 from dares.server.learning.throttle import Reading, Throttle
 from dares.shared.agents.contract import check_gradients
-from dares.shared.agents.registry import BUILT_IN
 from dares.shared.arrays import Ints
 from dares.shared.episodes import Episode
 from dares.shared.errors import SettingsError
@@ -26,7 +25,7 @@ from dares.simulator.federation.uploads import STACK_NUMBERS
 from dares.simulator.replay.clicks import ClickLog
 from dares.simulator.replay.settings import ReplaySettings
 from dares.simulator.replay.shortlists import Download, Listing, Shortlists
-from dares.simulator.training import Job
+from dares.simulator.training import try_own_agent
 
 UPDATE_COUNTS = ("sent", "applied", "expired", "discarded", "recomputed", "interrupted")
 
@@ -55,8 +54,7 @@ class ReplayServer:
         self._log, self._rng, self._now = log, rng, float(log.times[0])
         federation, first = settings.federation, log.records(self._now)
         self.learner = learner = Learner.start(federation, log.data.schema, first)
-        if federation.agent not in BUILT_IN.values():
-            Job.start(federation, log.data)  # which tries the agent on the log
+        try_own_agent(federation, log.data)
         if learner.agent.private_size:
             raise SettingsError(
                 f"a replay keeps no private vectors, which the {learner.agent.name} agent needs: "

@@ -106,8 +106,10 @@ class Worth:
 
 def is_timed(weights: Tensors, episode: Episode) -> bool:
     """Whether the model knows of reading times, or the episode has one to tell it."""
-    if has_learned(weights) or (seconds := episode.log.seconds) is None:
-        return has_learned(weights)
+    if has_learned(weights):
+        return True
+    if (seconds := episode.log.seconds) is None:
+        return False
     clicks, own = _clicks_of(episode)
     return bool(np.isfinite(seconds[clicks[own[own > 0] - 1]]).any())
 

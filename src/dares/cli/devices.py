@@ -153,7 +153,6 @@ def up(
     """Run a keyholder, a server, a news site and simulated readers, and keep nothing."""
     from dares.server.hosting import web
     from dares.server.learning.learner import Learner
-    from dares.shared.agents.registry import BUILT_IN
     from dares.shared.data.loading import load_dataset
     from dares.shared.io.connection import Connection
     from dares.simulator.federation.dating import lag_of, postponed
@@ -161,14 +160,13 @@ def up(
     from dares.simulator.population import catalog_of
     from dares.simulator.settings import SimulatorSettings
     from dares.simulator.site.app import in_background
-    from dares.simulator.training import Job
+    from dares.simulator.training import try_own_agent
 
     _check_rate(visit_rate)
     given = o.settings_from(settings, agent=agent, preset=preset, seed=seed)
     config = SimulatorSettings.of(**{"arms": TRIAL} | given)
     dataset = load_dataset(data, **o.pairs("--read", read))
-    if config.agent not in BUILT_IN.values():
-        Job.start(config, dataset)  # which tries the agent on the data
+    try_own_agent(config, dataset)
     catalog, fields = catalog_of(dataset, click_counts=config.simulation.click_counts)
     if lag := lag_of(dataset, catalog, time.time()):
         catalog = postponed(catalog, lag)
