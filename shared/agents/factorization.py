@@ -12,8 +12,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from dares.shared.agents.actor_critic import rewards_for
-from dares.shared.agents.agent import Agent, Options, Query, Scorer, Weights, takes_arrays
-from dares.shared.agents.sequence.noise import blur_clicked_rows
+from dares.shared.agents.agent import Options, Query, Scorer, Weights, takes_arrays
+from dares.shared.agents.sequence.noise import RowNoiseAgent
 from dares.shared.agents.sequence.sizing import HEADROOM, MIN_SLOTS, MOST_BYTES, NUMBER_BYTES
 from dares.shared.agents.steps import StackedSteps
 from dares.shared.arrays import Array, Flags, Floats, Ints, Tensor
@@ -43,12 +43,11 @@ class FactorizationOptions(Options):
         return self
 
 
-class FactorizationAgent(Agent):
+class FactorizationAgent(RowNoiseAgent):
     name = "mf"
     options_type = FactorizationOptions
     options: FactorizationOptions
     row_tensors = ("rows", "biases")
-    privacy_floors = ("row_noise",)
     defaults: ClassVar[Mapping[str, Any]] = {
         "episode_length": 40 * (1 + NEGATIVES),  # as many clicks as the default agent has
         "negatives": NEGATIVES,
@@ -121,16 +120,6 @@ class FactorizationAgent(Agent):
         shown = (logits.numpy(force=True) > -EVEN_ODDS) & valid
         counted = np.array([valid, rewards_for(shown, clicked, 1) * valid, shown, shown & clicked])
         return (losses * torch.from_numpy(valid)).sum(1), counted.sum(2).T.astype(np.int64)
-
-    def gradients(
-        self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
-    ) -> tuple[Floats, Ints]:
-        """The gradients of `loss`, plus `row_noise`. Each row's is a multiple of the vector."""
-        result, counters = super().gradients(flat, items, episodes)
-        blur_clicked_rows(
-            self.layout.split(result)["rows"], items, episodes, self.options.row_noise
-        )
-        return result, counters
 
     @takes_arrays
     def scorer(self, weights: Weights, items: ItemTable) -> Scorer:

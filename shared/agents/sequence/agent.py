@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from dares.shared.agents.actor_critic import ActorCriticOptions
-from dares.shared.agents.agent import Agent, Options, Scorer, Weights, takes_arrays
-from dares.shared.agents.sequence.noise import blur_clicked_rows
+from dares.shared.agents.agent import Options, Scorer, Weights, takes_arrays
+from dares.shared.agents.sequence.noise import RowNoiseAgent
 from dares.shared.agents.sequence.scorer import SequenceScorer
 from dares.shared.agents.sequence.sizing import MIN_SLOTS, WIDEST, shape_for
 from dares.shared.agents.sequence.state import initial_network
@@ -67,14 +67,13 @@ class SequenceOptions(ActorCriticOptions, WorthOptions):
         return self
 
 
-class SequenceAgent(Agent):
+class SequenceAgent(RowNoiseAgent):
     name = "sequence"
     formula_version, earlier_formulas = 3, (1, 2)  # 1 knew no counts or embeddings; 2, no worth
     options_type = SequenceOptions
     options: SequenceOptions
     row_tensors = ("rows",)
     eager_tensors = ("depths",)
-    privacy_floors = ("row_noise",)
     defaults: ClassVar[Mapping[str, Any]] = {
         "episode_length": 80,  # a batch's sum gives away less of a long episode
         "negatives": 1,
@@ -164,15 +163,6 @@ class SequenceAgent(Agent):
         if self._looks_ahead:
             losses = losses + worth_loss(self.options, weights, items, episodes)
         return losses, counters
-
-    def gradients(
-        self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
-    ) -> tuple[Floats, Ints]:
-        """The gradients of `loss`, plus `row_noise`."""
-        result, counters = super().gradients(flat, items, episodes)
-        d_rows = self.layout.split(result)["rows"]
-        blur_clicked_rows(d_rows, items, episodes, self.options.row_noise)
-        return result, counters
 
     @takes_arrays
     def scorer(self, weights: Weights, items: ItemTable) -> Scorer:

@@ -10,10 +10,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dares.shared.agents.agent import Agent
 from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
 from dares.shared.privacy.masks import gaussians
+
+
+class RowNoiseAgent(Agent):
+    """An agent with the tensor `rows` and the option `row_noise`."""
+
+    privacy_floors = ("row_noise",)
+
+    def gradients(
+        self, flat: Floats, items: ItemTable, episodes: Sequence[Episode]
+    ) -> tuple[Floats, Ints]:
+        """The gradients of `loss`, plus `row_noise`."""
+        result, counters = super().gradients(flat, items, episodes)
+        d_rows = self.layout.split(result)["rows"]
+        blur_clicked_rows(d_rows, items, episodes, self.options.row_noise)
+        return result, counters
 
 
 def variance_for(clicks: Ints) -> Array:
