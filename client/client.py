@@ -40,6 +40,7 @@ from dares.shared.catalog.text import as_number
 from dares.shared.checks import as_flag, at_least
 from dares.shared.errors import DataError, ServiceError, SettingsError
 from dares.shared.io.connection import Connection
+from dares.shared.io.faults import log_once
 from dares.shared.io.parsing import parse
 
 USUAL = ClientOptions()
@@ -295,9 +296,8 @@ class Client:
         try:
             yield
         except ServiceError as error:
-            if self._unwritten != str(error):
-                log.warning("%s; lists go on, but are not remembered", error)
-            self._unwritten = str(error)
+            consequence = "lists go on, but are not remembered"
+            self._unwritten = log_once(log, consequence, error, self._unwritten)
 
     def _checked_context(self, context: Mapping[str, Any] | None) -> str:
         text = as_json("a context", context)

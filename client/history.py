@@ -11,10 +11,10 @@ from dares.shared.catalog.text import as_number, is_missing
 from dares.shared.checks import as_flag
 from dares.shared.errors import DataError
 from dares.shared.protocol.catalog import item_id
-from dares.shared.times import SMALL, as_time, is_count
+from dares.shared.times import DAY, SMALL, as_time, is_count
 
 MAX_CONTEXT_BYTES = 16_384
-LATE_SECONDS = 7 * 86_400  # how long after an item was shown a click on it is still credited
+LATE_SECONDS = 7 * DAY  # how long after an item was shown a click on it is still credited
 
 
 class Source(StrEnum):

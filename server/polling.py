@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dares.server.hosting.faults import log_once
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.feeds import POLLING, SEEN, Polling, SeenArticles
 from dares.server.storage.head import MODEL
@@ -19,6 +18,7 @@ from dares.shared.errors import DataError, ServiceError
 from dares.shared.feeds.feed import Feed, is_feed
 from dares.shared.feeds.listing import Article, FeedListing, embedded, read, read_whole
 from dares.shared.feeds.merging import merged
+from dares.shared.io.faults import log_once
 from dares.shared.protocol.model import read_header
 from dares.shared.protocol.status import FeedStatus
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dares.server.hosting.faults import log_once
 from dares.server.keyholder.remote import AnyKeyholder
 from dares.server.learning.batching import Ticket
 from dares.server.rounds import Rounds
@@ -20,6 +19,7 @@ from dares.server.storage.heartbeats import Heartbeats
 from dares.server.storage.queue import Queue
 from dares.server.storage.recovery import publish, resume
 from dares.shared.errors import DamagedError, DaresError, ServiceError
+from dares.shared.io.faults import log_once
 from dares.shared.protocol.update import Payload
 
 LEASE_SECONDS = 5.0

@@ -15,17 +15,18 @@ from dares.shared.errors import DataError
 # A `moment` is only compared with other times, so none is implausible.
 TimeRole = Literal["timestamp", "published", "expires", "moment"]
 
+HOUR, DAY = 3600, 86_400
 SMALL = 1e8  # 1973: a number below it is far more often a count or a date than Unix time
 NEVER = 1e11  # 5138: no time is stored from here on, so a larger number has a finer unit
 UNITS = {NEVER: 1.0, 1e14: 1e3, 1e17: 1e6, math.inf: 1e9}  # below each size, so many to a second
 YEARS = (1000, 2200)
 SPREADSHEET_DAYS = (25569, 73051)  # 1970 and 2100, counted from the end of 1899
 
-_YEAR = 365.2425 * 86_400
+_YEAR = 365.2425 * DAY
 _PLAUSIBLE = {
     "timestamp": (SMALL, 10 * _YEAR),  # the last is counted from now
     "published": ((999 - 1970) * _YEAR, (3000 - 1970) * _YEAR),
-    "expires": ((2000 - 1970) * _YEAR - 86_400, NEVER),
+    "expires": ((2000 - 1970) * _YEAR - DAY, NEVER),
     "moment": (-math.inf, math.inf),
 }
 _NAMES = "january february march april may june july august september october november december"
@@ -117,7 +118,7 @@ def _compact(number: float) -> float | None:
 def _counted(role: TimeRole, number: float) -> float:
     if (date := _compact(number)) is not None:
         return date
-    if role == "moment" or (number and number % 86_400 == 0 and role == "published"):
+    if role == "moment" or (number and number % DAY == 0 and role == "published"):
         return number / unit_of(number)  # a midnight is meant, even one of 1971
     if YEARS[0] <= number <= YEARS[1] and number.is_integer() and role != "expires":
         return datetime(int(number), 1, 1, tzinfo=UTC).timestamp()

@@ -10,7 +10,6 @@ import numpy as np
 
 from dares.server.learning.learner import Learner
 from dares.shared.agents.contract import check_agent
-from dares.shared.agents.registry import BUILT_IN
 from dares.shared.arrays import Floats
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.items import ItemTable
@@ -54,22 +53,18 @@ class Job:
         """An untrained federation, with one device for each user."""
         catalog, fields = catalog_of(data, click_counts=settings.simulation.click_counts)
         learner = Learner.start(settings, fields, catalog)
+        check_own_agent(learner, data)
         encoder = learner.card.encoder
         items, people = ItemTable.build(catalog, encoder), Population.of(data, encoder)
-        check_own_agent(learner, items, people)
         return cls(learner, catalog, data, items, people, settings.simulation)
 
 
-def try_own_agent(settings: SimulatorSettings, data: Dataset) -> None:
-    """`check_own_agent`, for a driver that starts no `Job` of its own."""
-    if settings.agent not in BUILT_IN.values():
-        Job.start(settings, data)
-
-
-def check_own_agent(learner: Learner, items: ItemTable, people: Population) -> None:
+def check_own_agent(learner: Learner, data: Dataset) -> None:
     """Try an agent that is not ours on a short, a usual and a long log."""
     if type(learner.agent).__module__.startswith("dares."):
         return
+    catalog, encoder = catalog_of(data, click_counts=False)[0], learner.card.encoder
+    items, people = ItemTable.build(catalog, encoder), Population.of(data, encoder)
     sizes = np.diff(people.starts)
     by_size = np.argsort(sizes, kind="stable")[np.count_nonzero(sizes == 0) :]
     chosen = by_size[(np.array([0.1, 0.5, 0.95]) * len(by_size)).astype(int)]

@@ -20,8 +20,8 @@ from dares.server.keyholder.api import keyholder_app
 from dares.server.keyholder.keyholder import Keyholder
 from dares.server.keyholder.remote import RemoteKeyholder
 from dares.server.learning.learner import Learner
-from dares.server.service import Storage
 from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.location import Storage
 from dares.server.storage.recovery import FirstStart, establish
 from dares.server.trainer import Trainer
 from dares.shared.catalog.schema import Schema

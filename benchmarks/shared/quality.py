@@ -19,11 +19,11 @@ from dares.shared.data.splits import global_temporal, leave_k_out, temporal
 from dares.shared.evaluation.metrics import auc
 from dares.shared.evaluation.one_plus_k import one_plus_k
 from dares.shared.evaluation.protocols import next_item
+from dares.shared.times import DAY
 from dares.simulator.toolkit.baselines import Popularity
 from dares.simulator.toolkit.ease import EASE
 
 MAX_USERS = 3000
-DAY = 86_400
 
 
 def last_click(data):

@@ -22,9 +22,8 @@ from dares import Dares, load_dataset
 from dares.shared.evaluation.protocols import next_item
 from dares.shared.protocol.terms import LONGEST
 from dares.shared.protocol.update import Payload
+from dares.shared.times import DAY
 from dares.simulator.federation.virtual import VirtualFederation
-
-DAY = 86_400
 
 
 class Attacker:

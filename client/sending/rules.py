@@ -13,8 +13,8 @@ import numpy as np
 
 from dares.shared.arrays import Flags
 from dares.shared.episodes import EpisodeRules, count_steps
+from dares.shared.times import DAY
 
-HOUR, DAY = 3600, 86_400
 MAX_OUTSTANDING = 4
 Upload = tuple[float, int]  # its time and its bytes
 

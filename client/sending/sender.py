@@ -11,7 +11,7 @@ import numpy as np
 from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
 from dares.client.public.view import View
-from dares.client.sending import episodes, outbox, rules
+from dares.client.sending import episodes, outbox, rules, sealing
 from dares.client.storage.arms import place_in
 from dares.client.storage.clock import DeviceClock
 from dares.client.storage.episodes import EpisodeTable, StoredEpisode
@@ -21,6 +21,7 @@ from dares.shared.io.connection import Connection
 from dares.shared.privacy.scheme import max_update_bytes, scheme_for
 from dares.shared.protocol.model import Card
 from dares.shared.protocol.terms import Terms
+from dares.shared.times import HOUR
 
 MAX_REFUSALS = 3  # in one sync; a device that is always too slow must not spin
 SEED_BITS = 128
@@ -118,8 +119,8 @@ class Sender:
     def _check(self, view: View) -> bool:
         """Raise unless updates may be made. True if only noise excuses their episodes."""
         model, agent = view.loaded()
-        weak = outbox.check_terms(model, agent, self.options)
-        outbox.check_key(model, self.options, self.mirror.key_ids)
+        weak = sealing.check_terms(model, agent, self.options)
+        sealing.check_key(model, self.options, self.mirror.key_ids)
         return weak
 
     @property
@@ -146,11 +147,11 @@ class Sender:
                     table.note_discard("expired")
                 continue
             if due := episodes.load(self.events, stored, view, group, self.new_seed()):
-                computed = outbox.compute(table, due, view, self.options, now)
+                computed = sealing.compute(table, due, view, self.options, now)
                 # After a power cut, a device that forgot this attempt would date the next anew.
                 with table.store.writing_durably():
                     if self._may_send(card, stored.live):
-                        outbox.post(table, computed, view.loaded()[1])
+                        sealing.post(table, computed, view.loaded()[1])
                 return stored
             table.advance(stored.id, stored.passes)
 
@@ -178,7 +179,7 @@ class Sender:
         if not rules.within_limit(self.table.uploads(), now, size, self._limit, live=live):
             return "daily limit"
         # A live episode exists only if its visit was asked.
-        return None if live or self._asked("hour", int(now // rules.HOUR)) else "not asked"
+        return None if live or self._asked("hour", int(now // HOUR)) else "not asked"
 
     def _asked(self, kind: str, number: int) -> bool:
         store, share = self.table.store, self.read_share(self.mirror.share)

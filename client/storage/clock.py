@@ -15,9 +15,10 @@ from itertools import accumulate
 from typing import NamedTuple, Self
 
 from dares.client.storage.store import Store
+from dares.shared.times import DAY
 
 TOLERANCE = 300  # seconds; an answer may have been in a cache, or slow to arrive
-LONGEST_ABSENCE = 30 * 86_400  # after that, a slow clock has more likely been put right
+LONGEST_ABSENCE = 30 * DAY  # after that, a slow clock has more likely been put right
 
 
 class Correction(NamedTuple):

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from dares.server.hosting.faults import log_once
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.head import HEAD, MODEL, Head, Publication
 from dares.server.storage.queue import Queue
@@ -19,6 +18,7 @@ from dares.server.storage.shortlist import ShortlistLog
 from dares.shared.catalog.features import Record
 from dares.shared.errors import DamagedError, ServiceError
 from dares.shared.io.compression import compressed
+from dares.shared.io.faults import log_once
 from dares.shared.protocol.model import Card, read_header
 
 FRESH_SECONDS = 0.05  # how long a commit by another process may go unnoticed, where that is safe

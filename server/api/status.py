@@ -9,7 +9,6 @@ from starlette.datastructures import MutableHeaders
 
 from dares.server.api.published import Published
 from dares.server.api.trending import MostReadItems
-from dares.server.hosting.faults import log_once
 from dares.server.learning.arms import ArmSums
 from dares.server.storage.feeds import feed_alert, feed_states
 from dares.server.storage.head import Head
@@ -24,6 +23,7 @@ from dares.server.storage.timeline import (
 )
 from dares.server.trainer import Trainer
 from dares.shared.errors import ServiceError
+from dares.shared.io.faults import log_once
 from dares.shared.protocol.skew import keyholder_skew, skew_of
 from dares.shared.protocol.status import FeedStatus, Privacy, Status, TimeSpan, TrialStatus
 from dares.shared.trials import lifts

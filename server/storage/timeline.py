@@ -17,11 +17,11 @@ from dares.server.learning.arms import ArmSums
 from dares.server.storage.head import HEAD, Head
 from dares.server.storage.queue import Commit, Queue, discards
 from dares.shared.protocol.status import Timeline, TimelinePeriod, TimeSpan
+from dares.shared.times import DAY
 from dares.shared.trials import click_rate
 
 TIMELINE = "timeline"
 SAMPLE_SECONDS = 5.0
-DAY = 86_400
 # Each span's length, and that of its periods, in seconds.
 SPANS = {"minutes": (600, 15), "hour": (3600, 120), "day": (DAY, 3600), "week": (7 * DAY, 21_600)}
 MOST_PERIODS = 60  # in a span of over a week

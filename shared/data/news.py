@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from dares.shared.arrays import Ints
 from dares.shared.checks import at_least
 from dares.shared.data.dataset import Dataset
+from dares.shared.times import DAY
 
 Floats = NDArray[np.float64]
 
 START = 1_704_067_200  # 2024-01-01, midnight UTC
-DAY = 86_400
 SECTIONS = {
     "politics": (
         "election ballot campaign poll candidate debate",

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import MARKS, Schema
 from dares.shared.feeds.feed import Feed
+from dares.shared.times import DAY
 
 FIELDS = Schema(item={"title": "text", "summary": "text", "section": "category", "tags": "tags"})
 ADDED_BY = "from_feed"  # the field that holds a feed's mark
 ALWAYS_KEPT = 100  # of a feed's newest articles, so that a slow blog has some to recommend
-DAY = 86_400
 
 
 class FeedEdit(NamedTuple):

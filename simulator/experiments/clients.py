@@ -10,7 +10,6 @@ from dares.client.public.mirror import Mirror
 from dares.client.storage.store import Store
 from dares.server.learning.learner import Learner
 from dares.shared.agents.contract import with_checked_gradients
-from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import records_of
 from dares.shared.data.news import START
@@ -20,7 +19,7 @@ from dares.simulator.experiments.loopback import URL, Loopback
 from dares.simulator.experiments.policies import Policy, Slate, Visit, VisitOutcome
 from dares.simulator.federation.audience import SLATE
 from dares.simulator.federation.device import SimulatedClient
-from dares.simulator.population import Population, catalog_of
+from dares.simulator.population import catalog_of
 from dares.simulator.training import check_own_agent
 
 
@@ -32,10 +31,8 @@ class Federation(Policy):
         self.learner = Learner.start(settings, fields.model_copy(update={"context": {}}), catalog)
         self._ids = [record["item"] for record in catalog]
         self._positions = {item: position for position, item in enumerate(self._ids)}
-        self._now, encoder = float(START), self.learner.card.encoder
-        check_own_agent(
-            self.learner, ItemTable.build(catalog, encoder), Population.of(site, encoder)
-        )
+        self._now = float(START)
+        check_own_agent(self.learner, site)
 
         def clock() -> float:
             return self._now

@@ -15,9 +15,10 @@ from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
 from dares.shared.data.loading import records_of
-from dares.shared.data.news import DAY, START
+from dares.shared.data.news import START
 from dares.shared.episodes import Log
 from dares.shared.errors import DaresError
+from dares.shared.times import DAY
 from dares.simulator.experiments.readers import Readers
 from dares.simulator.federation.audience import SLATE
 from dares.simulator.population import catalog_of

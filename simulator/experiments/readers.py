@@ -11,8 +11,9 @@ import numpy as np
 from dares.shared.agents.registry import imported
 from dares.shared.arrays import Array, Flags, Ints
 from dares.shared.data.dataset import Dataset
-from dares.shared.data.news import DAY, LEADS, START, generate_news
+from dares.shared.data.news import LEADS, START, generate_news
 from dares.shared.errors import SettingsError
+from dares.shared.times import DAY
 from dares.simulator.federation.audience import Audience, Reaction
 from dares.simulator.federation.tastes import NewsTaste
 

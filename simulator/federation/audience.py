@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dares.shared.arrays import Array, Flags, Ints, Times
-from dares.shared.data.news import DAY
+from dares.shared.times import DAY
 from dares.simulator.federation.tastes import HiddenTaste
 
 SLATE = 5  # articles shown in a visit

@@ -12,8 +12,8 @@ import numpy as np
 
 from dares.client.public.mirror import MAX_MODEL_BYTES
 from dares.server.learning.learner import Learner
-from dares.server.service import Storage
 from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.location import Storage
 from dares.server.storage.queue_redis import RedisQueue
 from dares.server.storage.recovery import FirstStart, establish
 from dares.shared.agents.registry import BUILT_IN

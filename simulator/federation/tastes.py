@@ -10,8 +10,9 @@ import numpy as np
 
 from dares.shared.arrays import Array, Ints
 from dares.shared.data.dataset import Dataset
-from dares.shared.data.news import DAY, FADE_DAYS, FOLLOWED, REGIONS, THREADS, interests_of
+from dares.shared.data.news import FADE_DAYS, FOLLOWED, REGIONS, THREADS, interests_of
 from dares.shared.errors import DataError
+from dares.shared.times import DAY
 
 EAGERNESS = 2.5  # scales interest into the odds of a click
 APPEAL_SPREAD = 0.6  # of an article's hidden, log-normal appeal

@@ -14,9 +14,9 @@ import numpy as np
 from dares.client.client import Client
 from dares.shared.arrays import Ints
 from dares.shared.data.dataset import Dataset
-from dares.shared.data.news import DAY
 from dares.shared.io.database import MEMORY
 from dares.shared.privacy.scheme import scheme_for
+from dares.shared.times import DAY
 from dares.simulator.federation.audience import SLATE, Audience
 from dares.simulator.federation.tastes import taste_of
 from dares.simulator.federation.worker import PATIENCE, Orders, Report, Worker

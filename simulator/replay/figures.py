@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from dares.client.sending.rules import DAY
 from dares.shared.arrays import Array, Flags, Ints
 from dares.shared.evaluation.results import PerUser, Result
+from dares.shared.times import DAY
 from dares.simulator.replay.clicks import TOP, ClickLog
 from dares.simulator.replay.clock import Replayed
 from dares.simulator.replay.references import VARIANTS, reference_places

@@ -25,7 +25,7 @@ from dares.simulator.federation.uploads import STACK_NUMBERS
 from dares.simulator.replay.clicks import ClickLog
 from dares.simulator.replay.settings import ReplaySettings
 from dares.simulator.replay.shortlists import Download, Listing, Shortlists
-from dares.simulator.training import try_own_agent
+from dares.simulator.training import check_own_agent
 
 UPDATE_COUNTS = ("sent", "applied", "expired", "discarded", "recomputed", "interrupted")
 
@@ -54,7 +54,7 @@ class ReplayServer:
         self._log, self._rng, self._now = log, rng, float(log.times[0])
         federation, first = settings.federation, log.records(self._now)
         self.learner = learner = Learner.start(federation, log.data.schema, first)
-        try_own_agent(federation, log.data)
+        check_own_agent(learner, log.data)
         if learner.agent.private_size:
             raise SettingsError(
                 f"a replay keeps no private vectors, which the {learner.agent.name} agent needs: "

@@ -13,11 +13,11 @@ from harness import free_port
 import dares
 from dares.server.keyholder import backup as keyholder_backup
 from dares.server.keyholder.keyholder import Keyholder
-from dares.server.service import Storage
 from dares.server.storage.backup import restore
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
 from dares.server.storage.head import Head
+from dares.server.storage.location import Storage
 from dares.server.storage.recovery import establish
 from dares.server.trainer import Trainer
 from dares.shared.errors import ServiceError

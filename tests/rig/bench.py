@@ -4,10 +4,10 @@ import secrets
 import time
 
 from dares.server.keyholder.keyholder import Keyholder
-from dares.server.service import Storage
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.checkpoint import Checkpoint
 from dares.server.storage.head import CHECKPOINT, HEAD, Head
+from dares.server.storage.location import Storage
 from dares.server.storage.recovery import establish
 from dares.server.tickets import ticket_for
 from dares.server.trainer import Trainer

@@ -12,9 +12,9 @@ from functools import partial
 import httpx
 from harness import ADMIN, JOIN, TOKEN, clean_environment, eventually, free_port
 
-from dares.server.service import Storage
 from dares.server.storage import heartbeats
 from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.location import Storage
 from dares.server.storage.recovery import establish
 from rig.devices import Forger, tiny_seed
 

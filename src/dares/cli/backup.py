@@ -14,7 +14,7 @@ from dares.cli.serve import Federation, Namespace
 from dares.shared.errors import SettingsError
 
 if TYPE_CHECKING:
-    from dares.server.service import Storage
+    from dares.server.storage.location import Storage
 
 backup = Typer(help="Write a running or stopped service's state to a file.", no_args_is_help=True)
 restore = Typer(help="Put a backup in place.", no_args_is_help=True)
@@ -105,7 +105,7 @@ def _storage(
     *,
     new: bool = False,
 ) -> "Storage":
-    from dares.server.service import QUEUE_FILE, Storage
+    from dares.server.storage.location import QUEUE_FILE, Storage
 
     if not (new or redis or (state / QUEUE_FILE).exists()):
         raise SettingsError(f"{state} holds no queue: give the --state and --redis of the server")

@@ -155,23 +155,24 @@ def up(
     from dares.server.learning.learner import Learner
     from dares.shared.data.loading import load_dataset
     from dares.shared.io.connection import Connection
+    from dares.shared.times import DAY
     from dares.simulator.federation.dating import lag_of, postponed
     from dares.simulator.federation.live import local_federation
     from dares.simulator.population import catalog_of
     from dares.simulator.settings import SimulatorSettings
     from dares.simulator.site.app import in_background
-    from dares.simulator.training import try_own_agent
+    from dares.simulator.training import check_own_agent
 
     _check_rate(visit_rate)
     given = o.settings_from(settings, agent=agent, preset=preset, seed=seed)
     config = SimulatorSettings.of(**{"arms": TRIAL} | given)
     dataset = load_dataset(data, **o.pairs("--read", read))
-    try_own_agent(config, dataset)
     catalog, fields = catalog_of(dataset, click_counts=config.simulation.click_counts)
     if lag := lag_of(dataset, catalog, time.time()):
         catalog = postponed(catalog, lag)
-        echo(f"Most items have expired, so all dates move on {lag / 86_400:,.1f} days.", err=True)
+        echo(f"Most items have expired, so all dates move on {lag / DAY:,.1f} days.", err=True)
     learner = Learner.start(config, fields, catalog)
+    check_own_agent(learner, dataset)
     serving: dict[str, Any] = {"port": port, "join_key": join_key, "admin_key": admin_key}
     with ExitStack() as stack:
         listener = stack.enter_context(web.listen(web.Address(port=site_port), "--site-port"))

@@ -94,6 +94,7 @@ def serve(
     from dares.server.hosting.logging import log_as_service
     from dares.server.hosting.web import Address
     from dares.server.polling import Subscription
+    from dares.server.storage.location import Storage
     from dares.server.storage.queue import Limits
     from dares.shared.feeds.feed import Feed, is_feed
     from dares.shared.io.connection import Connection
@@ -132,7 +133,7 @@ def serve(
     log_as_service()
     limits = Limits(bytes=queue_megabytes * 2**20)
     service.serve(
-        service.Storage(state, redis, namespace, volatile, limits, federation),
+        Storage(state, redis, namespace, volatile, limits, federation),
         Address(host, port, certificate, private_key, trusted_proxy or ()),
         service.Access(join_key, admin_key, cors_origin or (), rate_limit),
         remote,

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from dares.client.sending import rules
-from dares.client.sending.rules import DAY, DailyLimit, Draw
+from dares.client.sending.rules import DailyLimit, Draw
 from dares.shared.episodes import EpisodeRules
+from dares.shared.times import DAY
 
 SECRET = bytes(range(32))
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from rig.web_trainer import web_trainer
 
-from dares.client.sending.outbox import check_terms
+from dares.client.sending.sealing import check_terms
 from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.schema import Schema

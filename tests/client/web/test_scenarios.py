@@ -4,7 +4,7 @@ import pytest
 from rig.sites import ALONE, UNLIMITED, click, items, node, site, solo
 
 import dares
-from dares.client.sending.rules import DAY
+from dares.shared.times import DAY
 
 __all__ = ["node", "site", "solo"]
 

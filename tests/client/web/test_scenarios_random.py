@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from rig.sites import ALONE, SMALL, Site, items, node
 
-from dares.client.sending.rules import DAY
 from dares.shared.protocol.update import Update
+from dares.shared.times import DAY
 
 __all__ = ["node"]
 

@@ -9,9 +9,10 @@ from rig.gateway import passing
 from rig.sites import ALONE, click, items, node, site, solo
 
 import dares
-from dares.client.sending.rules import DAY, HOUR, MAX_OUTSTANDING
+from dares.client.sending.rules import MAX_OUTSTANDING
 from dares.shared.io.parsing import pack, unpack
 from dares.shared.protocol.update import Update
+from dares.shared.times import DAY, HOUR
 
 __all__ = ["node", "site", "solo"]
 

@@ -12,12 +12,12 @@ from rig.gateway import passing
 from rig.sites import ALONE, click, items, node, site, solo, system_clock
 
 import dares
-from dares.client.sending.rules import DAY, HOUR
 from dares.shared.privacy.envelope import unseal
 from dares.shared.privacy.pine import PUBLIC_BYTES
 from dares.shared.protocol.keyholder import Offer
 from dares.shared.protocol.model import Card
 from dares.shared.protocol.update import Update
+from dares.shared.times import DAY, HOUR
 
 __all__ = ["node", "site", "solo", "system_clock"]
 YEAR = 365 * DAY

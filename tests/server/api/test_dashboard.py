@@ -18,7 +18,8 @@ from rig.traffic import (
     set_feed,
 )
 
-from dares.server.storage.timeline import DAY, TIMELINE, CountSample, CountSamples
+from dares.server.storage.timeline import TIMELINE, CountSample, CountSamples
+from dares.shared.times import DAY
 
 expect.set_options(timeout=60_000)
 

@@ -9,8 +9,8 @@ import redis
 from harness import ROOT, eventually
 from rig.processes import Cluster
 
-from dares.server.service import Storage
 from dares.server.storage.backup import back_up, backed_up_origin, restore
+from dares.server.storage.location import Storage
 from dares.server.storage.membership import MEMBERS, Credentials, check_member
 from dares.server.storage.queue import Commit
 from dares.shared.errors import SettingsError

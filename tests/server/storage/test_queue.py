@@ -9,7 +9,7 @@ import redis
 from harness import eventually
 
 from dares.server.learning.batching import Ticket
-from dares.server.service import Storage
+from dares.server.storage.location import Storage
 from dares.server.storage.queue import QUEUED, Commit, Limits
 from dares.shared.errors import BusyError
 from dares.shared.privacy.scheme import max_update_bytes

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from rig.devices import ITEMS, forged_steps, ticket_of
 
-from dares.server.service import Storage
 from dares.server.storage import checkpoint
 from dares.server.storage.archive import Archive
 from dares.server.storage.backup import back_up, restore, roll_back
 from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.location import Storage
 from dares.server.storage.queue import Commit
 from dares.shared.catalog.schema import Schema
 from dares.shared.errors import DamagedError, DaresError, ServiceError, SettingsError

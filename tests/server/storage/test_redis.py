@@ -15,8 +15,8 @@ from rig.devices import TINY
 
 from dares.server import trainer
 from dares.server.learning.batching import Ticket
-from dares.server.service import Storage
 from dares.server.storage import queue_redis
+from dares.server.storage.location import Storage
 from dares.server.storage.queue import QUEUED, Commit
 from dares.shared.errors import BusyError, ServiceError
 from dares.shared.protocol.terms import Terms

@@ -5,8 +5,9 @@ import pytest
 from harness import ROOT
 
 from dares import DaresError
-from dares.shared.data.news import DAY
+from dares.shared.errors import DataError
 from dares.shared.settings import Settings
+from dares.shared.times import DAY
 from dares.simulator.experiments import closed_loop
 from dares.simulator.experiments.clients import Federation
 from dares.simulator.experiments.online import _off_policy_part
@@ -71,6 +72,12 @@ def test_off_policy_estimates_find_the_truth_that_the_raw_rate_misses(site):
         for method in ("ips", "snips", "dr"):
             margin = 3 * found[f"{method}_error"]
             assert abs(found[method] - found["truth"]) < margin < raw - found["truth"]
+
+    few = closed_loop.off_policy(site, readers, run[:5])
+    assert [[*found] for found in few.values()] == [["truth"], ["truth"]]
+    halved = [e._replace(slate=e.slate._replace(probabilities=e.slate[1] / 2)) for e in run]
+    with pytest.raises(DataError, match="the weights average"):
+        closed_loop.off_policy(site, readers, halved)
 
 
 def test_bait_is_clicked_more_and_read_less_and_drives_readers_away():

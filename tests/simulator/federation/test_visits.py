@@ -9,7 +9,8 @@ from harness import JOIN, eventually, small_catalog
 
 import dares
 from dares.client.client import Client
-from dares.shared.data.news import DAY, generate_news, generate_todays_news
+from dares.shared.data.news import generate_news, generate_todays_news
+from dares.shared.times import DAY
 from dares.simulator.federation import visits
 from dares.simulator.federation.dating import lag_of, postponed
 from dares.simulator.federation.tastes import LoggedTaste, NewsTaste, taste_of
