@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dares.server.storage.catalog import CatalogLog
+from dares.server.storage.documents import read_document
 from dares.server.storage.feeds import POLLING, SEEN, Polling, SeenArticles
 from dares.server.storage.head import MODEL
 from dares.server.storage.queue import Commit, Queue
@@ -64,9 +65,8 @@ class Poller:
 
     def work(self, now: float) -> bool:
         """Poll if that is due, and no other process has begun to. True if this one did."""
-        self._revision, body = self._queue.read(POLLING)
+        self._revision, state = read_document(self._queue, POLLING, Polling)
         first, self._subscription.first = self._subscription.first, None
-        state = Polling.of(body)
         if state.status is None or state.mark != self._feed.mark:
             state = Polling(status=FeedStatus(source=self._feed.name), mark=self._feed.mark)
         assert state.status
@@ -125,7 +125,7 @@ class Poller:
 
         So an editor's corrections last, and what was retired stays out.
         """
-        feed, seen = self._feed, SeenArticles.of(self._queue.read(SEEN).body)
+        feed, seen = self._feed, read_document(self._queue, SEEN, SeenArticles)[1]
         earlier = seen.digests if seen.origin == origin else {}  # a restore makes another
         digests = {article["item"]: _digest(article, feed) for article in listing.articles}
         fresh = [a for a in listing.articles if earlier.get(a["item"]) != digests[a["item"]]]
@@ -153,8 +153,7 @@ class Poller:
 @contextmanager
 def polling(queue: Queue, catalog: CatalogLog, subscription: Subscription | None) -> Iterator[None]:
     """Without a feed, the status of an earlier one is dropped."""
-    revision, body = queue.read(POLLING)
-    state = Polling.of(body)
+    revision, state = read_document(queue, POLLING, Polling)
     if subscription is None or not _is_polled(subscription.feed, state):
         if state.status:
             _store(queue, Polling(), revision)

@@ -125,9 +125,9 @@ class Trainer:
         head, working = publication.head, leading.working
         trouble = head.status.keyholder_trouble
         before = working.stored.status.keyholder_trouble if working.stored else None
-        if trouble and trouble != before:
-            log.warning("training waits: %s", trouble)
-        elif before and not trouble:
+        if trouble:
+            log_once(log, "training waits", ServiceError(trouble), before)
+        elif before:
             log.info("the keyholder works again")
         leading.working = working._replace(revision=working.revision + 1, stored=head)
         self._committed = head.version

@@ -6,10 +6,11 @@ that is noted in a document of its own.
 
 from collections.abc import Collection, Iterable
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from dares.server.storage.catalog import CatalogLog, Manner
-from dares.server.storage.queue import Commit, Queue
+from dares.server.storage.documents import amend_document, read_document
+from dares.server.storage.queue import Queue
 from dares.shared.catalog.features import Record
 from dares.shared.catalog.schema import Schema
 from dares.shared.feeds.merging import ADDED_BY
@@ -32,7 +33,7 @@ class CatalogWriter:
 
     def replace(self, records: list[Record], fields: Schema, how: Manner) -> CatalogOutcome:
         named = set(_with_priority(records))
-        done = self._catalog.replace(records, fields, how, {*self._read()[1].boosted} - named)
+        done = self._catalog.replace(records, fields, how, {*self._read().boosted} - named)
         if not how.dry_run:
             self._note(unboosted=named)
         return done
@@ -50,16 +51,12 @@ class CatalogWriter:
         self, records: list[Record], retired: Iterable[object], fields: Schema, how: Manner
     ) -> CatalogOutcome:
         """What a feed retires for its age may come back, so that is not noted."""
-        out = set(self._read()[1].retired)
+        out = set(self._read().retired)
         wanted = [r for r in records if not (ADDED_BY in r and item_id(r.get("item")) in out)]
         return self._catalog.edit(wanted, retired, fields, how)
 
-    def _read(self) -> tuple[int, EditedItems]:
-        revision, body = self._queue.read(EDITS)
-        try:
-            return revision, EditedItems.model_validate_json(body)
-        except ValidationError:
-            return revision, EditedItems()
+    def _read(self) -> EditedItems:
+        return read_document(self._queue, EDITS, EditedItems)[1]
 
     def _note(
         self,
@@ -69,15 +66,13 @@ class CatalogWriter:
         boosted: Collection[str] = (),
         unboosted: Collection[str] = (),
     ) -> None:
-        while True:
-            revision, before = self._read()
-            after = EditedItems(
+        def noted(before: EditedItems) -> EditedItems:
+            return EditedItems(
                 retired=_latest(before.retired, retired, listed),
                 boosted=_latest(before.boosted, boosted, unboosted),
             )
-            write = {EDITS: after.model_dump_json().encode()}
-            if after == before or self._queue.commit(Commit(EDITS, revision, write)):
-                return
+
+        amend_document(self._queue, EDITS, EditedItems, noted)
 
 
 def _ids(records: Iterable[Record]) -> list[str]:

@@ -1,10 +1,10 @@
 """How polling goes, in the queue's documents, so that every process answers and polls alike."""
 
 from collections.abc import Sequence
-from typing import Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from dares.server.storage.documents import read_document
 from dares.server.storage.queue import Queue
 from dares.shared.protocol.status import FeedStatus
 
@@ -12,17 +12,7 @@ POLLING, SEEN = "polling", "polling/seen"
 ALERT_SECONDS = 15 * 60
 
 
-class PollRecord(BaseModel):
-    @classmethod
-    def of(cls, body: bytes) -> Self:
-        """One that is missing or damaged is as good as new: the next poll writes it again."""
-        try:
-            return cls.model_validate_json(body)
-        except ValidationError:
-            return cls()
-
-
-class Polling(PollRecord):
+class Polling(BaseModel):
     status: FeedStatus | None = None
     mark: str = ""  # of the feed
     manner: str = ""  # what else `conditions` hold for: the options, and the catalogue's origin
@@ -30,13 +20,13 @@ class Polling(PollRecord):
     busy_until: float = 0.0  # a process is polling, unless it has died
 
 
-class SeenArticles(PollRecord):
+class SeenArticles(BaseModel):
     origin: str = ""  # of the catalogue that got them
     digests: dict[str, str] = {}  # of each article by its id, the latest listed last
 
 
 def feed_states(queue: Queue) -> list[FeedStatus]:
-    status = Polling.of(queue.read(POLLING).body).status
+    status = read_document(queue, POLLING, Polling)[1].status
     return [status] if status else []
 
 

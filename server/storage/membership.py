@@ -16,10 +16,10 @@ from pydantic import BaseModel, Field
 
 from dares.server.storage.catalog import stored_origin
 from dares.server.storage.checkpoint import Checkpoint
+from dares.server.storage.documents import amend_document, read_document
 from dares.server.storage.head import CHECKPOINT, HEAD, Head
-from dares.server.storage.queue import Commit, Queue
+from dares.server.storage.queue import Queue
 from dares.shared.errors import DamagedError, ProtocolError, SettingsError
-from dares.shared.io.parsing import parse
 
 MEMBERS = "members"
 REMEMBERED = 64  # origins, and keys
@@ -43,7 +43,8 @@ class Credentials(NamedTuple):
 
 def check_member(queue: Queue, own: Credentials, changes: Mapping[str, Any]) -> None:
     """Refuse a queue that is another federation's. `changes` are the settings to be adopted."""
-    head, origin, members = queue.read(HEAD), stored_origin(queue), _read(queue)[1]
+    head, origin = queue.read(HEAD), stored_origin(queue)
+    _, members = read_document(queue, MEMBERS, Members)
     known = [*filter(None, [*members.origins, origin])]
     if not (head.revision and known) or set(known) & {*own.origins, own.backup}:
         return
@@ -66,25 +67,16 @@ def check_member(queue: Queue, own: Credentials, changes: Mapping[str, Any]) -> 
 
 def enrol(queue: Queue, own: Credentials) -> None:
     """Have the queue know a member's credentials, and its catalogue's present origin."""
-    while True:
-        revision, members = _read(queue)
+
+    def enrolled(members: Members) -> Members:
         # A first start that failed has left no model, and has no claim on the queue.
         # A backup that begins a federation brings its servers' folders along.
         kept = members if queue.read(HEAD).revision else Members(origins=[own.backup])
         origins = _with(kept.origins, [*own.origins, stored_origin(queue)])
         keys = _with(kept.keys, _hashed(own.keys, members.salt))
-        after = Members(salt=members.salt, origins=origins, keys=keys)
-        write = {MEMBERS: after.model_dump_json().encode()}
-        if after == members or queue.commit(Commit(MEMBERS, revision, write)):
-            return
+        return Members(salt=members.salt, origins=origins, keys=keys)
 
-
-def _read(queue: Queue) -> tuple[int, Members]:
-    revision, body = queue.read(MEMBERS)
-    try:
-        return revision, parse(Members, body, MEMBERS, DamagedError)
-    except DamagedError:
-        return revision, Members()
+    amend_document(queue, MEMBERS, Members, enrolled)
 
 
 def _would_change(queue: Queue, changes: Mapping[str, Any]) -> bool:

@@ -4,16 +4,16 @@ Only the last sample of each period is kept. Every period is a multiple of the s
 difference of two samples is exactly what happened in the periods between them.
 """
 
-import logging
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from dares.server.learning.arms import ArmSums
+from dares.server.storage.documents import read_document
 from dares.server.storage.head import HEAD, Head
 from dares.server.storage.queue import Commit, Queue, discards
 from dares.shared.protocol.status import Timeline, TimelinePeriod, TimeSpan
@@ -27,7 +27,6 @@ SPANS = {"minutes": (600, 15), "hour": (3600, 120), "day": (DAY, 3600), "week": 
 MOST_PERIODS = 60  # in a span of over a week
 PACE_SECONDS = 30
 FUTURE_SECONDS = 600
-log = logging.getLogger(__name__)
 
 
 class CountSample(BaseModel):
@@ -61,13 +60,9 @@ class CountSamples(BaseModel):
 
 
 def stored_samples(queue: Queue) -> tuple[int, list[CountSample]]:
-    """With the document's revision. A damaged one counts as empty."""
-    revision, body = queue.read(TIMELINE)
-    try:
-        return revision, CountSamples.model_validate_json(body or b"{}").samples
-    except ValidationError:
-        log.warning("the stored timeline is damaged: beginning a new one")
-        return revision, []
+    """With the document's revision."""
+    revision, stored = read_document(queue, TIMELINE, CountSamples)
+    return revision, stored.samples
 
 
 def take_sample(queue: Queue, now: float) -> None:

@@ -2,8 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option, echo
@@ -14,15 +13,11 @@ from dares.shared.errors import SettingsError
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-    from dares.shared.data.dataset import Dataset
-    from dares.shared.io.connection import Connection
-    from dares.shared.protocol.status import Status
-    from dares.simulator.federation.fleet import Fleet, FleetProgress
+    from dares.simulator.federation.fleet import Fleet
     from dares.simulator.federation.live import LocalFederation
 
 TRIAL = {"agent": 0.5, "most_read": 0.5}
 VISITS_A_SECOND = 10.0
-REPORT_SECONDS = 5.0, 60.0  # between the terminal's reports: at first, and at most
 LOOPBACK = "127.0.0.1", "localhost"
 SITE_LINE = "Demonstration news site (synthetic): {}"
 KeyholderKey = Annotated[
@@ -56,13 +51,14 @@ def devices(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run the workers on this Dask cluster.")
     ] = None,
-    agent: Annotated[str | None, Option(metavar="module:Class", help="Your own agent.")] = None,
+    agent: o.OwnAgent = None,
     seed: o.Seed = None,
     read: o.Read = None,
     allow_http: o.AllowHttp = False,
     as_json: o.Json = False,
 ) -> None:
     """Run one real client for each user of a data set, until all have sent their episodes."""
+    from dares.cli.fleet_reports import replay_episodes, watch
     from dares.shared.data.loading import load_dataset
     from dares.shared.io.connection import Connection
     from dares.shared.io.files import read_secret, split_keys
@@ -89,11 +85,7 @@ def devices(
     pace["visit_rate"] = visit_rate
     fleet = Fleet(server=server, key=key, client=client, agent=agent, scheduler=scheduler, **pace)
     dataset = load_dataset(data, **o.pairs("--read", read))
-    if visit_rate:
-        _watch(fleet, dataset, connection, as_json=as_json)
-    else:
-        result = _replay(fleet, dataset, connection)
-        echo(json.dumps(result) if as_json else _outcome(result))
+    (watch if visit_rate else replay_episodes)(fleet, dataset, connection, as_json=as_json)
 
 
 def site(
@@ -151,6 +143,7 @@ def up(
     as_json: o.Json = False,
 ) -> None:
     """Run a keyholder, a server, a news site and simulated readers, and keep nothing."""
+    from dares.cli.fleet_reports import watch
     from dares.server.hosting import web
     from dares.server.learning.learner import Learner
     from dares.shared.data.loading import load_dataset
@@ -195,7 +188,7 @@ def up(
         echo(f"Dashboard: {federation.url}/#key={federation.admin_key}", err=True)
         echo(SITE_LINE.format(origins[0]), err=True)
         admin = Connection(federation.url, federation.admin_key)
-        _watch(fleet, dataset, admin, federation.check_running)
+        watch(fleet, dataset, admin, federation.check_running)
 
 
 def _site_of(federation: "LocalFederation", fleet: "Fleet") -> "FastAPI":
@@ -214,75 +207,3 @@ def _site_of(federation: "LocalFederation", fleet: "Fleet") -> "FastAPI":
 def _check_rate(visit_rate: float | None) -> None:
     if visit_rate is not None and not 0 < visit_rate < float("inf"):
         raise SettingsError(f"--visit-rate takes a number above 0, not {visit_rate:g}")
-
-
-def _watch(
-    fleet: "Fleet",
-    dataset: "Dataset",
-    server: "Connection",
-    check: Callable[[], None] = lambda: None,
-    *,
-    as_json: bool = False,
-) -> None:
-    """Say how the readers' arms do, less and less often, until interrupted."""
-    kind = "synthetic data" if dataset.synthetic else "real rows"
-    opening = f"Synthetic readers, with tastes from {dataset.name} ({kind}), are on their way."
-    echo(f"{opening} Their figures say nothing about real people. Ctrl-C stops them.", err=True)
-    least, most = REPORT_SECONDS
-    began, due, latest = time.monotonic(), least, None
-    try:
-        with closing(fleet.run(dataset, server)) as running:
-            for progress in running:
-                check()
-                latest = progress if progress.status else latest
-                if (seconds := time.monotonic() - began) >= due and progress.visits:
-                    echo("\n  ".join(_standing(progress, seconds)), err=True)
-                    due = seconds + min(max(least, seconds / 3), most)
-    finally:
-        if as_json and latest and latest.status:
-            counts = {name: getattr(latest, name) for name in ("readers", "visits", "sent")}
-            echo(json.dumps(counts | {"synthetic": True, "server": latest.status.model_dump()}))
-
-
-def _standing(progress: "FleetProgress", seconds: float) -> list[str]:
-    status, visits = progress.status, f"{progress.visits:,} visits"
-    model = f"model version {status.version}" if status else "the server is away"
-    lines = [f"After {seconds:,.0f} s: {visits} by {progress.readers:,} synthetic readers; {model}"]
-    if progress.unserved:
-        lines.append("Readers are shown nothing: no item of the server's catalogue is live.")
-    return lines + (_arms(status) if status else [])
-
-
-def _arms(status: "Status") -> list[str]:
-    if not status.applied:
-        return [f"No figures until the first batch of {status.privacy.batch_size} devices."]
-    lines = []
-    for arm, rate in (status.rates or {}).items():
-        if rate.ctr is not None and rate.margin is not None:
-            counts = f"{rate.clicked:,} clicked of {rate.shown:,} shown"
-            lines.append(f"{arm}: CTR {rate.ctr:.1%} ± {rate.margin:.1%}, {counts}")
-        else:
-            why = "privacy noise swamps the clicks" if status.privacy.budget else "nothing shown"
-            lines.append(f"{arm}: no CTR yet, {why}")
-    return lines + [lift.verdict for lift in (status.trial.lifts if status.trial else ())]
-
-
-def _replay(fleet: "Fleet", dataset: "Dataset", server: "Connection") -> dict[str, Any]:
-    from dares.cli.display import progress_bar
-
-    result: dict[str, Any] = {"devices": len(dataset.users), "synthetic": dataset.synthetic}
-    with progress_bar("updates sent") as update:
-        for status, sent, planned, *_ in fleet.run(dataset, server):
-            update(sent, planned)
-            result |= {"sent": sent} | ({"server": status.model_dump()} if status else {})
-    return result
-
-
-def _outcome(result: dict[str, Any]) -> str:
-    kind = " of synthetic data" if result["synthetic"] else ""
-    text = f"{result['devices']:,} devices{kind} sent {result['sent']:,} updates."
-    if server := result.get("server"):
-        text += f" The model is at version {server['version']}."
-        if server["queued"] and server["waiting"]:
-            text += f" {server['queued']} wait in the queue: it {server['waiting']}."
-    return text

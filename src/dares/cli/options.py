@@ -26,6 +26,7 @@ Embed = Annotated[
 AgentName = Annotated[
     str | None, Option(metavar="NAME", help="sequence (the default), paper, mf or module:Class.")
 ]
+OwnAgent = Annotated[str | None, Option(metavar="module:Class", help="Your own agent.")]
 Preset = Annotated[str | None, Option(metavar="NAME", help="`paper`: the paper's algorithm.")]
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; see docs/settings.md.")

@@ -79,7 +79,7 @@ def recommend(
     run: Annotated[Path, Argument(metavar="RUN_DIR", help="A folder from `dares simulate`.")],
     user: Annotated[str, Argument(metavar="USER")],
     n: Annotated[int, Option("--count", "-n", min=1, help="How many items.")] = 10,
-    agent: Annotated[str | None, Option(metavar="module:Class", help="Your own agent.")] = None,
+    agent: o.OwnAgent = None,
     as_json: o.Json = False,
 ) -> None:
     """Show what a run's model recommends to one of its users."""
