@@ -116,7 +116,7 @@ class Client:
 
         What happens while it is off never enters an update. Turning it off drops what is unsent.
         """
-        return bool(self.store.fact("contribute", True))
+        return self.store.consented
 
     @contribute.setter
     def contribute(self, consented: bool) -> None:
@@ -203,6 +203,7 @@ class Client:
     ) -> None:
         """Note a click, a skip (`clicked=False`) or a rating, on any item, recommended or not.
 
+        `seconds` and `rating` may follow the click, even after its visit, and then complete it.
         `shown=True` says that the application itself recommended it, as in a control arm.
         """
         clicked = as_flag("clicked", clicked, DataError)

@@ -48,6 +48,19 @@ def open_visit(number: int, active: float | None, now: float, idle_seconds: floa
     return number if active is not None and abs(now - active) <= idle_seconds else None
 
 
+def completes(event: Event, click: Event, idle_seconds: float) -> bool:
+    """Whether a reading time or a rating belongs to the item's latest click, in whatever visit.
+
+    A first one does. So does a time that has grown, if its read began in that click's visit.
+    """
+    if event.seconds is None:
+        return event.rating is not None and click.rating is None
+    if event.seconds and click.seconds is None:
+        return True
+    began = event.time - event.seconds
+    return event.seconds >= (click.seconds or 0) and began <= click.time + idle_seconds
+
+
 def credit(
     event: Event, visit: int, stored: StoredEvent | None
 ) -> tuple[Literal["add", "replace", "rate"], Event]:

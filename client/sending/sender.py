@@ -68,7 +68,7 @@ class Sender:
     def sync(self, wait: float, limit: int | None) -> SyncReport:
         deadline, sent, refusals = time.monotonic() + wait, 0, 0
         view = self._refreshed()
-        if not self.table.store.fact("contribute", True):
+        if not self.table.store.consented:
             return SyncReport(view.loaded()[0].version, 0, 0, outstanding=False)
         self._check(view)
         patient = stale = False  # it waits for a batch only once nothing else can be sent

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
-from dares.client.history import LATE_SECONDS, Event, StoredEvent, credit, open_visit
+from dares.client.history import LATE_SECONDS, Event, StoredEvent, completes, credit, open_visit
 from dares.client.storage.clock import TOLERANCE, DeviceClock, possible_times
 from dares.client.storage.store import Store
 from dares.shared.episodes import SKIP_SECONDS
@@ -74,21 +74,15 @@ class EventTable:
         with self._store.writing() as db:
             self.mend_times(event.time)
             visit = self._visit()
-            row = db.execute(
-                f"SELECT id, visit, planned, consented, {COLUMNS} FROM events "
-                "WHERE item = ? AND source != 'imported' AND time > ? ORDER BY id DESC",
-                [event.item, event.time - LATE_SECONDS],
-            ).fetchone()
-            action, new = credit(event, visit, row and StoredEvent(Event(*row[4:]), *row[1:4]))
+            stored, click = self._latest(event, "clicked")
+            if click and event.clicked and completes(event, click.event, self._idle):
+                return self._complete(stored, event)
+            stored, last = self._latest(event)
+            action, new = credit(event, visit, last)
             if action == "rate":
-                db.execute(
-                    "UPDATE events SET rating = coalesce(?1, rating), "
-                    "seconds = coalesce(max(?2, seconds), ?2, seconds) WHERE id = ?3",
-                    [new.rating, new.seconds, row[0]],
-                )
-                return
+                return self._complete(stored, new)
             if action == "replace":
-                db.execute("DELETE FROM events WHERE id = ?", [row[0]])
+                db.execute("DELETE FROM events WHERE id = ?", [stored])
             self._add(self._in_order([new]), visit)
 
     def add_earlier(self, events: Sequence[Event]) -> int:
@@ -153,6 +147,24 @@ class EventTable:
         for visit, rows in sorted(visits.items(), key=lambda each: max(0, each[0])):
             yield visit, self._store.run(earlier, rows[0][2], rows[0][0], clicks), rows
 
+    def _latest(self, event: Event, condition: str = "1") -> tuple[int, StoredEvent | None]:
+        """With its id, the last event on the same item within `LATE_SECONDS`."""
+        for row in self._store.run(
+            f"SELECT id, visit, planned, consented, {COLUMNS} FROM events "
+            "INDEXED BY events_by_item WHERE item = ? AND source != 'imported' AND time > ? "
+            f"AND {condition} ORDER BY id DESC LIMIT 1",
+            *(event.item, event.time - LATE_SECONDS),
+        ):
+            return row[0], StoredEvent(Event(*row[4:]), *row[1:4])
+        return 0, None
+
+    def _complete(self, stored: int, event: Event) -> None:
+        self._store.run(
+            "UPDATE events SET rating = coalesce(?1, rating), "
+            "seconds = coalesce(max(?2, seconds), ?2, seconds) WHERE id = ?3",
+            *(event.rating, event.seconds, stored),
+        )
+
     def _columns(self, condition: str, *values: object) -> EventColumns:
         find = f"SELECT {', '.join(EventColumns._fields)} FROM events WHERE {condition}"
         return EventColumns.of(self._store.run(find, *values))
@@ -170,6 +182,6 @@ class EventTable:
 
     def _add(self, events: Sequence[Event], visit: int) -> None:
         with self._store.writing() as db:
-            consented, marks = self._store.fact("contribute", True), "?, " * len(Event._fields)
+            consented, marks = self._store.consented, "?, " * len(Event._fields)
             add = f"INSERT INTO events ({COLUMNS}, visit, consented) VALUES ({marks}?, ?)"
             db.executemany(add, [(*event, visit, consented) for event in events])

@@ -78,10 +78,14 @@ class Store(Database):
                 self.set_fact("secret", secret := secrets.token_hex(32))
         return bytes.fromhex(secret)
 
+    @property
+    def consented(self) -> bool:
+        return bool(self.fact("contribute", True))
+
     def set_consent(self, consented: bool) -> None:
         if consented:
             self.set_fact("contribute", consented)
-        elif self.fact("contribute", True):
+        elif self.consented:
             with self.writing_durably() as db:
                 for statement in WITHDRAW:
                     db.execute(statement)

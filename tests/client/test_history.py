@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import small_catalog
 
+import dares
+from dares.client.history import Event, Source
 from dares.shared.protocol.update import Update
 
 
@@ -27,6 +29,59 @@ def synced(running, **options):
     client = running.client(**options)
     client.sync()
     return client
+
+
+OPEN, END = {}, "end_visit"
+
+
+@pytest.mark.parametrize(
+    ("steps", "clicks"),
+    [
+        # A number is a pause in seconds, and a mapping the options of `record("item-1")`.
+        ([OPEN, 2400, {"seconds": 2400}], [(2400, None)]),
+        ([OPEN, END, {"seconds": 30}, {"seconds": 35}, {"seconds": 35}], [(35, None)]),
+        ([{"seconds": 0}, 2400, {"seconds": 2300}, 2400, {"seconds": 4700}], [(4700, None)]),
+        ([OPEN, "another click", 9000, {"seconds": 30}], [(30, None)]),
+        ([OPEN, "shown again", {"seconds": 30}], [(30, None)]),
+        ([OPEN, END, "shown again", {"seconds": 30}], [(30, None)]),
+        ([OPEN, 9000, {"rating": 4}], [(None, 4)]),
+        ([OPEN, 9000, {"seconds": 30, "rating": 4}], [(30, 4)]),
+        # Each of these is a second read.
+        ([OPEN, 9000, OPEN, {"seconds": 30}], [(None, None), (30, None)]),
+        ([OPEN, 9000, {"seconds": 0}], [(None, None), (0, None)]),
+        ([{"seconds": 30}, 9000, {"seconds": 45}], [(30, None), (45, None)]),
+        ([{"seconds": 30}, END, {"seconds": 10}], [(30, None), (10, None)]),
+        ([{"rating": 4}, 9000, {"rating": 2}], [(None, 4), (None, 2)]),
+        ([OPEN, 8 * 86_400, {"seconds": 30}], [(None, None), (30, None)]),
+    ],
+)
+def test_a_later_reading_time_or_rating_completes_its_click(tmp_path, steps, clicks):
+    with dares.Client("http://127.0.0.1:1", tmp_path / "a.db", clock=(clock := Clock())) as client:
+        for step in steps:
+            if isinstance(step, dict):
+                client.record("item-1", **step)
+            elif step == END:
+                client.end_visit()
+            elif step == "another click":
+                client.record("item-2")
+            elif step == "shown again":
+                shown = Event("item-1", clock.now, clicked=False, source=Source.SHOWN)
+                client._events.show([shown])
+            else:
+                clock.now += step
+        own = [e for e in client.export()["events"] if e["item"] == "item-1" and e["clicked"]]
+    assert [(event["seconds"], event["rating"]) for event in own] == clicks
+
+
+def test_a_time_that_follows_a_sent_click_is_not_counted_again(solo):
+    client = synced(solo)
+    client.record(item := client.recommend(1)[0].item)
+    client.end_visit()
+    assert client.sync(wait=30).sent == 1
+    client.record(item, seconds=42)
+    client.end_visit()
+    assert client.sync(wait=30).sent == 0
+    assert [event["seconds"] for event in client.export()["events"]] == [42]
 
 
 def test_three_interactions_send_nothing_and_still_get_recommendations(federation):
