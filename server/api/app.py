@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from asyncio import to_thread
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
@@ -25,8 +25,10 @@ from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.editing import CatalogWriter
 from dares.server.storage.head import Publication
 from dares.server.storage.queue import Queue
+from dares.server.storage.timeline import SAMPLE_SECONDS
 from dares.server.trainer import Trainer
 
+FOLLOW_SECONDS = 1.0  # between looks at whether the shortlist is due
 STOP_SECONDS = 5  # a learner that is stuck on the network is left behind, which is safe
 
 
@@ -55,7 +57,8 @@ def server_app(
         trainer.on_commit = lambda publication: loop.call_soon_threadsafe(notice, publication)
         thread = threading.Thread(target=trainer.run, name="learner", daemon=True)
         thread.start()
-        chores = waiters.follow(), published.keep_choosing(), monitor.keep_sampling()
+        choosing = _every(FOLLOW_SECONDS, published.choose_shortlist)
+        chores = waiters.follow(), choosing, _every(SAMPLE_SECONDS, monitor.sample)
         tasks = list(map(asyncio.create_task, chores))
         yield
         for task in tasks:
@@ -78,3 +81,9 @@ def server_app(
         exposed = ["Date", "ETag", "Retry-After", DOUBT_HEADER, *OWN_HEADERS]
         app.add_middleware(for_origins, list(map(as_origin, origins)), exposed)
     return app
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        await chore()

@@ -22,7 +22,6 @@ from dares.shared.io.faults import log_once
 from dares.shared.protocol.model import Card, read_header
 
 FRESH_SECONDS = 0.05  # how long a commit by another process may go unnoticed, where that is safe
-FOLLOW_SECONDS = 1.0  # between looks at whether the shortlist is due
 RequestRepair = Callable[[int], None]
 Trim = Callable[[Record], Record]
 log = logging.getLogger(__name__)
@@ -152,11 +151,6 @@ class Published:
             self._trouble = ""
         except Exception as error:  # the task that calls this must outlive any fault
             self._trouble = log_once(log, "the shortlist stays as it is", error, self._trouble)
-
-    async def keep_choosing(self) -> None:
-        while True:
-            await asyncio.sleep(FOLLOW_SECONDS)
-            await self.choose_shortlist()
 
     async def _read(self, *names: str) -> tuple[Head, list[bytes]]:
         seen = self._head.version if self._head else 0

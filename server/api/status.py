@@ -1,6 +1,5 @@
 """The federation's status, from the head and the queue's counts."""
 
-import asyncio
 import logging
 import time
 from asyncio import to_thread
@@ -124,11 +123,6 @@ class Monitor:
             self._trouble = ""
         except Exception as error:  # the task that calls this must outlive any fault
             self._trouble = log_once(log, "the timeline misses a sample", error, self._trouble)
-
-    async def keep_sampling(self) -> None:
-        while True:
-            await asyncio.sleep(SAMPLE_SECONDS)
-            await self.sample()
 
     def mark_doubt(self, headers: MutableHeaders) -> None:
         """Or a wrong clock here would spoil the updates and lists of devices with a right one."""
