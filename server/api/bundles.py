@@ -2,7 +2,7 @@
 
 A bundle is an entry module and all that it needs but that earlier bundles lack, in one scope. So
 the sources import and export only plain names, and top-level names differ within a bundle.
-Constants get short names, so a constant's name may not also be a property or a word in a string.
+Local variables are renamed to a, b, c and so on, so no function or top-level name is that short.
 A test parses what is served, and compares it with the sources.
 """
 
@@ -14,6 +14,8 @@ from string import ascii_uppercase
 from typing import NamedTuple, Self
 
 from rjsmin import jsmin
+
+from dares.server.api.renaming import renamed
 
 PUBLIC = ("index.js", "element.js")
 LINK = re.compile(r'^(import|export) \{([^}]*)\}(?: from "([^"]+)")?;$', re.MULTILINE)
@@ -83,16 +85,12 @@ def bundled(sources: Mapping[str, str]) -> dict[str, Bundle]:
 
 
 def short_names(modules: Iterable[SourceModule], public: Container[str] = ()) -> dict[str, str]:
-    """For each constant, a word that no module has. Functions keep theirs, for stack traces."""
+    """For each constant, a word that no module has."""
     code = "\n".join(module.body for module in modules)
     taken = set(WORD.findall(code))
     words = ("".join(word) for size in count(1) for word in product(ascii_uppercase, repeat=size))
     names = [name for name in dict.fromkeys(CONSTANT.findall(code)) if name not in public]
     return dict(zip(names, (word for word in words if word not in taken), strict=False))
-
-
-def renamed(code: str, names: Mapping[str, str]) -> str:
-    return WORD.sub(lambda word: names.get(word[0], word[0]), code)
 
 
 def relative(start: str, path: str) -> str:

@@ -12,8 +12,9 @@ import pytest
 from harness import JOIN, ROOT
 
 import dares
-from dares.server.api.bundles import SourceModule, bundled, renamed, short_names
+from dares.server.api.bundles import SourceModule, bundled, short_names
 from dares.server.api.modules import served_modules
+from dares.server.api.renaming import renamed
 from dares.server.hosting.origins import as_origin
 
 WEB, TOOLS = ROOT / "client" / "web", ROOT / "node_modules"
@@ -21,14 +22,30 @@ MODULES = sorted(path.relative_to(WEB).as_posix() for path in WEB.rglob("*.js"))
 FAULTS_OF_BUNDLING = """
 const [{ parse }, { analyze }] = [require("espree"), require("eslint-scope")];
 const how = { ecmaVersion: 2025, sourceType: "module", range: true };
-const statements = (text, names = {}) => JSON.stringify(
-  parse(text, how).body.filter((own) => !own.specifiers || own.declaration)
-    .map((own) => own.declaration ?? own),
-  function (key, own) {
-    const variable = own?.type === "Identifier" && (this.computed || !/^(key|property)$/.test(key));
-    if (variable && Object.hasOwn(names, own.name)) return { ...own, name: names[own.name] };
-    return /^(start|end|range)$/.test(key) ? 0 : typeof own === "bigint" ? `${own}` : own;
+// Each local variable goes by its number, so a use must mean the same one, whatever its name.
+function statements(text, names = {}) {
+  const tree = parse(text, how);
+  const { scopes } = analyze(tree, how);
+  const locals = scopes.filter(({ type }) => !/^(global|module|class)$/.test(type))
+    .flatMap((scope) => scope.variables);
+  const meant = new Map();
+  for (const { variables, references } of scopes) {
+    const uses = references.map((use) => use.identifier);
+    for (const use of [...uses, ...variables.flatMap((own) => own.identifiers)]) {
+      if (Object.hasOwn(names, use.name)) meant.set(use, names[use.name]);
+    }
+  }
+  locals.forEach(({ identifiers, references }, number) => {
+    for (const use of [...identifiers, ...references.map((own) => own.identifier)]) {
+      meant.set(use, number);
+    }
   });
+  const kept = tree.body.filter((own) => !own.specifiers || own.declaration);
+  return JSON.stringify(kept.map((own) => own.declaration ?? own), (key, own) => {
+    if (meant.has(own)) return { ...own, name: meant.get(own) };
+    return /^(start|end|range|shorthand)$/.test(key) ? 0 : typeof own === "bigint" ? `${own}` : own;
+  });
+}
 const globals = (texts) => [...new Set(texts.flatMap((text) =>
   analyze(parse(text, how), how).globalScope.through.map((use) => use.identifier.name)))].sort();
 const { sources, bodies, bundles, members, short } = JSON.parse(require("fs").readFileSync(0));
@@ -140,11 +157,33 @@ def test_what_is_served_is_the_same_program(tools):
     assert not faults_of_bundling({name: (WEB / name).read_text() for name in MODULES})
 
 
-def test_that_comparison_catches_a_constants_name_that_is_also_something_else(tools):
-    uses = {"a": "[MOST, ...MOST, `${MOST}`]", "b": '"MOST"', "c": "{ MOST }", "d": "Math.MOST"}
-    sources = {f"{n}.js": f"const MOST = 1;\nconst x = {use};\n" for n, use in uses.items()}
+def faults_of_snippets(snippets):
+    sources = {f"{name}.js": f"const MOST = 1;\n{code}\n" for name, code in snippets.items()}
     sources["index.js"] = "".join(f'import("./{name}");' for name in sources)
-    assert faults_of_bundling(sources | {"element.js": ""}) == "b.js,c.js,d.js"
+    return faults_of_bundling(sources | {"element.js": ""})
+
+
+def test_only_variables_are_renamed(tools):
+    many = ", ".join(f"v{n}" for n in range(60))
+    snippets = {
+        "constant": 'use([MOST, ...MOST, `é${MOST}`, "MOST", /MOST/, { MOST }, Math.MOST]);',
+        "global": "use(name, (name) => name, () => { for (name of use); });",
+        "default": "use((b, { key: a = name, size = b, ...rest }) => ({ a, size, rest, name }));",
+        "hoisted": "use((one) => { const two = one; { use(one); function one(b) { two; } } });",
+        "shadowed": "use((b) => { try { b; } catch (a) { for (const [b] of a) use((a) => b); } });",
+        "many": f"use(({many}) => [{many}]);",
+    }
+    assert not faults_of_snippets(snippets)
+    short = renamed("function kept(one, { two }) { return one.two + two; }", {})
+    assert short == "function kept(a, { two:b }) { return a.two + b; }"
+
+
+def test_that_comparison_catches_a_name_that_a_short_one_hides(tools):
+    snippets = {
+        "top": "const a = 1; use((one) => a);",
+        "inner": "use((one) => { function a() {} return one; });",
+    }
+    assert faults_of_snippets(snippets) == "top.js,inner.js"
 
 
 def test_the_code_fits_its_budget():
