@@ -3,6 +3,8 @@
 import { systemTime } from "./clock.js";
 import { DataError, SettingsError } from "./errors.js";
 import { LATE_SECONDS } from "./history.js";
+import { isArm } from "./model/card.js";
+import { utf8 } from "./model/keys.js";
 import { asNumber, isMissing, isObject } from "./model/tokens.js";
 
 /**
@@ -58,7 +60,7 @@ const OPTIONS = [
   ["keyholder", text(/^(?!0+$)[\da-f]{64}$/i), "64 hexadecimal digits, from `dares keyholder`"],
   ["identity", text(/^[\da-f]{160}$/i), "the token from `dares identity issue`"],
   ["profile worker", Boolean, "not empty"],
-  ["arm", text(/^[\w-]{1,32}$/), "up to 32 letters, digits, - and _"],
+  ["arm", isArm, "up to 32 letters, digits, - and _"],
   ["contribute wholeCatalog allowHttp plain weakEpisodes", (v) => v === !!v, "true or false"],
   ["explore", within(0, 1), "from 0 to 1"],
   ["skipPenalty", within(0, 100), "from 0 to 100"],
@@ -122,7 +124,7 @@ export function asFields(what, fields) {
     throw new DataError(`${what} maps field names to text or numbers`);
   }
   const json = JSON.stringify(Object.fromEntries(kept));
-  if (new TextEncoder().encode(json).length > MAX_CONTEXT_BYTES) {
+  if (utf8.encode(json).length > MAX_CONTEXT_BYTES) {
     throw new DataError(`${what} may take up to ${MAX_CONTEXT_BYTES} bytes`);
   }
   return kept.length ? JSON.parse(json) : undefined;

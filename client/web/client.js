@@ -4,7 +4,7 @@ import { asFields, asFlag, asOptional, asSeconds, checkOptions, settingsOf } fro
 import { timeOf } from "./clock.js";
 import { Connection, addressOf } from "./connection.js";
 import { DataError, ServiceError, SettingsError } from "./errors.js";
-import { armOf, contributes, skipsOf } from "./history.js";
+import { armOf, skipsOf } from "./history.js";
 import { contextOf, fieldsOf, itemId, paced, withoutSurplus } from "./model/view.js";
 import { ORDERS, Page, catalogOf, kindOf, recommend } from "./ranking/recommend.js";
 import { Device } from "./storage/device.js";
@@ -56,6 +56,20 @@ const seeded = (seed) => () => {
   return ((bits ^ (bits >>> 16)) >>> 0) / 2 ** 32;
 };
 
+/**
+ * A queue: each piece of work starts once the last has ended, well or not.
+ * @returns {<T>(work: () => Promise<T>) => Promise<T>}
+ */
+function oneAtATime() {
+  /** @type {Promise<unknown>} */
+  let last = Promise.resolve();
+  return (work) => {
+    const turn = last.then(work);
+    last = turn.catch(() => {});
+    return turn;
+  };
+}
+
 /** @type {(cause: unknown) => never} */
 const notLoaded = (cause) => {
   throw new ServiceError(`cannot load a part of dares: ${cause}`, { cause });
@@ -77,10 +91,9 @@ export class Client {
   #page = new Page();
   /** @type {WeakMap<object, Showing>} */
   #showings = new WeakMap();
-  /** @type {Promise<unknown>} */
-  #syncing = Promise.resolve();
-  /** @type {Promise<unknown>} */
-  #listing = Promise.resolve();
+  #syncInTurn = oneAtATime();
+  /** So that each list knows those before it. */
+  #listInTurn = oneAtATime();
 
   /**
    * @param {string} server
@@ -133,7 +146,7 @@ export class Client {
   /** Whether the page allows the person to help train the model, and they have not refused. */
   async contributes() {
     const { facts } = await this.#device.load();
-    return this.#device.consent === "contribute" && contributes(facts);
+    return this.#device.contributes(facts);
   }
 
   /**
@@ -184,15 +197,12 @@ export class Client {
       varied: options.varied ?? true,
     };
     const kind = kindOf(by, relatedTo !== null, where);
-    // One at a time, so that each list knows those before it.
-    const turn = this.#listing.then(async () => {
+    const results = await this.#listInTurn(async () => {
       const onPage = this.#page.beside(kind, time);
       const made = await paced(recommend(view, { ...request, onPage }, this.#options, this.#random));
       if (shown && made.length) this.#page.add(kind, time, made);
       return made;
     });
-    this.#listing = turn.catch(() => {});
-    const results = await turn;
     const { includeSeen } = request;
     // A list that is the same in every arm would only blur their difference.
     const how = { clicked: false, context, arm: by ? undefined : arm, includeSeen };
@@ -271,7 +281,7 @@ export class Client {
    */
   async sync({ wait = 0, limit } = {}) {
     checkOptions({ wait, limit });
-    return this.#inTurn(async (parts) => {
+    return this.#sending(async (parts) => {
       const version = await this.refresh();
       if (await this.contributes()) return (await sender()).sync(parts, wait, limit ?? Infinity);
       return { version, sent: 0, waiting: 0, outstanding: false, held: null, discarded: [] };
@@ -281,7 +291,7 @@ export class Client {
   /** Wait for the outstanding updates, and fetch nothing. True once there is none. */
   async settle(wait = 0) {
     checkOptions({ wait });
-    return this.#inTurn(
+    return this.#sending(
       async (parts) => !(await this.contributes()) || (await sender()).settle(parts, wait),
     );
   }
@@ -315,11 +325,9 @@ export class Client {
   }
 
   /** @type {<T>(work: (parts: import("./sending/outbox.js").Parts) => Promise<T>) => Promise<T>} */
-  #inTurn(work) {
+  #sending(work) {
     const [device, server, mirror] = [this.#device, this.#server, this.#mirror];
-    const turn = this.#syncing.then(() => work({ device, server, mirror, options: this.#options }));
-    this.#syncing = turn.catch(() => {});
-    return turn;
+    return this.#syncInTurn(() => work({ device, server, mirror, options: this.#options }));
   }
 
   /** @param {Partial<Note>} what */

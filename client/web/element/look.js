@@ -1,5 +1,7 @@
 // A list's default look, and its places. What comes from the catalogue is only ever text.
 
+import { safeLink } from "../ranking/recommend.js";
+
 /** @typedef {import("../ranking/recommend.js").Recommendation} Result */
 
 /** @type {Record<string, string>} */
@@ -54,9 +56,6 @@ export function make(tag, part, ...children) {
   return element;
 }
 
-/** Anything else could run a script. */
-const safe = (/** @type {unknown} */ link) => (/^(https?:\/)?\//i.test(`${link}`) ? `${link}` : "");
-
 /** @type {(tag: string, part: string, field: string) => HTMLElement} */
 function holder(tag, part, field) {
   const element = make(tag, part);
@@ -87,13 +86,14 @@ export function placeOf(result, list, template, labels) {
   )) {
     const name = `${element.dataset.field}`;
     const value = name === "reason" ? reason() : name === "title" ? title : fields[name];
+    const picture = safeLink(value);
     if (!(element instanceof HTMLImageElement)) element.textContent = [value].flat().join(", ");
-    else if (safe(value)) element.src = safe(value);
+    else if (picture) element.src = picture;
     else element.remove();
     if (name === "title" && fields.language) element.lang = `${fields.language}`;
   }
   const own = list.getAttribute("link")?.replaceAll("{item}", encodeURIComponent(item));
-  const link = safe(own ?? result.link);
+  const link = safeLink(own ?? result.link);
   for (const anchor of place.querySelectorAll("a:not([href])")) {
     anchor.setAttribute("data-item", item);
     if (link) anchor.setAttribute("href", link);

@@ -1,6 +1,6 @@
 // A model's header, with the bounds and defaults of each field.
 import { ProtocolError, UpgradeError } from "../errors.js";
-import { isObject, own } from "./tokens.js";
+import { isListOf, isObject, own } from "./tokens.js";
 
 /**
  * @typedef {object} Terms
@@ -80,9 +80,9 @@ const group = (readers) => (value, path, unknown) => {
 const flag = (usual) => field((x) => typeof x === "boolean", usual);
 const kinds = byName((kind) => typeof kind === "string" && own(ITEM_WIDTHS, kind));
 /** @param {unknown} x */
-const areNumbers = (x) => Array.isArray(x) && x.every(Number.isFinite);
+const areNumbers = (x) => isListOf(x, Number.isFinite);
 /** @param {unknown} x */
-const isArm = (x) => typeof x === "string" && /^[\w-]{1,32}$/.test(x);
+export const isArm = (x) => typeof x === "string" && /^[\w-]{1,32}$/.test(x);
 
 const SEQUENCE_OPTIONS = group({
   discount: real(0, 1, 0.5),
@@ -131,7 +131,7 @@ const CARD = group({
     cells: whole(0, 2 ** 18, 0),
     proof_version: whole(0, Infinity, 0),
     clip: field((x) => x === null || (Number.isFinite(x) && 1e-6 <= x && x <= 1e6)),
-    arms: field((x) => Array.isArray(x) && x.length && x.length <= 16 && x.every(isArm)),
+    arms: field((x) => isListOf(x, isArm) && x.length && x.length <= 16),
     shares: byName((x) => Number.isFinite(x) && 0 < x && x <= 1e6),
     counter_norm: whole(1, 8000),
     lifetime: whole(1, 7 * 86400),

@@ -1,7 +1,8 @@
 // The catalogue as a device holds it: a position for each item, and an array for each property.
 // Work that grows with it is a generator, which yields wherever it may be paused.
 import { DataError } from "../errors.js";
-import { encode, FORM, itemId, itemKey, WORD_COLUMNS } from "./features.js";
+import { encode, FORM, WORD_COLUMNS } from "./features.js";
+import { itemId, itemKey } from "./keys.js";
 import { asNumber, isMissing, quoted } from "./tokens.js";
 
 /**

@@ -1,7 +1,7 @@
 // Checking a download of the catalogue, and what it makes of the items that a device holds.
 import { DataError, ProtocolError } from "../errors.js";
 import { checkedItem, encoded, indexed, inStretches } from "./catalog.js";
-import { isObject, quoted } from "./tokens.js";
+import { isListOf, isObject, quoted } from "./tokens.js";
 
 /** @import {Catalog, Encoder} from "./catalog.js" */
 
@@ -10,7 +10,7 @@ const MAX_ITEMS = 1e6;
 const MIN_RETIRED_KEPT = 5000;
 
 /** @param {unknown} x */
-const areTexts = (x) => Array.isArray(x) && x.every((part) => typeof part === "string");
+const areTexts = (x) => isListOf(x, (part) => typeof part === "string");
 
 /**
  * The records of a download by id, as JSON.

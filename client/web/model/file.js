@@ -1,7 +1,7 @@
 // Reading the safetensors file of a model.
 import { check, encoderOf, readHeader, sorted } from "./card.js";
-import { FORM, sha256, widthOf } from "./features.js";
-import { isObject } from "./tokens.js";
+import { FORM, widthOf } from "./features.js";
+import { isListOf, isObject } from "./tokens.js";
 
 /**
  * @typedef {Record<string, Float32Array>} Weights Each tensor by name, in row-major order.
@@ -50,7 +50,7 @@ const ARRAYS = {
 const sizeOf = (shape) => shape.reduce((size, length) => size * length, 1);
 
 /** @param {unknown} x */
-const areSizes = (x) => Array.isArray(x) && x.every((n) => Number.isSafeInteger(n) && n >= 0);
+const areSizes = (x) => isListOf(x, (n) => Number.isSafeInteger(n) && n >= 0);
 
 /** @param {Uint16Array} halves */
 function fromHalves(halves) {
@@ -174,15 +174,6 @@ const lacking = (units) => ({
   similar: Float32Array.of(1),
   trend: new Float32Array(7 * (units + 1)),
 });
-
-/** @param {Uint8Array} bytes */
-export async function digestOf(bytes) {
-  const made = await crypto.subtle?.digest("SHA-256", /** @type {BufferSource} */ (bytes));
-  const words = made
-    ? Array.from({ length: 8 }, (_, at) => new DataView(made).getInt32(4 * at))
-    : sha256(bytes);
-  return words.map((word) => (word >>> 0).toString(16).padStart(8, "0")).join("");
-}
 
 /**
  * @param {Uint8Array} bytes

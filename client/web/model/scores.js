@@ -2,7 +2,7 @@
 import { derived, idfOf, signOf, signsOf } from "./catalog.js";
 import { clip, encode } from "./features.js";
 import { HALF_LIVES } from "./file.js";
-import { addRow, CONTENT_SCALE, dot, stateOf, windowOf } from "./state.js";
+import { addRow, CONTENT_SCALE, dot, lengthOf, stateOf, windowOf } from "./state.js";
 import { placed } from "./view.js";
 import { addWorths } from "./worth.js";
 
@@ -109,8 +109,11 @@ export function addOverlaps(sums, catalog, item, scale) {
  * An embedding, or zeros for no bytes, less the catalogue's mean. Empty if no item has one.
  * @type {(catalog: Catalog, bytes: Numbers) => Float64Array}
  */
-export const centred = ({ typical }, bytes) =>
+const centred = ({ typical }, bytes) =>
   typical.map((mean, k) => (bytes.length && signOf(bytes[k >> 3], k)) - mean);
+
+/** @type {(catalog: Catalog, item: number) => Float64Array} */
+export const embeddingOf = (catalog, item) => centred(catalog, rowOf(catalog.signs, item));
 
 /**
  * Add the product of `vector` with each column's embedding.
@@ -215,7 +218,7 @@ export function logitsOf(view, weights, window, state, positions, trace) {
     if (!echo) return;
     const item = window.items[at];
     addOverlaps(overlaps, catalog, item, echo);
-    addRow(likes, weights.similar[0] * echo, centred(catalog, rowOf(catalog.signs, item)));
+    addRow(likes, weights.similar[0] * echo, embeddingOf(catalog, item));
   });
   const z = positions ? Float64Array.from(positions, (item) => overlaps[item]) : overlaps;
   if (likes.some(Boolean)) addEmbeddings(z, catalog, likes, positions);
@@ -286,7 +289,7 @@ export function likenessTo(catalog, record) {
   if (!bytes.length || !catalog.typical.length) return cosines;
 
   const own = centred(catalog, bytes);
-  const ownLength = Math.max(Math.sqrt(dot(own, own)), 1e-6);
+  const ownLength = Math.max(lengthOf(own), 1e-6);
   const products = new Float64Array(cosines.length).fill(-dot(own, catalog.typical));
   addEmbeddings(products, catalog, own);
   const spreads = spreadsOf(catalog);

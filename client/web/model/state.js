@@ -80,6 +80,9 @@ export function dot(vector, matrix, row = 0) {
   return sum;
 }
 
+/** @param {Numbers} vector */
+export const lengthOf = (vector) => Math.sqrt(dot(vector, vector));
+
 /**
  * `scale × vector @ matrix`, plus the matrix's further row if it has one.
  * @type {(scale: number, vector: Numbers, matrix: Numbers, width: number) => Float64Array}

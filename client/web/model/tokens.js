@@ -74,6 +74,9 @@ export const isMissing = (value) => (value ?? "") === "" || Number.isNaN(value);
  */
 export const isObject = (value) => Object.prototype.toString.call(value) === "[object Object]";
 
+/** @type {(value: unknown, fits: (part: any) => unknown) => boolean} */
+export const isListOf = (value, fits) => Array.isArray(value) && value.every(fits);
+
 /**
  * A field may have any name, also `constructor` or `__proto__`.
  * @param {Record<string, any>} record

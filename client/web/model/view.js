@@ -3,10 +3,11 @@ import { DataError, ProtocolError } from "../errors.js";
 import { built, derived, placesIn, positionsOf } from "./catalog.js";
 import { changed } from "./changes.js";
 import { encode, FORM, widthOf } from "./features.js";
-import { digestOf, readCounts, readModel } from "./file.js";
+import { readCounts, readModel } from "./file.js";
+import { digestOf } from "./keys.js";
 import { isObject, quoted } from "./tokens.js";
 
-export { itemId, itemKey } from "./features.js";
+export { itemId, itemKey } from "./keys.js";
 
 /**
  * @typedef {import("./file.js").Model} Model

@@ -1,10 +1,11 @@
 // Making one list on the device: pinned items, then the best that are varied, with exploration.
 import { DataError } from "../errors.js";
 import { checkedItem, derived } from "../model/catalog.js";
-import { clip, itemId } from "../model/features.js";
+import { clip } from "../model/features.js";
+import { itemId } from "../model/keys.js";
 import { isObject, own, quoted, tokens } from "../model/tokens.js";
 import { fieldsOf, placed, positionOf } from "../model/view.js";
-import { fellBack, newnessOf, reasonOf, reasonsFor, scored } from "./scoring.js";
+import { fellBack, newnessOf, reasonOf, reasonsFor, scored, titleOf } from "./scoring.js";
 import { bestFirst, explore, gistOf, repeats, top, varied } from "./variety.js";
 
 export { Page } from "./variety.js";
@@ -64,6 +65,12 @@ export const ORDERS = ["most_read", "newest"];
 const PROMISE_SECONDS = 6 * 3600;
 // That of an item without a publication time.
 const MAX_AGE = 1e9;
+
+/**
+ * Null unless it is HTTP or starts with `/`, since anything else could run a script.
+ * @param {unknown} link
+ */
+export const safeLink = (link) => (/^(https?:\/\/|\/)/i.test(`${link}`) ? `${link}` : null);
 
 /** What has been parsed of a catalogue's records, so that each is parsed once. */
 const parsedOf = derived((/** @type {Catalog} */ { pinned }) => {
@@ -310,15 +317,14 @@ export function* recommend(view, request, options, random) {
   );
   const results = all.map(({ position, probability, explored }, at) => {
     const fields = JSON.parse(catalog.records[position]);
-    const link = String(fields.link);
     return {
       item: catalog.ids[position],
       score: learned ? scores[position] : 0,
       probability,
       explored,
       fields,
-      title: String(fields.title ?? fields.item),
-      link: /^(https?:\/\/|\/)/i.test(link) ? link : null,
+      title: titleOf(fields),
+      link: safeLink(fields.link),
       fallback,
       get reason() {
         return at < pins.length

@@ -181,11 +181,14 @@ function readingsOf(query, listed) {
   }));
 }
 
+/** @param {Fields} fields */
+export const titleOf = (fields) => String(fields.title ?? fields.item);
+
 /** @type {(kind: Reason["kind"], read?: Fields | null) => Reason} */
 export const reasonOf = (kind, read) => ({
   kind,
   item: read ? read.item : null,
-  title: read ? String(read.title ?? read.item) : null,
+  title: read ? titleOf(read) : null,
 });
 
 /**

@@ -206,6 +206,5 @@ function episodeOf(records, events, cut, view) {
     profile: facts.profile ?? {},
     steps,
     following: located([cut.following ?? 0])[0] ?? null,
-    known: [],
   };
 }

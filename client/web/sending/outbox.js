@@ -19,7 +19,7 @@ import {
 /**
  * @import {Connection, Reply} from "../connection.js"
  * @import {Device, Records} from "../storage/device.js"
- * @import {Outbox, Outgoing} from "./episodes.js"
+ * @import {Episode, Outbox, Outgoing} from "./episodes.js"
  * @import {Receipt, State} from "./rules.js"
  *
  * @typedef {[state: State, accepted: number, reason?: string]} Delivery
@@ -44,11 +44,18 @@ class OvertakenError extends ServiceError {}
 export const outgoingOf = async (device) => outboxOf(await device.read(["outbox"])).outgoing;
 
 /**
+ * The stored episode, unless that pass of it is over.
+ * @type {(outbox: Outbox, id: number, passes: number) => Episode | undefined}
+ */
+export const atPass = ({ episodes }, id, passes) =>
+  episodes.find((each) => each.id === id && each.passes === passes);
+
+/**
  * Count one pass as done. Gives 0 if another tab already has.
  * @type {(outbox: Outbox, pass: {episode: number, passes: number}, most?: number) => number}
  */
 export function advance(outbox, { episode, passes }, most = 1) {
-  const done = outbox.episodes.find((each) => each.id === episode && each.passes === passes);
+  const done = atPass(outbox, episode, passes);
   if (!done) return 0;
   Object.assign(done, { passes: passes + 1, expires: undefined, live: false });
   if (done.passes >= most) outbox.episodes = outbox.episodes.filter((each) => each !== done);

@@ -3,7 +3,7 @@
 // An episode is *live* if it is of a visit on this device, and has not been sent before. Imported
 // history and repeated passes are not.
 
-import { sha256 } from "../model/features.js";
+import { sha256, utf8 } from "../model/keys.js";
 
 /**
  * @typedef {[time: number, bytes: number]} Upload
@@ -113,7 +113,7 @@ export function askedShare(header) {
  */
 export function draw(secret, kind, number, share, last) {
   if (last?.number === number) return last;
-  const drawn = hmac(secret, new TextEncoder().encode(`asked ${kind} ${number}`));
+  const drawn = hmac(secret, utf8.encode(`asked ${kind} ${number}`));
   return { number, asked: new DataView(drawn.buffer).getUint32(0, true) < share * 2 ** 32 };
 }
 

@@ -3,13 +3,13 @@
 // All of its state is in the store, which other tabs may change between any two steps.
 
 import { BusyError, ServiceError, SettingsError } from "../errors.js";
-import { contributes, openVisit } from "../history.js";
-import { digestOf } from "../model/file.js";
+import { openVisit } from "../history.js";
+import { digestOf } from "../model/keys.js";
 import { withArchive } from "../storage/transfer.js";
 import { checkTerms, expiry, maxUpdateBytes } from "../training/terms.js";
 import { computeUpdate } from "../training/trainer.js";
 import { load, outboxOf, plan, reachBack } from "./episodes.js";
-import { advance, deliver, noteDiscard, outgoingOf } from "./outbox.js";
+import { advance, atPass, deliver, noteDiscard, outgoingOf } from "./outbox.js";
 import {
   ALTERED,
   HOUR,
@@ -140,7 +140,7 @@ async function fillOutbox(parts) {
     await device.update(["outbox"], (records) => {
       const schedule = new Schedule(parts, records);
       const { secret, expires } = job.attempt;
-      const stored = schedule.stored(next);
+      const stored = atPass(schedule.outbox, next.id, next.passes);
       // After an erasure, the same numbers name another episode.
       const same = stored && `${schedule.account.secret}` === `${secret}`;
       if (!same || (stored.expires ?? expires) !== expires || !schedule.maySend(next.live)) return;
@@ -190,7 +190,7 @@ class Schedule {
     this.open = openVisit(records.facts, this.now, parts.options.idleSeconds);
     this.account = accountOf(records.facts);
     this.outbox = outboxOf(records);
-    this.allowed = parts.device.consent === "contribute" && contributes(records.facts);
+    this.allowed = parts.device.contributes(records.facts);
     this.passes = Math.min(this.model.card.episodes.passes, this.options.maxPasses ?? 1);
   }
 
@@ -213,7 +213,7 @@ class Schedule {
   jobFor(episode, events) {
     const { view, terms, options } = this;
     const now = this.date || this.now;
-    const stored = this.stored(episode);
+    const stored = atPass(this.outbox, episode.id, episode.passes);
     if (!stored) return null;
     // They may have changed since the last transaction.
     checkTerms(this.model, options);
@@ -261,11 +261,6 @@ class Schedule {
     const asked = (/** @type {number} */ visit) => this.asked("visit", visit);
     const how = { open: this.open, lazy, needsNoise, asked };
     return plan(this.records, events, this.view, this.model.card, how);
-  }
-
-  /** @param {Episode} episode */
-  stored({ id, passes }) {
-    return this.outbox.episodes.find((each) => each.id === id && each.passes === passes);
   }
 
   due() {

@@ -5,7 +5,7 @@
 
 import { hear, mendTimes, systemTime, timeOf } from "../clock.js";
 import { DaresError, ServiceError, UpgradeError } from "../errors.js";
-import { apply } from "../history.js";
+import { apply, contributes } from "../history.js";
 import { FORMAT, archive, choose, newFacts, recordOf, refit, writesOf } from "./records.js";
 
 /**
@@ -56,6 +56,14 @@ export class Device {
 
   get stored() {
     return this.consent !== "none";
+  }
+
+  /**
+   * Whether this page allows updates to be sent, and the stored choices do too.
+   * @param {History["facts"]} facts
+   */
+  contributes(facts) {
+    return this.consent === "contribute" && contributes(facts);
   }
 
   /**

@@ -2,7 +2,7 @@
 
 import { asFields, asFlag, asOptional, asSeconds } from "../checks.js";
 import { DataError } from "../errors.js";
-import { add, armOf, byTime, contributes, countedArm } from "../history.js";
+import { add, armOf, byTime, countedArm } from "../history.js";
 import { asNumber, isMissing } from "../model/tokens.js";
 import { itemId } from "../model/view.js";
 import { HISTORY } from "./device.js";
@@ -65,7 +65,7 @@ export async function exported(device) {
   const { facts, events } = await everything(device);
   return structuredClone({
     profile: facts.profile ?? {},
-    contribute: device.consent === "contribute" && contributes(facts),
+    contribute: device.contributes(facts),
     arm: armOf(facts),
     hidden: facts.hidden,
     events: events.map((event) => ({

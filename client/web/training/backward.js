@@ -1,6 +1,6 @@
 // The backward pass of model/scores.js and model/state.js. `dX` is the loss's gradient in `x`, and
 // `d` has that of each weight.
-import { addOverlaps, centred, shareWeights, unseenShare } from "../model/scores.js";
+import { addOverlaps, embeddingOf, shareWeights, unseenShare } from "../model/scores.js";
 import { addRow, BANDS, CONTENT_SCALE, dot, POOLS, SLOW } from "../model/state.js";
 import { placed } from "../model/view.js";
 
@@ -28,10 +28,9 @@ export class Backward {
     this.echoed = window.items.slice(window.echoed).map((item) => {
       const all = new Float64Array(catalog.ids.length);
       addOverlaps(all, catalog, item, 1);
-      const { offsets, columns } = catalog.signs;
       return {
         overlaps: new Float64Array(items).map((other) => all[other]),
-        embedding: centred(catalog, columns.subarray(offsets[item], offsets[item + 1])),
+        embedding: embeddingOf(catalog, item),
       };
     });
   }

@@ -1,4 +1,5 @@
 // From a gradient, clicks and counters to the bounded numbers that a device sends.
+import { lengthOf } from "../model/state.js";
 
 /** @typedef {import("./terms.js").Terms} Terms */
 
@@ -33,13 +34,6 @@ export function payloadOf(terms, { gradient, clicks, counters }, draws) {
     gradient: masked ? rounded(numbers, draws) : numbers,
     counters: boundedCounters(counters, terms),
   };
-}
-
-/** @param {ArrayLike<number>} vector */
-function lengthOf(vector) {
-  let square = 0;
-  for (let at = 0; at < vector.length; at++) square += vector[at] * vector[at];
-  return Math.sqrt(square);
 }
 
 /**

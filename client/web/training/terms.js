@@ -1,5 +1,6 @@
 // The terms of a federation: what a device agrees to when it sends an update.
 import { PrivacyError, UpgradeError } from "../errors.js";
+import { quoted } from "../model/tokens.js";
 
 /** @typedef {import("../model/card.js").Card} Card */
 /** @typedef {import("../model/card.js").Terms} Terms */
@@ -113,9 +114,6 @@ function weakness({ episodes, options }) {
   const [name, value, floor] = floors.find(([, value, floor]) => !(value >= floor)) ?? [];
   return name && `${name} to ${value}, below the ${floor} of the sequence agent`;
 }
-
-/** @param {string} text */
-const quoted = (text) => JSON.stringify(text.slice(0, 60));
 
 /** @param {string} reason */
 const upgrade = (reason, what = "dares") =>
