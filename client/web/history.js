@@ -109,7 +109,7 @@ export function apply(history, note) {
   // A small correction of the clock must not put it before the last event.
   const time = last > now && last <= now + TOLERANCE ? last : now;
   const events = note.reaction
-    ? credit(history, { ...note.reaction, time, arm: armOf(facts) })
+    ? credit(history, { ...note.reaction, time, arm: armOf(facts) }, note.idle)
     : notYetShown(history, note.shown ?? [], time);
   add(history, events, facts.visit, note.allowed);
 }
@@ -136,18 +136,31 @@ function notYetShown({ facts, recent }, showings, time) {
 }
 
 /**
- * Apply a click, skip or rating to the item's latest event, and give what is left to add.
- * @type {(history: History, event: Happening) => Happening[]}
+ * Whether a reading time or a rating belongs to the item's latest click, in whatever visit. A first
+ * one does. So does a time that has grown, if its read began in that click's visit.
+ * @type {(event: Happening, click: Happening, idle: number) => boolean}
  */
-function credit({ facts, recent }, event) {
-  const at = recent.findLastIndex(
+function completes({ time, rating, seconds }, click, idle) {
+  if (seconds === undefined) return rating !== undefined && click.rating === undefined;
+  if (seconds && click.seconds === undefined) return true;
+  return seconds >= (click.seconds ?? 0) && time - seconds <= click.time + idle;
+}
+
+/**
+ * Apply a click, skip or rating to the item's latest event, and give what is left to add.
+ * @type {(history: History, event: Happening, idle: number) => Happening[]}
+ */
+function credit({ facts, recent }, event, idle) {
+  const own = recent.filter(
     ({ item, source, time }) =>
       item === event.item && source !== "imported" && time > event.time - LATE_SECONDS,
   );
-  const last = recent[at];
+  const click = event.clicked ? own.findLast(({ clicked }) => clicked) : undefined;
+  const completed = click && completes(event, click, idle) ? click : undefined;
+  const last = completed ?? own.at(-1);
   if (!last) return [event];
   const sameVisit = last.visit === facts.visit;
-  if (sameVisit && last.clicked >= event.clicked) {
+  if (completed || (sameVisit && last.clicked >= event.clicked)) {
     // Nothing else is new: a double click, or a skip already implied.
     last.rating = event.rating ?? last.rating;
     if (event.seconds !== undefined) last.seconds = Math.max(event.seconds, last.seconds ?? 0);
@@ -157,7 +170,7 @@ function credit({ facts, recent }, event) {
   // The application says that it showed the item again.
   if (event.source === "shown" && !sameVisit) return [event];
   const replaces = isUnplanned(facts, last);
-  if (replaces) recent.splice(at, 1);
+  if (replaces) recent.splice(recent.indexOf(last), 1);
   // Otherwise the showing stays a skip, and the click is credited apart.
   const source = replaces ? "shown" : isConsented(facts, last) ? "late" : "found";
   const context = event.context ?? last.context;
