@@ -25,6 +25,7 @@ class Log:
     profile: Floats  # [encoder.user_width]
     ratings: Floats | None = None  # [events] NaN where an event has none; None if none has one
     seconds: Floats | None = None  # [events] of reading, likewise
+    shown: Flags | None = None  # [events] whether it was recommended; None if that is not known
 
     def __len__(self) -> int:
         return len(self.items)
@@ -38,7 +39,13 @@ class Log:
             self.profile,
             None if self.ratings is None else self.ratings[events],
             None if self.seconds is None else self.seconds[events],
+            None if self.shown is None else self.shown[events],
         )
+
+    def skips_at(self, time: float) -> Ints:
+        """The items skipped in the week before. What the same visit showed is no skip yet."""
+        lately = (time - SKIP_SECONDS <= self.times) & (self.times < time - VISIT_GAP)
+        return self.items[lately & ~self.clicked]
 
 
 class EpisodeRules(Checked):

@@ -33,12 +33,11 @@ class Scores(NamedTuple):
 def agent_scores(view: View, request: Request, *, personalize: bool = False) -> AgentScores:
     ranker, context = view.ranker, contexts_of(view, [request.context])[0]
     assert ranker is not None
+    skips = _skipped(view, request)
 
     def scores(clicks: Log, pool: Ints | None) -> Floats:
         private = request.private if len(clicks) else None  # no clicks stand for a new person
-        query = Query(
-            clicks, request.time, context, pool, sum(n for _, n in request.skips), private
-        )
+        query = Query(clicks, request.time, context, pool, skips, private)
         values = ranker.scores(query, personalize=personalize)
         # Finite weights can still overflow.
         return values if np.isfinite(values.sum()) else np.nan_to_num(values)
@@ -74,11 +73,9 @@ def scored(view: View, request: Request, options: ClientOptions, pool: Ints | No
         fallback = fallback or results.NO_HISTORY
     if len(view.records.field("priority")[0]):
         values += boosts(view.records.priorities[among])
-    # The agent does not see which items were skipped, and would offer them again and again.
-    positions = items.positions
-    if skips := {positions[item]: count for item, count in request.skips if item in positions}:
+    if len(skips := _skipped(view, request)):  # or an agent might offer them again and again
         penalties = np.zeros(len(items), np.float32)
-        penalties[list(skips)] = list(skips.values())
+        np.add.at(penalties, skips, np.float32(1))
         values -= options.skip_penalty * penalties[among]
     return Scores(values, fallback, learned=True)
 
@@ -102,6 +99,10 @@ def clicks_for(view: View, request: Request) -> Log:
     context = contexts_of(view, [request.context])
     click = Log(read, np.ones(1, bool), np.array([request.time]), context, clicks.profile)
     return joined(clicks.take(clicks.items != read), click)
+
+
+def _skipped(view: View, request: Request) -> Ints:
+    return positions_of(view, (item for item, count in request.skips for _ in range(count)))
 
 
 def _newness(items: ItemTable) -> Array:

@@ -86,7 +86,10 @@ def load(
     if len(held := located(steps)):
         log = log_of(view, rows, events.marks()[0])
         ratings, seconds = np.array([rows.rating, rows.seconds], np.float32)
-        log = replace(log, ratings=ratings, seconds=seconds)
+        if events.open_visit():  # the latest read may be going on
+            seconds[np.intersect1d(held, np.flatnonzero(log.clicked)[-1:])] = np.nan
+        shown = np.array(rows.source) == Source.SHOWN
+        log = replace(log, ratings=ratings, seconds=seconds, shown=shown)
         episode = Episode(
             log, Cut(held, int(after[0]) if len(after) else None, located(known)), seed
         )

@@ -99,10 +99,10 @@ class EventTable:
         return len(new)
 
     def skips(self, now: float) -> list[tuple[str, int]]:
-        """How often each item was lately skipped. A showing is no skip until its visit ends."""
+        """Each item's recent skips, the latest last. A showing is none until its visit ends."""
         return self._store.run(
             "SELECT item, count(*) FROM events INDEXED BY skips WHERE NOT clicked AND time > ? "
-            "AND (source != 'shown' OR visit IS NOT ?) GROUP BY item",
+            "AND (source != 'shown' OR visit IS NOT ?) GROUP BY item ORDER BY max(id)",
             *(now - SKIP_SECONDS, self.open_visit()),
         )
 

@@ -32,7 +32,7 @@ class Query(NamedTuple):
     time: float
     context: Floats  # [encoder.context_width]
     candidates: Ints | None = None  # positions in the item table; None for every item
-    skips: int = 0  # in the past week's earlier visits
+    skips: Ints = np.empty(0, np.int64)  # items, from the past week's earlier visits; latest last
     private: Floats | None = None  # the device's own vector, if it has one: see `Agent.adapt`
 
 

@@ -9,17 +9,14 @@ from pydantic import Field, model_validator
 
 from dares.shared.agents.actor_critic import ActorCriticOptions
 from dares.shared.agents.agent import Options, Scorer, Weights, takes_arrays
+from dares.shared.agents.sequence.chance import initial_chance
+from dares.shared.agents.sequence.depth import has_learned
 from dares.shared.agents.sequence.noise import RowNoiseAgent
 from dares.shared.agents.sequence.scorer import SequenceScorer
 from dares.shared.agents.sequence.sizing import MIN_SLOTS, WIDEST, shape_for
 from dares.shared.agents.sequence.state import initial_network
 from dares.shared.agents.sequence.window import AGE_BANDS
-from dares.shared.agents.sequence.worth import (
-    Worth,
-    WorthOptions,
-    has_learned,
-    initial_worth,
-)
+from dares.shared.agents.sequence.worth import Worth, WorthOptions, initial_worth
 from dares.shared.arrays import Floats, Ints, Tensor
 from dares.shared.catalog.features import Encoder, Record
 from dares.shared.catalog.items import ItemTable
@@ -58,6 +55,7 @@ class SequenceOptions(ActorCriticOptions, WorthOptions):
     lookahead: float = Field(0.0, ge=0, le=1)  # weight of the click after next as a target
     policy_weight: float = Field(0.1, ge=0, le=100)  # of the actor-critic loss, beside the softmax
     softmax_items: int = Field(256, ge=1, le=1_000_000)  # sampled from items that nobody reads
+    calibrate: bool = True  # learn the chance of a click from what was shown and skipped
     row_noise: float = Field(1.1, ge=0, le=10)  # on the rows that an episode clicked
 
     @model_validator(mode="after")
@@ -69,11 +67,11 @@ class SequenceOptions(ActorCriticOptions, WorthOptions):
 
 class SequenceAgent(RowNoiseAgent):
     name = "sequence"
-    formula_version, earlier_formulas = 3, (1, 2)  # 1 knew no counts or embeddings; 2, no worth
+    formula_version, earlier_formulas = 3, (1, 2)  # 1 lacks counts and embeddings; 2, chance, worth
     options_type = SequenceOptions
     options: SequenceOptions
     row_tensors = ("rows",)
-    eager_tensors = ("depths",)
+    eager_tensors = ("chance", "depths")
     defaults: ClassVar[Mapping[str, Any]] = {
         "episode_length": 80,  # a batch's sum gives away less of a long episode
         "negatives": 1,
@@ -90,7 +88,8 @@ class SequenceAgent(RowNoiseAgent):
         "lookahead": 0.2,
         "row_decay": 0.15,
     }
-    budget_defaults: ClassVar[Mapping[str, Any]] = MYOPIC  # the noise would drown what it learns
+    # The noise would drown what these learn.
+    budget_defaults: ClassVar[Mapping[str, Any]] = MYOPIC | {"calibrate": False}
     search_space: ClassVar[Mapping[str, Any]] = {
         "learning_rate": (0.01, 0.1),
         "dropout": [0.1, 0.2, 0.3],
@@ -143,11 +142,11 @@ class SequenceAgent(RowNoiseAgent):
         if self.formula > 1:
             weights |= self._prior(NEWS if options.news else LASTING)
         if self.formula > 2:
-            weights |= initial_worth(self.encoder.item_width)
+            weights |= self._untaught()
         return {name: tensor.astype(np.float32) for name, tensor in weights.items()}
 
     def migrated(self, earlier: Mapping[str, Floats]) -> dict[str, Floats]:
-        return self._prior(FIRST_FORMULA) | initial_worth(self.encoder.item_width) | dict(earlier)
+        return self._prior(FIRST_FORMULA) | self._untaught() | dict(earlier)
 
     def loss(
         self, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
@@ -177,8 +176,13 @@ class SequenceAgent(RowNoiseAgent):
 
     @cached_property
     def _lacking(self) -> dict[str, Floats]:
-        """What a model of the first formula needs, to be run as one of today's."""
-        return {} if self.formula > 1 else self.migrated({})
+        """What a model of an earlier formula needs, to be run as one of today's."""
+        return {
+            name: own for name, own in self.migrated({}).items() if name not in self.layout.shapes
+        }
+
+    def _untaught(self) -> dict[str, Floats]:
+        return initial_chance() | initial_worth(self.encoder.fields)
 
     def _prior(self, prior: Prior) -> dict[str, Floats]:
         """Fresh, then popular. The last row of `trend` is what every state starts from."""

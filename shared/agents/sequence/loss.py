@@ -1,4 +1,4 @@
-"""The sequence agent's loss: the next click, the actor-critic term, and worth. It needs torch."""
+"""The sequence agent's loss: next click, actor-critic term, chance and worth. It needs torch."""
 
 import math
 from collections.abc import Sequence
@@ -12,12 +12,14 @@ from dares.shared.agents.actor_critic import Feedback, actor_critic
 from dares.shared.agents.agent import Weights
 from dares.shared.agents.draws import as_uniform, dropout_mask, random_bits
 from dares.shared.agents.libraries import torch_library
+from dares.shared.agents.sequence.chance import Chance, showings
+from dares.shared.agents.sequence.depth import is_timed
 from dares.shared.agents.sequence.items import item_vectors
 from dares.shared.agents.sequence.rivals import Rivals
 from dares.shared.agents.sequence.softmax import log_probabilities
 from dares.shared.agents.sequence.state import CONTENT_SCALE, HIDDEN, StateInputs, encode
 from dares.shared.agents.sequence.window import Window
-from dares.shared.agents.sequence.worth import WORTH_TENSORS, add_worth_gradient, is_timed
+from dares.shared.agents.sequence.worth import WORTH_TENSORS, add_worth_gradient
 from dares.shared.agents.steps import StackedSteps
 from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.catalog.items import ItemTable
@@ -64,13 +66,15 @@ def loss(
     bootstrap = (values.numpy(force=True) * (exists & ~steps.taken)).sum(1)
     feedback = Feedback(*map(tensor, (steps.clicked, valid, draws, bootstrap)))
     policy_loss, counters = actor_critic(logits, values, feedback, options)
-    return next_click_loss + options.policy_weight * policy_loss, counters
+    losses = next_click_loss + options.policy_weight * policy_loss
+    if options.calibrate:
+        losses = losses + _chance_loss(weights, items, episodes, log_p.numpy(force=True), state)
+    return losses, counters
 
 
 def worth_loss(
     options: Any, weights: Weights, items: ItemTable, episodes: Sequence[Episode]
 ) -> Tensor | float:
-    """Zero, with the gradient of `add_worth_gradient`, whose targets are constants."""
     arrays = {name: weights[name].numpy(force=True)[0] for name in WORTH_TENSORS}
     timed = [device for device, episode in enumerate(episodes) if is_timed(arrays, episode)]
     if not timed:
@@ -79,6 +83,26 @@ def worth_loss(
     for device in timed:
         own = {name: part[device] for name, part in parts.items()}
         add_worth_gradient(own, arrays, items, episodes[device], options)
+    return _zero_with_gradient(weights, parts)
+
+
+def _chance_loss(
+    weights: Weights, items: ItemTable, episodes: Sequence[Episode], log_p: Floats, state: Ints
+) -> Tensor | float:
+    """Items that were shown together are all judged in the state of the first."""
+    shown = [(device, steps) for device, own in enumerate(episodes) for steps in showings(own)]
+    if not shown:
+        return 0.0
+    chance = Chance(weights["chance"].numpy(force=True)[0], items)
+    part = np.zeros(weights["chance"].shape, np.float32)
+    for device, steps in shown:
+        logits = log_p[device, state[device, steps[0]], steps]
+        if logits.min() > HIDDEN / 2:  # or one of them had been read, or was not available
+            part[device] += chance.gradient(episodes[device], steps, logits)
+    return _zero_with_gradient(weights, {"chance": part})
+
+
+def _zero_with_gradient(weights: Weights, parts: dict[str, Floats]) -> Tensor:
     flat = torch.cat([weights[name] for name in parts], 1)
     return ((flat - flat.detach()) * torch.from_numpy(np.hstack([*parts.values()]))).sum(1)
 

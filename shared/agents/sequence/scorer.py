@@ -7,14 +7,17 @@ import numpy as np
 
 from dares.shared.agents.agent import Query
 from dares.shared.agents.libraries import NUMPY
+from dares.shared.agents.sequence.chance import Chance
+from dares.shared.agents.sequence.depth import Tensors
 from dares.shared.agents.sequence.items import Selection, Taste
 from dares.shared.agents.sequence.state import HIDDEN, StateInputs, encode
-from dares.shared.agents.sequence.window import HOUR, Window
+from dares.shared.agents.sequence.window import Window
 from dares.shared.agents.sequence.words import WordIndex
-from dares.shared.agents.sequence.worth import Tensors, Worth
+from dares.shared.agents.sequence.worth import Worth
 from dares.shared.agents.steps import JoinedLogs
 from dares.shared.arrays import Floats, Ints, Times
 from dares.shared.catalog.items import ItemTable
+from dares.shared.times import HOUR
 
 EXPIRED = 30.0  # taken off a logit
 
@@ -24,6 +27,8 @@ class SequenceScorer:
         self, arrays: Tensors, items: ItemTable, options: Any, worth: Worth | None
     ) -> None:
         self._items, self._options, self._worth = items, options, worth
+        calibrated = options.calibrate and arrays["chance"].any()
+        self._chance = Chance(arrays["chance"], items) if calibrated else None
         self._weights = {name: array[None] for name, array in arrays.items()}  # one device
         self._words, self._selection = (
             items.derived(WordIndex),
@@ -47,6 +52,9 @@ class SequenceScorer:
         logits: Floats = self._selection.logits(taste).values[0]
         clicked, related, parts = self._words.matches(window.items[0, window.echoed])
         np.add.at(logits, related, echoes[0, clicked] * parts)
+        if self._chance:
+            inputs = self._chance.inputs(history.items, query.skips, query.time)
+            logits = self._chance.corrected(logits, inputs)
         barred = history.items
         if items.timed and query.time:
             absent = np.flatnonzero(~items.available(query.time))

@@ -9,11 +9,12 @@ import numpy as np
 from dares.shared.agents.steps import JoinedLogs
 from dares.shared.arrays import Array, Flags, Floats, Ints, Times
 from dares.shared.episodes import VISIT_GAP
+from dares.shared.times import HOUR
 
 BANDS = 16  # of each logarithmic scale
 BURST_SECONDS = 600.0
 AGE_BANDS = 16
-HOUR, OLDEST = 3600.0, 2.0 ** (AGE_BANDS - 2)  # in seconds, and in hours
+OLDEST = 2.0 ** (AGE_BANDS - 2)  # hours
 ECHOED = 16  # clicks from before an episode whose words still count
 
 

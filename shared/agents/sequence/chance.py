@@ -1,0 +1,78 @@
+"""From "what is read next" to "what is clicked if it is shown". This is all NumPy.
+
+The network learns from clicks, and most of those are on what it showed. So it comes to predict its
+own lists, and grows far too sure of them. Five weights correct that. They learn from nothing but
+which of the items that were shown together got the click.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dares.shared.agents.sequence.depth import SMALL
+from dares.shared.agents.sequence.window import ECHOED, ages
+from dares.shared.agents.sequence.words import WordIndex
+from dares.shared.arrays import Array, Floats, Ints
+from dares.shared.catalog.items import ItemTable
+from dares.shared.episodes import Episode
+
+CHANCE_GAIN, LIMIT = 2.0, 2.5  # of each weight: its scale, and its bound
+SKIPS = 64  # the latest, whose words count
+
+
+def initial_chance() -> dict[str, Floats]:
+    """The logarithm of the network's own weight, then one for each of `Chance.inputs`."""
+    return {"chance": np.zeros(5, np.float32)}
+
+
+class Chance:
+    """Made once for a model. Until a shown item has been clicked, it changes nothing."""
+
+    def __init__(self, chance: Floats, items: ItemTable) -> None:
+        self._bounded = np.tanh(chance.clip(-100, 100) * np.float32(CHANCE_GAIN / LIMIT))
+        self._trust, self._weights = np.exp(LIMIT * self._bounded[0]), LIMIT * self._bounded[1:]
+        self._items, self._words = items, items.derived(WordIndex)
+        clicks = items.counts.shares[:, -1] * items.counts.totals[-1]
+        self._known = np.log1p(clicks, dtype=np.float32).take(items.counted) / 2
+
+    def inputs(self, clicks: Ints, skips: Ints, time: float) -> Floats:
+        """[4, items]: likeness to the latest clicks, and to the skips; age; and clicks so far."""
+        inputs = np.ones((4, len(self._items)), np.float32)
+        for row, asked, scale in (0, clicks[-ECHOED:], 4), (1, skips[-SKIPS:], 1):
+            _, related, parts = self._words.matches(asked)
+            np.add.at(inputs[row], related, scale * parts)
+        if self._items.timed:
+            inputs[2] += ages(np.array(time), self._items.published) / 24
+        np.log(inputs[:3], out=inputs[:3])
+        inputs[3] = self._known
+        return inputs
+
+    def corrected(self, logits: Floats, inputs: Floats) -> Floats:
+        corrected: Floats = self._trust * logits + self._weights @ inputs
+        return corrected
+
+    def gradient(self, episode: Episode, steps: Ints, logits: Floats) -> Array:
+        """Of a softmax over one of the episode's `showings`, whose logits are the network's."""
+        log, events = episode.log, episode.cut.steps[steps]
+        time, earlier = float(log.times[events[0]]), slice(events[0])
+        inputs = self.inputs(log.items[earlier][log.clicked[earlier]], log.skips_at(time), time)
+        inputs, clicked = inputs[:, log.items[events]], log.clicked[events]
+        corrected = self.corrected(logits, inputs)
+        shares = np.exp(corrected - corrected.max())
+        errors = clicked.sum() * shares / shares.sum() - clicked
+        slopes: Array = np.vstack([self._trust * logits, inputs]) @ errors
+        slopes *= SMALL * (1 - self._bounded**2)
+        return slopes
+
+
+def showings(episode: Episode) -> Iterator[Ints]:
+    """Places in its steps: each run of recommendations that were skipped, with the clicks after."""
+    if (shown := episode.log.shown) is None:
+        return
+    steps = np.flatnonzero(episode.cut.steps >= 0)
+    events = episode.cut.steps[steps]
+    shown, clicked = shown[events], episode.log.clicked[events]
+    starts = 1 + np.flatnonzero((shown[1:] != shown[:-1]) | (clicked[1:] < clicked[:-1]))
+    for run in np.split(np.arange(len(steps)), starts) if len(steps) else ():
+        if shown[run[0]] and clicked[run[0]] < clicked[run[-1]]:
+            yield steps[run]
