@@ -13,6 +13,10 @@ class UnknownIdError(DataError, LookupError):
     """A user or item is not in the data or the catalogue."""
 
 
+class OverlapError(DataError):
+    """A log says too little about the policy that it is asked about."""
+
+
 class SettingsError(DaresError, ValueError):
     """An option is unknown, out of range, or at odds with another."""
 

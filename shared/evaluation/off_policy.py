@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dares.shared.arrays import Array, Ints
-from dares.shared.errors import DataError
+from dares.shared.errors import DataError, OverlapError
 
 PRIOR_SHOWINGS = 5  # at the overall click rate, which each kind's rate starts from
 MIN_EFFECTIVE = 30  # rows, and readers or visits; with fewer, a standard error means little
@@ -65,7 +65,7 @@ def estimate_ctr(log: Any, target: Any) -> CtrEstimates:
     weights = shown.probability / logged
     weighed, showings = total(shown, weights), total(wanted, wanted.probability)
     if not weights.any():
-        raise DataError("no overlap: the target would have shown none of the log's rows")
+        raise OverlapError("no overlap: the target would have shown none of the log's rows")
     overlap, size = _ratio(weighed, showings), _effective(weights)
     _check_support(overlap, min(size, _effective(weighed)))
 
@@ -86,14 +86,14 @@ def estimate_ctr(log: Any, target: Any) -> CtrEstimates:
 def _check_support(overlap: Estimated, effective: float) -> None:
     """Weights average to 1 if the logger could show all that the target shows, and else to less."""
     if effective < MIN_EFFECTIVE:
-        raise DataError(
+        raise OverlapError(
             f"too little overlap: the effective sample size is {effective:.1f}, and an estimate "
             f"needs {MIN_EFFECTIVE}: log more readers, or explore more"
         )
     if abs(overlap.value - 1) <= OVERLAP_ERRORS * overlap.error + ROUNDING:
         return
     if overlap.value < 1:
-        raise DataError(
+        raise OverlapError(
             f"too little overlap: the log stands for {overlap.value:.1%} of what the target would "
             "show, and says nothing of the rest: log with exploration, or change the target"
         )

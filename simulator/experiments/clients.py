@@ -6,6 +6,7 @@ import httpx
 import numpy as np
 
 from dares.client.client import Client
+from dares.client.options import ClientOptions
 from dares.client.public.mirror import Mirror
 from dares.client.storage.store import Store
 from dares.server.learning.learner import Learner
@@ -23,15 +24,21 @@ from dares.simulator.population import catalog_of
 from dares.simulator.training import check_own_agent
 
 
-class Federation(Policy):
-    """Each client syncs as each visit ends. They share one model file."""
+class LoopOptions(ClientOptions):
+    browsers: bool = False  # send each click before its reading time is known, as a page does
 
-    def __init__(self, site: Dataset, settings: Settings, **options: Any) -> None:
+
+class Federation(Policy):
+    """Each client syncs as each visit ends, as an app can. They share one model file."""
+
+    def __init__(
+        self, site: Dataset, settings: Settings, *, browsers: bool = False, **options: Any
+    ) -> None:
         catalog, fields = catalog_of(site, click_counts=False)
         self.learner = Learner.start(settings, fields.model_copy(update={"context": {}}), catalog)
         self._ids = [record["item"] for record in catalog]
         self._positions = {item: position for position, item in enumerate(self._ids)}
-        self._now = float(START)
+        self._now, self._browsers = float(START), browsers
         check_own_agent(self.learner, site)
 
         def clock() -> float:
@@ -70,8 +77,12 @@ class Federation(Policy):
     def learn(self, visit: Visit, slate: Slate, outcome: VisitOutcome) -> None:
         client = self._clients[visit.reader]
         for article, seconds in zip(outcome.read.tolist(), outcome.seconds.tolist(), strict=True):
+            if self._browsers:
+                client.record(self._ids[article])
+                client.sync()
             client.record(self._ids[article], seconds=seconds)
-        client.end_visit()
+        if not self._browsers:  # which cannot know that it is over, and send the rest next time
+            client.end_visit()
         client.sync()
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 
 from dares.shared.arrays import Array
 from dares.shared.data.dataset import Dataset
-from dares.shared.errors import DataError
+from dares.shared.errors import OverlapError
 from dares.shared.evaluation.off_policy import estimate_ctr
 from dares.shared.times import DAY
 from dares.simulator.experiments.policies import Policy, Slate, Visit, VisitOutcome
@@ -111,15 +112,11 @@ def off_policy(
     for name in columns[-2:]:
         target = shown_by(name)
         found[name] = {"truth": float(np.average(target["chance"], weights=target["probability"]))}
-        try:
+        with suppress(OverlapError):
             estimated = estimate_ctr(shown_by("logged"), target)
-        except DataError as error:
-            if str(error).startswith(("no overlap", "too little overlap")):
-                continue
-            raise
-        found[name]["effective_size"] = estimated.effective_size
-        for method in ("ips", "snips", "dr"):
-            found[name][method], found[name][f"{method}_error"] = getattr(estimated, method)
+            found[name]["effective_size"] = estimated.effective_size
+            for method in ("ips", "snips", "dr"):
+                found[name][method], found[name][f"{method}_error"] = getattr(estimated, method)
     return found
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from dares.client.options import ClientOptions
 from dares.shared.agents.registry import imported
 from dares.shared.agents.sequence.agent import MYOPIC
 from dares.shared.data.dataset import Dataset
@@ -16,7 +15,7 @@ from dares.shared.io.parsing import parse
 from dares.simulator.experiments import closed_loop, entrants
 from dares.simulator.experiments import findings as f
 from dares.simulator.experiments.cells import Cell, Json
-from dares.simulator.experiments.clients import Federation
+from dares.simulator.experiments.clients import Federation, LoopOptions
 from dares.simulator.experiments.findings import Chart, Column, Findings, Part, Sheet
 from dares.simulator.experiments.policies import CENTRAL, Central, Oracle
 from dares.simulator.experiments.readers import Readers, world_named
@@ -29,7 +28,7 @@ from dares.simulator.federation.audience import SLATE
 
 VALIDATION_SEEDS = 2**32  # added to a seed, for readers that no reported run meets
 ABLATIONS: dict[str, Json] = {"no-bootstrap": {"bootstrap": False}, "myopic": MYOPIC}  # of sequence
-CLIENT_OPTIONS = {"explore", "skip_penalty"}
+CLIENT_OPTIONS = {"explore", "skip_penalty", "browsers"}
 RIVALS = ("popularity", "linucb")
 CLICKS, CTR = Column("clicks_per_reader", "Clicks", ".2f"), Column("ctr", "Online CTR")
 RETURNS = Column("return_visits", "Return visits", ".2f")
@@ -176,7 +175,7 @@ def _cells(
     model = "sequence" if name in ABLATIONS else name
     settings = study.settings(model) | ABLATIONS.get(name, {}) | trial
     given = {key: settings.pop(key) for key in CLIENT_OPTIONS & settings.keys()}
-    client = parse(ClientOptions, given, "bad setting", SettingsError)
+    client = parse(LoopOptions, given, "bad setting", SettingsError)
     if not strict:
         own = entrants.build_agent(model, {}, 0).settings()
         settings = {k: v for k, v in settings.items() if k in own or k not in study.given}
