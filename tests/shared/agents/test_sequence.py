@@ -12,7 +12,7 @@ from dares import Dares, Dataset
 from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Query
 from dares.shared.agents.sequence.agent import MYOPIC, SequenceAgent, SequenceOptions
-from dares.shared.agents.sequence.window import HOUR, age_bands, ages
+from dares.shared.agents.sequence.window import age_bands, ages
 from dares.shared.agents.sequence.words import WordIndex
 from dares.shared.catalog.counts import NO_COUNTS
 from dares.shared.catalog.features import Encoder
@@ -21,6 +21,7 @@ from dares.shared.catalog.schema import Schema
 from dares.shared.episodes import Cut, Episode, Log
 from dares.shared.errors import SettingsError
 from dares.shared.settings import Settings
+from dares.shared.times import HOUR
 
 FIELDS = Schema(item={"title": "text"})
 NOW, SIZE = 1e9, 40
@@ -37,7 +38,7 @@ def start(records, **settings):
     next_click_only = MYOPIC | {"policy_weight": 0, "row_noise": 0}
     settings = Settings.of(**SMALL | {"slots": SIZE} | next_click_only | settings)
     learner = Learner.start(settings, FIELDS, records)
-    noise = np.random.default_rng(0).normal(0, 0.1, learner.agent.layout.size).astype(np.float32)
+    noise = np.random.default_rng(1).normal(0, 0.1, learner.agent.layout.size).astype(np.float32)
     items = ItemTable.build(records, learner.card.encoder).with_slots(learner.slots)
     return learner.agent, learner.optimizer.weights + noise, items
 
@@ -82,7 +83,7 @@ def test_the_backward_pass_agrees_with_finite_differences(settings):
 
 @pytest.mark.parametrize("clicks", [0, 2, 15])
 def test_ranking_uses_the_probabilities_that_training_does(clicks):
-    agent, weights, items = start(catalog(timed=True), slots=30)
+    agent, weights, items = start(catalog(timed=True), slots=30, calibrate=False)
     agent.layout.split(weights)["heads"][:] = 0
     log = log_of([*range(clicks), 33])
     logit = scores(agent, weights, items, log.take(slice(clicks)), log.times[-1])[33]

@@ -79,7 +79,7 @@ def test_every_tensor_of_every_stacked_device(case, timed):
                 slope = (up - down)[device] / 0.008
                 assert slope == pytest.approx(gradient @ step, rel=0.02, abs=2e-3), (device, name)
             moved |= {name} if np.linalg.norm(part) > 0.02 else set()
-    off = {"heads", *WORTH_TENSORS}  # their losses hold targets constant, and have their own tests
+    off = {"heads", "chance", *WORTH_TENSORS}  # their losses hold constants, and have own tests
     assert agent.layout.shapes.keys() - moved == (off if timed else {*off, "age"})
 
 

@@ -8,7 +8,7 @@ import pytest
 from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Query
 from dares.shared.agents.ranker import Ranker
-from dares.shared.agents.sequence import worth
+from dares.shared.agents.sequence import depth, worth
 from dares.shared.agents.sequence.agent import MYOPIC
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
@@ -42,7 +42,7 @@ class Site:
         return total
 
     def scores(self, skips=0):
-        query = Query(log_of([]), START, np.zeros(0, "f"), skips=skips)
+        query = Query(log_of([]), START, np.zeros(0, "f"), skips=np.zeros(skips, int))
         return Ranker(self.agent, self.learner.model(ranking=False), self.items).scores(query)
 
 
@@ -64,7 +64,7 @@ def one_by_one(log):
 
 
 def test_without_reading_times_nothing_is_sent_or_changed():
-    for seconds in None, [np.nan, np.nan], [np.nan, 40]:  # the latest read is told with the next
+    for seconds in None, [np.nan, np.nan]:
         gradient = Site().gradient(latest(log_of([2, 3], seconds=seconds)))
         assert not any(gradient[name].any() for name in OWN)
     assert all(Site().gradient(latest(log_of([2, 3], seconds=[9, 9])))[n].any() for n in OWN)
@@ -81,18 +81,21 @@ def test_a_myopic_model_and_a_noised_one_send_nothing_of_reading_times(settings)
     assert np.array_equal(site.scores(), before)
 
 
-def test_items_whose_words_were_read_briefly_are_demoted():
+@pytest.mark.parametrize("late", [False, True])
+def test_items_whose_words_were_read_briefly_are_demoted(late):
     site, rng = Site(), np.random.default_rng(0)
     before = site.scores()
     for step in range(40):
         read = rng.integers(16, size=32)
         logs = (log_of([n, 19], seconds=[90 if n % 2 else 8, np.nan]) for n in read)
+        logs = (log.take(slice(1 + late)) for log in logs)
         gradient = site.own_gradient(*(latest(log, 32 * step + n) for n, log in enumerate(logs)))
         for name in "depths", "reading":
             site.weights[name] -= 0.05 * gradient[name]
+    assert (depth.GAIN * site.weights["reading"][2] > 0.9) == late
     gained = site.scores() - before
     assert gained[16] < gained[17] - 0.4  # which nobody has read
-    assert np.log(worth.LEAST) <= gained.min() < gained.max() <= np.log(worth.MOST) + 1e-6
+    assert np.log(worth.LEAST / worth.MOST) - 1e-6 <= gained.min() < gained.max() == 0
 
 
 @pytest.mark.parametrize("returning", [0.0, 0.5])
@@ -105,7 +108,7 @@ def test_readers_who_never_return_count_for_nothing_though_they_send_nothing(ret
     readers = [one_by_one(log_of([2] * visits)) for visits in range(1, 16 if returning else 2)]
 
     def slope(value):
-        site.weights["critic"][1] = np.log(value) / worth.GAIN
+        site.weights["critic"][1] = np.log(value) / depth.GAIN
         gradients = [site.own_gradient(*sent)["critic"][1] for sent in readers]
         return np.average(gradients, weights=returning ** np.arange(len(readers)))
 
@@ -118,10 +121,9 @@ def test_readers_who_never_return_count_for_nothing_though_they_send_nothing(ret
 def test_the_critic_learns_that_brief_reads_cost_later_visits():
     """Reading earns nothing here, so only what follows a read can tell the two kinds apart."""
     site, rng = Site(reward_reading=0), np.random.default_rng(0)
-    content = site.items.content.dense()
-    site.weights["depths"][:] = content[1::2].mean(0) - content[::2].mean(0)
-    site.weights["depths"] *= 4
-    site.weights["reading"][0] = 1e-3
+    words = depth.hashed_words(site.items).dense()
+    site.weights["depths"][:] = 4 * (words[1::2].mean(0) - words[::2].mean(0))
+    site.weights["reading"][0], site.weights["critic"][0] = 1e-3, 0  # it starts with no belief
     before = site.scores()
     assert np.allclose(before, Site(**MYOPIC).scores())
     sent = []
@@ -131,42 +133,69 @@ def test_the_critic_learns_that_brief_reads_cost_later_visits():
             read.append(rng.integers(20))
         sent += one_by_one(log_of(read))
     for _ in range(8):
-        site.weights["critic"] -= 0.8 * site.own_gradient(*sent)["critic"] / len(sent)
+        site.weights["critic"] -= (
+            [8, 0.8, 0.8, 0.8] * site.own_gradient(*sent)["critic"] / len(sent)
+        )
     gained = site.scores() - before
     assert gained[::2].max() < gained[1::2].min() - 0.2
 
 
 def test_skips_are_in_the_state_when_ranking_and_when_training():
     site = Site()
-    site.weights["reading"][0], site.weights["depths"][::2] = 0.01, -0.2
-    site.weights["critic"][:] = 0.1, 0, 0, -5
+    site.weights["reading"][0], site.weights["depths"][::2] = 0.01, -0.4
+    site.weights["critic"][:] = 0.3, 0, 0, -5
     assert np.ptp(site.scores(skips=50)) != pytest.approx(np.ptp(site.scores()), rel=0.05)
     log = log_of([4, 5, 6, 7], days=[0, 7.5, 8 - 1e-3, 8])
     log = replace(log, clicked=np.arange(4) == 3)  # one skip is too old, and one is of this visit
     critic = site.own_gradient(latest(log))["critic"]
-    assert critic[3] / critic[1] == pytest.approx(np.log1p(1 / 5) / 10 / worth.GAIN)
+    assert critic[3] / critic[1] == pytest.approx(np.log1p(1 / 5) / 10 / depth.GAIN)
 
 
-def test_the_noise_of_a_batch_hides_which_earlier_click_a_member_reports():
+@pytest.mark.parametrize("share", [0.01, 0.3, 1, 50])
+def test_the_noise_of_a_batch_hides_which_earlier_click_a_member_reports(share):
     """Whatever the weights, and for a server that knows every other member's reads."""
     site, rng = Site(), np.random.default_rng(0)
     site.weights["depths"][:] = rng.normal(0, 3, len(site.weights["depths"]))
-    site.weights["reading"][0] = 0.1
+    site.weights["reading"][2] = share / depth.GAIN
     silent = np.array([site.gradient(latest(log_of([5]), n))["depths"] for n in range(64)])
     of_a_batch = silent.std(0, ddof=1).mean() * np.sqrt(site.learner.terms.batch_size)
     for item in range(20):
-        told = site.gradient(latest(log_of([item, 5], seconds=[1e5 * (item % 2), 1])))["depths"]
-        assert np.linalg.norm(told - silent[0]) < 0.9 * of_a_batch
+        log = log_of([item, 5], seconds=[1e5 * (item % 2), np.nan])
+        assert np.linalg.norm(site.gradient(latest(log))["depths"] - silent[0]) < 0.9 * of_a_batch
 
 
-def test_the_first_reading_time_tells_nothing_of_its_item():
-    """No other member of its batch has added noise yet."""
-    told = [Site().gradient(latest(log_of([item, 5], seconds=[9, 1]))) for item in (1, 2)]
-    assert told[0]["reading"].all()
+@pytest.mark.parametrize("share", [0, -1])
+def test_an_earlier_click_is_not_named_while_nobody_adds_noise(share):
+    site = Site()
+    site.weights["reading"][2] = share
+    told = [site.gradient(latest(log_of([item, 5], seconds=[9, 1]))) for item in (1, 2)]
+    assert told[0]["reading"][:2].all()
     assert all(np.array_equal(told[0][name], told[1][name]) for name in OWN)
+    own = depth.hashed_words(site.items).row(5)
+    assert np.array_equal(told[0]["depths"] != 0, own != 0)
 
 
-@pytest.mark.parametrize("size", [1e-3, 1, 6e4])
+def test_a_read_is_told_late_by_the_next_episode_alone_even_if_that_has_no_click():
+    site = Site()
+    site.weights["reading"][2] = 1
+    log = replace(log_of([2, 5, 6], seconds=[9, np.nan, np.nan]), clicked=np.arange(3) == 0)
+    assert [site.own_gradient(each)["reading"][0] > 0 for each in one_by_one(log)] == [1, 1, 0]
+
+
+def test_a_catalogue_without_words_has_one_depth_and_sends_no_cells():
+    catalog = [{"item": f"a{n}", "length": n} for n in range(5)]
+    learner = Learner.start(Settings.of(), Schema(item={"length": "number"}), catalog)
+    agent, flat = learner.agent, learner.optimizer.weights
+    agent.layout.split(flat)["reading"][:] = 0.1
+    items = learner.model().placed(ItemTable.build(catalog, agent.encoder))
+    (gradient,), _ = agent.gradients(flat, items, [latest(log_of([1, 2], seconds=[9, 9]))])
+    assert [agent.layout.split(gradient)[name].size for name in OWN] == [0, 3, 4]
+    assert np.isfinite(gradient).all()
+    query = Query(log_of([1]), START, np.zeros(0, "f"))
+    assert np.isfinite(Ranker(agent, learner.model(ranking=False), items).scores(query)).all()
+
+
+@pytest.mark.parametrize("size", [1e-3, 1, 6e4, 3e38])
 def test_any_weights_give_finite_numbers(size):
     site, rng = Site(), np.random.default_rng(0)
     for _ in range(5):

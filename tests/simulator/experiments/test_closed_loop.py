@@ -210,3 +210,15 @@ def test_online_reports_rivals_ablations_and_estimates(experiment, no_plots, tmp
         row.keys() > {"return_visits", "pickup_hours", "clicks_per_reader"}
         for row in results.values()
     )
+
+
+@pytest.mark.parametrize("browsers", [False, True])
+def test_real_clients_teach_the_chance_of_a_click_and_only_browsers_tell_times_late(browsers):
+    readers = Readers(site := Readers.site(25, 4), 4, seed=0)
+    settings = Settings.of(plain=True, batch_size=4, width=8)
+    with closing(Federation(site, settings, browsers=browsers)) as federation:
+        list(closed_loop.exchanges(readers, federation))
+    learned = federation.learner.agent.layout.split(federation.learner.optimizer.weights)
+    assert learned["chance"].all()
+    assert learned["depths"].any()
+    assert (learned["reading"][2] > 0) == browsers
