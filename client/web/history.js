@@ -179,7 +179,7 @@ function credit({ facts, recent }, event, idle) {
 }
 
 /**
- * How often each item was lately skipped. A showing is no skip until its visit ends.
+ * Each item's recent skips, the latest last. A showing is no skip until its visit ends.
  * @type {(history: History, own: number, idle: number) => Map<string, number>}
  */
 export function skipsOf({ facts, recent }, own, idle) {
@@ -187,7 +187,9 @@ export function skipsOf({ facts, recent }, own, idle) {
   const skips = new Map();
   for (const { item, time, clicked, source, visit } of recent) {
     if (!clicked && time > now - LATE_SECONDS && (source !== "shown" || visit !== open)) {
-      skips.set(item, (skips.get(item) ?? 0) + 1);
+      const count = skips.get(item) ?? 0;
+      skips.delete(item);
+      skips.set(item, count + 1);
     }
   }
   return skips;

@@ -17,9 +17,10 @@ import torch
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from rig.second_features import embedding, features, overlaps, tokens
+from rig.second_chance import SecondChance, showings
+from rig.second_features import embedding, features, overlaps, tokens, words_of
 from rig.second_proof import as_bytes, prove
-from rig.second_worth import SecondWorth
+from rig.second_worth import SecondWorth, skips_at
 
 VECTORS = Path(__file__).parents[2] / "docs" / "protocol-vectors.json"
 HALF_LIVES = np.array([300, 1200, 4800, 28800, 345600, math.inf])
@@ -41,18 +42,27 @@ def band(x, rate):
     return min(15, math.floor(rate * math.log2(1 + x)))
 
 
+def weights_of(given):
+    flat = np.empty(0)
+    for name, shape in sorted(given["shapes"].items()):
+        places = len(flat) + np.arange(math.prod(shape))
+        flat = np.r_[flat, given["reading"] if name == "reading" else np.sin(places**2.0) / 2]
+    return flat
+
+
 class Network:
     def __init__(self, given):
         self.given, self.options, self.catalog = given, given["options"], given["catalog"]
         self.ids = [item["item"] for item in self.catalog]
         shapes = sorted(given["shapes"].items())
         sizes = [math.prod(shape) for _, shape in shapes]
-        self.flat = torch.tensor(np.sin(np.arange(sum(sizes)) ** 2.0) / 2, requires_grad=True)
+        self.flat = torch.tensor(weights_of(given), requires_grad=True)
         parts = zip(shapes, self.flat.split(sizes), strict=True)
         self.w = w = {name: part.view(shape) for (name, shape), part in parts}
         vectors = torch.tensor([*map(embedding, self.catalog)]).double()
         centred = vectors - vectors[vectors.any(1)].mean(0)
-        self.alike = overlaps(given["encoder"], self.catalog) + w["similar"] * centred @ vectors.T
+        overlap = overlaps(given["encoder"], self.catalog)
+        self.alike = overlap + w["similar"] * centred @ vectors.T
         columns = range(self.options["width"])
         self.sign = torch.tensor(
             [[2 * (key(i) >> k % 64 & 1) - 1 for k in columns] for i in self.ids]
@@ -63,13 +73,20 @@ class Network:
             torch.tensor(owns).double() @ w["rows"] + 0.3 * torch.tensor(content) @ w["content"]
         )
         arrays = {name: tensor.detach().numpy() for name, tensor in w.items()}
-        self.worth = SecondWorth(arrays, self.options, dict(zip(self.ids, content, strict=True)))
+        words = {item["item"]: words_of(given["encoder"], item) for item in self.catalog}
+        self.worth = SecondWorth(arrays, self.options, words)
+        levels = np.array([given["counts"]["levels"].get(item, [0] * 6) for item in self.ids])
+        self.share = np.where(levels > 0, 2 ** ((levels - 255) / 12), 0)
+        so_far = self.share[:, 5] * given["counts"]["totals"][5]
+        self.chance = SecondChance(arrays["chance"], self.ids, overlap.numpy(), so_far)
+
+    def hours(self, now):
+        hours = [(now - item.get("published", -math.inf)) / 3600 for item in self.catalog]
+        return np.clip(hours, 0, 2**14)
 
     def rates(self, tau, hours, b, now):
-        counts = self.given["counts"]
+        counts, share = self.given["counts"], self.share.copy()
         totals, time = np.array(counts["totals"]), counts["time"]
-        levels = np.array([counts["levels"].get(item, [0] * 6) for item in self.ids])
-        share = np.where(levels > 0, 2 ** ((levels - 255) / 12), 0)
         share[["published" not in item for item in self.catalog], 5] += 0.5 / max(totals[5], 1)
         left = totals * 2 ** (-max(0, now - time) / HALF_LIVES) if time else totals
         trusted = torch.tensor(share * left / (left + 200))
@@ -80,7 +97,10 @@ class Network:
         return new + trusted @ bounded_exp(tau[:6])
 
     def forward(self, clicks, moment, earlier, own=None):
-        """The first `earlier` clicks are from before the episode; `own` is the event's item."""
+        """The first `earlier` clicks are from before the episode; `own` is the event's item.
+
+        Without one, it ranks.
+        """
         w, width = self.w, self.options["width"]
         pools, echo, news = torch.zeros(4, width).double(), 0, self.options.get("news", False)
         opening = news and (not clicks or moment["time"] - clicks[-1]["time"] > 1800)
@@ -115,10 +135,12 @@ class Network:
         tau = torch.cat([c * units, torch.ones(1)]) @ w["trend"]
 
         now, seen = moment["time"], {click["item"] for click in clicks}
-        hours = [(now - item.get("published", -math.inf)) / 3600 for item in self.catalog]
-        hours = np.clip(hours, 0, 2**14)
+        hours = self.hours(now)
         b = 1 + np.floor(np.log2(np.maximum(hours, 0.5))).astype(int)
         z = self.v @ state + echo + w["age"][b] + tau[6] * self.rates(tau, hours, b, now).log()
+        if own is None and self.options["calibrate"]:
+            traits = self.chance.traits(clicks, moment["skips"], hours)
+            z = float(self.chance.trust) * z + torch.tensor(traits @ self.chance.factors)
         rivals = [
             item["item"] == own or (item["item"] not in seen and is_available(item, now))
             for item in self.catalog
@@ -161,9 +183,22 @@ class Network:
             advantage, entropy = returned - value, -p * p.log() - (1 - p) * (1 - p).log()
             policy = advantage**2 - (p if action else 1 - p).log() * advantage.detach()
             loss = loss + options["policy_weight"] * (policy - options["entropy"] * entropy)
-        for name, slope in self.worth.gradient(events, first, end).items():
+        slopes = {"chance": self.chance_gradient(first, end, earlier)}
+        for name, slope in (slopes | self.worth.gradient(events, first, end)).items():
             loss = loss + self.w[name] @ torch.tensor(slope)
         return torch.autograd.grad(loss, self.flat)[0].numpy()
+
+    def chance_gradient(self, first, end, earlier):
+        events, slopes = self.given["events"], np.zeros(5)
+        for run in showings(events, first, end) if self.options["calibrate"] else ():
+            start, clicks = events[run[0]], [e for e in events[: run[0]] if e["clicked"]]
+            logp, _, _, rivals = self.forward(clicks, start, earlier, start["item"])
+            now, items = start["time"], [self.ids.index(events[n]["item"]) for n in run]
+            if all(rivals[item] for item in items):
+                traits = self.chance.traits(clicks, skips_at(events, now), self.hours(now))
+                clicked = [events[n]["clicked"] for n in run]
+                slopes += self.chance.gradient(logp.detach().numpy()[items], traits[items], clicked)
+        return slopes
 
 
 def is_available(item, now):

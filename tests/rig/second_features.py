@@ -83,12 +83,13 @@ def features(encoder, side, record):
     return np.concatenate(blocks)
 
 
-def overlaps(encoder, catalog):
+def words_of(encoder, item):
     fields = [(name, kind) for name, kind in encoder["fields"]["item"].items() if kind != "number"]
-    words = [
-        {code % 2**20 for name, kind in fields for code in hashes(kind, item.get(name, ""))}
-        for item in catalog
-    ]
+    return {code % 2**20 for name, kind in fields for code in hashes(kind, item.get(name, ""))}
+
+
+def overlaps(encoder, catalog):
+    words = [words_of(encoder, item) for item in catalog]
     holders = Counter(word for own in words for word in own)
     counts = np.array([*holders.values()])
     weights = np.array([[word in own for word in holders] for own in words])

@@ -5,15 +5,25 @@ import math
 import numpy as np
 
 DAY = 86400
-GAIN, FADE_DAYS, MAX_LOG_VALUE, LEAST, MOST = 3, 14, 4, 0.2, 1.25
-CLICK_DISCOUNT, SURPRISE, READ_NOISE, DECAY, SMALL = 0.98, 0.3, 0.2, 0.005, 0.1
+WORD_CELLS, GAIN, FADE_DAYS, MAX_LOG_VALUE, LEAST, MOST = 512, 3, 14, 4, 0.35, 0.85
+CLICK_DISCOUNT, SURPRISE, READ_NOISE, DECAY, SMALL = 0.98, 0.3, 0.2, 0.001, 0.1
+
+
+def skips_at(events, t):
+    lately = [event for event in events if t - 7 * DAY <= event["time"] < t - 1800]
+    return [event["item"] for event in lately if not event["clicked"]]
 
 
 class SecondWorth:
-    def __init__(self, weights, options, features):
-        """`features` are each item's, by its id."""
-        self.w, self.options, self.features = weights, options, features
-        products = {i: weights["reading"][0] + x @ weights["depths"] for i, x in features.items()}
+    def __init__(self, weights, options, words):
+        """`words` are each item's, by its id."""
+        self.w, self.options = weights, options
+        self.hashed = {item: np.zeros(len(weights["depths"])) for item in words}
+        for item, own in words.items():
+            for word in own:
+                self.hashed[item][word % WORD_CELLS] += 1 / math.sqrt(len(own))
+        bias = weights["reading"][0]
+        products = {item: bias + x @ weights["depths"] for item, x in self.hashed.items()}
         self.depth = {i: 1 / (1 + math.exp(-GAIN * x)) for i, x in products.items()}
         self.usual = np.clip(0.5 + weights["reading"][1], 0, 1)
         self.counts = options["reward_reading"] > 0 or options["horizon"] > 0
@@ -29,8 +39,8 @@ class SecondWorth:
         clicks = clicks[-self.options["memory"] :]
         fade = [2 ** (-max(0, t - click["time"]) / (FADE_DAYS * DAY)) for click in clicks]
         gains = [self.depth[click["item"]] - self.usual for click in clicks]
-        first = GAIN * (d - self.usual + np.dot(fade, gains))
-        return np.array([first, GAIN, sum(fade) / 5, math.log(1 + skips / 5) / 10])
+        first = d - self.usual + np.dot(fade, gains)
+        return np.array([first, GAIN, sum(fade) / 5, math.log(1 + len(skips) / 5) / 10])
 
     def value(self, u):
         return math.exp(min(u @ self.w["critic"], MAX_LOG_VALUE))
@@ -38,43 +48,44 @@ class SecondWorth:
     def worth(self, item, clicks, now, skips):
         if not (self.counts and self.learned):
             return 1
-        slope = np.clip(GAIN * self.w["critic"][0], -MAX_LOG_VALUE, MAX_LOG_VALUE)
+        slope = np.clip(self.w["critic"][0], -MAX_LOG_VALUE, MAX_LOG_VALUE)
         value = self.value(self.situation(clicks, now, skips, self.usual))
         later = self.reward(1, 1) * value * (math.exp(slope * (self.depth[item] - self.usual)) - 1)
         later = later if self.options["horizon"] else 0
         worth = (self.reward(self.depth[item], 0) + later) / self.reward(self.usual, 0)
-        return np.clip(worth, LEAST, MOST)
+        return np.clip(worth, LEAST, MOST) / MOST
 
     def gradient(self, events, first, end, normal=0):
         """Of the episode `events[first:end]`, by tensor."""
-        options, clicks = self.options, [event for event in events if event["clicked"]]
-        own = range(*(sum(event["clicked"] for event in events[:n]) for n in (first, end)))
         d = {name: np.zeros(len(self.w[name])) for name in ("critic", "depths", "reading")}
-        timed = any("seconds" in clicks[c - 1] for c in own if c)
-        if not (self.counts and (self.learned or timed)):
+        reads = [n for n in range(max(0, first - 1), end) if events[n]["clicked"]]
+        if not (self.counts and (self.learned or any("seconds" in events[n] for n in reads))):
             return d
+        late = np.clip(GAIN * self.w["reading"][2], 0, 1)
+        d["depths"] += late * READ_NOISE * normal + DECAY * self.w["depths"]
+        for n in reads:
+            s, item = events[n].get("seconds"), events[n]["item"]
+            if s is not None:
+                read, x = s**2 / (s**2 + self.options["read_seconds"] ** 2), self.hashed[item]
+                error = np.clip((self.depth[item] - read) / SURPRISE, -1, 1)
+                d["depths"] += error * x / max(1, np.linalg.norm(x)) * (late if n < first else 1)
+                d["reading"][:2] += [error, self.usual - read]
+            if n >= first:
+                d["reading"][2] += late - (s is None)
+                d["critic"] += self.critic_term(events, n) if self.options["horizon"] else 0
+        return {name: SMALL * part for name, part in d.items()}
+
+    def critic_term(self, events, n):
+        options, clicks = self.options, [event for event in events[: n + 1] if event["clicked"]]
 
         def u(c):
-            t, skipped = clicks[c]["time"], [e["time"] for e in events if not e["clicked"]]
-            skips = sum(t - 7 * DAY <= time < t - 1800 for time in skipped)
-            return self.situation(clicks[:c], t, skips, self.depth[clicks[c]["item"]])
+            t, d = clicks[c]["time"], self.depth[clicks[c]["item"]]
+            return self.situation(clicks[:c], t, skips_at(events, t), d)
 
-        d["depths"] += READ_NOISE * normal + DECAY * self.w["depths"]
-        for c in own:
-            if options["horizon"]:
-                d["critic"] += self.value(u(c)) * u(c)
-            if not c:
-                continue
-            click, before = clicks[c], clicks[c - 1]
-            if options["horizon"]:
-                pause = click["time"] - before["time"]
-                reward = self.reward(self.depth[click["item"]], pause > 1800) / self.reward(1, 1)
-                discount = CLICK_DISCOUNT * 2 ** (-pause / (options["horizon"] * DAY))
-                target = discount * (reward + options["bootstrap"] * self.value(u(c)))
-                d["critic"] -= target * u(c - 1)
-            s, x = before.get("seconds"), self.features[before["item"]]
-            read = self.usual if s is None else s**2 / (s**2 + options["read_seconds"] ** 2)
-            error = np.clip((self.depth[before["item"]] - read) / SURPRISE, -1, 1)
-            d["depths"] += self.learned * error * x / max(1, np.linalg.norm(x))
-            d["reading"] += [error, self.usual - read]
-        return {name: SMALL * part for name, part in d.items()}
+        value = self.value(u(-1))
+        if len(clicks) == 1:
+            return value * u(-1)
+        pause = clicks[-1]["time"] - clicks[-2]["time"]
+        reward = self.reward(self.depth[clicks[-1]["item"]], pause > 1800) / self.reward(1, 1)
+        discount = CLICK_DISCOUNT * 2 ** (-pause / (options["horizon"] * DAY))
+        return value * u(-1) - discount * (reward + options["bootstrap"] * value) * u(-2)

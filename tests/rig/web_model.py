@@ -58,6 +58,7 @@ SITES = {
     "no horizon": {"news": True, "horizon": 0, "reward_reading": 1.5, "reward_click": 2},
     "only later": {"news": False, "reward_reading": 0, "reward_return": 3},
     "only clicks": {"news": True, "reward_reading": 0, "horizon": 0},
+    "not calibrated": {"news": True, "calibrate": False},
 }
 
 
@@ -201,14 +202,15 @@ def train(learner, view, rng):
         learner.apply(total, [model.label("0" * 32)] * 6, NOW - 200.0 * (12 - batch))
 
 
-def know_reading(learner, rng):
-    """Worths that reach both bounds, and that differ between the two sets of weights."""
+def know_readers(learner, rng):
+    """Chances, and worths that reach both bounds. They differ between the two sets of weights."""
     for flat in learner.optimizer.weights, learner.optimizer.average:
         if flat is not None:
             tensors = learner.agent.layout.split(flat)
-            tensors["depths"][:] = rng.normal(0, 0.2, len(tensors["depths"]))
-            tensors["reading"][:] = rng.normal(0, 0.1, 2)
-            tensors["critic"][:] = rng.normal([0.2, -0.2, 0.2, 1], 0.05)
+            tensors["chance"][:] = rng.normal([-0.2, 0.4, -0.6, -0.2, 0.3], 0.1)
+            tensors["depths"][:] = rng.normal(0, 0.4, len(tensors["depths"]))
+            tensors["reading"][:] = rng.normal([0, 0, 0.17], [0.1, 0.1, 0.03])
+            tensors["critic"][:] = rng.normal([0.6, -0.2, 0.2, 1], 0.05)
 
 
 @cache
@@ -221,7 +223,7 @@ def site(kind):
     if kind != "untrained":
         train(learner, site_of(learner.model().to_bytes(), [first]).view, rng)
     if learner.agent.formula > 2 and kind not in ("untrained", "nothing timed"):
-        know_reading(learner, rng)
+        know_readers(learner, rng)
     model = learner.model()
     if kind == "lasting":  # a busy site orders its most read by a shorter half-life
         model = replace(model, counts=replace(model.counts, totals=model.counts.totals * 3))

@@ -267,7 +267,7 @@ function read(item) {
   reading = undefined;
   if (!item) return;
   reading = { item, stop: timeReading((seconds) => record(item, seconds).catch(warn)) };
-  // With no time at all, a page that is left at once would count as a usual read.
+  // With no time at all, a page that is left at once would say nothing of its article.
   record(item, 0).catch(warn);
   syncSoon();
 }

@@ -20,7 +20,8 @@ import { isListOf, isObject, own } from "./tokens.js";
  * @typedef {Record<"discount" | "entropy" | "penalty" | "width" | "slots" | "units" | "memory"
  *   | "dropout" | "lookahead" | "policy_weight" | "softmax_items" | "row_noise" | "reward_click"
  *   | "reward_reading" | "reward_return" | "read_seconds" | "horizon", number>
- *   & {news: boolean | null, bootstrap: boolean}} Options Of the sequence agent.
+ *   & {news: boolean | null, bootstrap: boolean, calibrate: boolean}} Options Of the sequence
+ *   agent.
  *
  * @typedef {object} Card As in the file, with defaults filled in.
  * @property {string} agent
@@ -98,12 +99,13 @@ const SEQUENCE_OPTIONS = group({
   lookahead: real(0, 1, 0),
   policy_weight: real(0, 100, 0.1),
   softmax_items: whole(1, 1e6, 256),
+  calibrate: flag(true),
   row_noise: real(0, 10, 1.1),
   reward_click: real(0.01, 1000, 1),
   reward_reading: real(0, 1000, 4),
   reward_return: real(0, 1000, 8),
   read_seconds: real(1, 3600, 30),
-  horizon: real(0, 365, 2),
+  horizon: real(0, 365, 7),
   bootstrap: flag(true),
 });
 

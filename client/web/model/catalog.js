@@ -1,7 +1,7 @@
 // The catalogue as a device holds it: a position for each item, and an array for each property.
 // Work that grows with it is a generator, which yields wherever it may be paused.
 import { DataError } from "../errors.js";
-import { encode, FORM, WORD_COLUMNS } from "./features.js";
+import { clip, encode, FORM, WORD_COLUMNS } from "./features.js";
 import { itemId, itemKey } from "./keys.js";
 import { asNumber, isMissing, quoted } from "./tokens.js";
 
@@ -38,6 +38,7 @@ import { asNumber, isMissing, quoted } from "./tokens.js";
  */
 
 const MAX_FIELDS = 1000;
+const OLDEST_HOURS = 2 ** 14;
 const COMPACT = /^[A-Za-z0-9+/]{43}=$/;
 const MARKED = /^\s*(true|t|yes|y|x|on|1|1\.0|\u2713|\u2714)\s*$/i;
 const UNMARKED = /^\s*(|false|f|no|n|off|0|0\.0|-|none|null|na|n\/a|nan)\s*$/i;
@@ -98,6 +99,13 @@ export function placesIn({ keys: held, byKey }, keys) {
   }
   return places;
 }
+
+/**
+ * An item's age. One that is unknown counts as the greatest, of nearly two years.
+ * @type {(published: number, time: number) => number}
+ */
+export const hoursOf = (published, time) =>
+  Math.fround(clip(((time || Infinity) - published) / 3600, 0, OLDEST_HOURS));
 
 /**
  * Unix seconds, from those or ISO 8601 text. A time without a zone is in UTC.

@@ -22,6 +22,8 @@ import { asNumber, excerpt, isMissing, own, tokens } from "./tokens.js";
 // Raise it when a model or a catalogue takes another form in memory, since stores keep that.
 export const FORM = 1;
 export const WORD_COLUMNS = 2 ** 20;
+/** Words share so many weights of `depths`. */
+export const WORD_CELLS = 512;
 const MAX_DEVIATIONS = 5;
 
 /** @type {(x: number, low: number, high: number) => number} */

@@ -1,6 +1,6 @@
 // Reading the safetensors file of a model.
 import { check, encoderOf, readHeader, sorted } from "./card.js";
-import { FORM, widthOf } from "./features.js";
+import { FORM, widthOf, WORD_CELLS } from "./features.js";
 import { isListOf, isObject } from "./tokens.js";
 
 /**
@@ -144,6 +144,7 @@ export function readCounts(take) {
  */
 function sequenceLayout({ options: { width, units, slots, news }, agent_version }, encoder) {
   const inputs = 4 * width + widthOf(encoder.user) + widthOf(encoder.context) + (news ? 2 : 1);
+  const cells = encoder.item.some(({ kind }) => kind !== "number") ? WORD_CELLS : 0;
   /** @type {Record<string, number[]>} */
   const shapes = {
     age: [16],
@@ -158,7 +159,7 @@ function sequenceLayout({ options: { width, units, slots, news }, agent_version 
     recency: [5, 16],
     rows: [slots, width],
     ...(agent_version > 1 && { fresh: [16], signature: [1], similar: [1], trend: [units + 1, 7] }),
-    ...(agent_version > 2 && { critic: [4], depths: [widthOf(encoder.item)], reading: [2] }),
+    ...(agent_version > 2 && { chance: [5], critic: [4], depths: [cells], reading: [3] }),
   };
   return sorted(Object.keys(shapes)).map((name) => [name, shapes[name]]);
 }

@@ -1,9 +1,11 @@
 // Each item's logit in a state, its score for a person, and how alike two items are.
-import { derived, idfOf, signOf, signsOf } from "./catalog.js";
+import { derived, hoursOf, signOf, signsOf } from "./catalog.js";
+import { calibrate } from "./chance.js";
 import { clip, encode } from "./features.js";
 import { HALF_LIVES } from "./file.js";
 import { addRow, CONTENT_SCALE, dot, lengthOf, stateOf, windowOf } from "./state.js";
 import { placed } from "./view.js";
+import { addOverlaps, addWords, rowOf } from "./words.js";
 import { addWorths } from "./worth.js";
 
 /**
@@ -19,11 +21,8 @@ import { addWorths } from "./worth.js";
  * @property {Float64Array} rates
  */
 
-// A word that more items have is left to the learned vectors.
-const MAX_HOLDERS = 256;
 const DOUBT = 200;
 const CROWD_SECONDS = 8 * 3600;
-const OLDEST_HOURS = 2 ** 14;
 // Taken off the logit of an item that has expired.
 const EXPIRED = 30;
 
@@ -64,46 +63,6 @@ export function shareWeights(view, { tau, time }) {
  * @param {View} view
  */
 export const unseenShare = (view) => 0.5 / Math.max(placed(view).counts.totals[5], 1);
-
-/**
- * Add to each item's sum `scale` times the product of its word weights with these words' idf.
- * @param {Float64Array} sums
- * @param {Catalog} catalog
- * @param {Iterable<number>} words
- * @param {number} scale
- * @param {boolean} rare Whether only words of 2 to 256 holders count.
- * @returns {number} The length of the idf of those that count.
- */
-function addWords(sums, { vocabulary, holders, lengths }, words, scale, rare) {
-  const { offsets, columns } = holders;
-  let square = 0;
-  for (const word of words) {
-    let place = 0;
-    for (let step = 1 << (31 - Math.clz32(vocabulary.length)); step > 0; step >>= 1) {
-      if (place + step < vocabulary.length && vocabulary[place + step] <= word) place += step;
-    }
-    const end = offsets[place + 1];
-    const count = end - offsets[place];
-    if (vocabulary[place] !== word || (rare && (count < 2 || count > MAX_HOLDERS))) continue;
-    const weight = idfOf(count, lengths.length) ** 2;
-    square += weight;
-    for (let cell = offsets[place]; cell < end; cell++) {
-      sums[columns[cell]] += (scale * weight) / lengths[columns[cell]];
-    }
-  }
-  return Math.sqrt(square);
-}
-
-/** @type {(rows: import("./catalog.js").Rows, row: number) => Int32Array | Uint8Array} */
-const rowOf = ({ offsets, columns }, row) => columns.subarray(offsets[row], offsets[row + 1]);
-
-/**
- * Add `scale × overlap(item, i)` to `sums[i]`, for every position `i` in the catalogue.
- * @type {(sums: Float64Array, catalog: Catalog, item: number, scale: number) => void}
- */
-export function addOverlaps(sums, catalog, item, scale) {
-  addWords(sums, catalog, rowOf(catalog.words, item), scale / catalog.lengths[item], true);
-}
 
 /**
  * An embedding, or zeros for no bytes, less the catalogue's mean. Empty if no item has one.
@@ -179,14 +138,13 @@ function addRates(z, view, { age, fresh }, state, positions, trace) {
   const byShare = shareWeights(view, state);
   const byAge = Float64Array.from(fresh, (weight) => (bounded(weight) * 2) / crowdOf(view));
   const unseen = byShare[5] * unseenShare(view);
-  const now = state.time || Infinity;
   const power = state.tau[6];
   // Most items of a large catalogue have one and the same rate.
   let lastRate = 1;
   let logarithm = 0;
   for (let column = 0; column < z.length; column++) {
     const item = positions ? positions[column] : column;
-    const hours = Math.fround(clip((now - published[item]) / 3600, 0, OLDEST_HOURS));
+    const hours = hoursOf(published[item], state.time);
     const band = 32 - Math.clz32(hours);
     const newness = byAge[band] / (hours + 2);
     let rate = newness + (published[item] === -Infinity ? unseen : 0);
@@ -238,6 +196,7 @@ export function scoresOf(view, weights, clicks, moment) {
   const window = windowOf(view, weights, clicks);
   const state = stateOf(view, weights, window, window.items.length, moment);
   const z = logitsOf(view, weights, window, state);
+  calibrate(z, view, clicks, moment);
   const { published, expires } = view.catalog;
   const { time } = moment;
   const barred = new Uint8Array(z.length);

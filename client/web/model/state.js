@@ -18,8 +18,8 @@ import { placed } from "./view.js";
  * @property {Float64Array[]} signs [clicks][width]
  * @property {Float64Array[]} inputs [clicks][width]: `v × mask + signature × sign`.
  *
- * @typedef {{time: number, profile: Numbers, context: Numbers, skips?: number}} Moment `skips` are
- *   those of the past week's earlier visits.
+ * @typedef {{time: number, profile: Numbers, context: Numbers, skips?: number[]}} Moment `skips`
+ *   are the items skipped in the past week's earlier visits, the latest last.
  *
  * @typedef {object} Attention
  * @property {number} start The place in the window of the first click that the state sees.
@@ -51,7 +51,7 @@ export const POOLS = 4;
 export const BANDS = 16;
 const DECAYS = [2, 0.35, 0.07, 0.005, 0.2];
 const BIAS = 3.5;
-const ECHOED = 16;
+export const ECHOED = 16;
 const BURST_SECONDS = 600;
 export const VISIT_GAP = 1800;
 

@@ -1,7 +1,7 @@
 // What reading an item is worth, now and later. The names are those of "Worth" in docs/protocol.md,
-// and a test holds the constants to those of shared/agents/sequence/worth.py.
+// and a test holds the constants to those of depth.py and worth.py in shared/agents/sequence.
 import { derived } from "./catalog.js";
-import { clip } from "./features.js";
+import { clip, WORD_CELLS } from "./features.js";
 import { dot } from "./state.js";
 
 /**
@@ -16,9 +16,9 @@ export const GAIN = 3;
 /** The half-life of a click in the critic's input. */
 const FADE_DAYS = 14;
 const MAX_LOG_VALUE = 4;
-// Times the usual worth. A depth is too rough a guess to promote by.
-const LEAST = 0.2;
-const MOST = 1.25;
+// Times the usual worth. A depth is a rough guess, so only an item well below the usual one loses.
+const LEAST = 0.35;
+const MOST = 0.85;
 
 /** @param {import("./card.js").Card} card */
 export const looksAhead = ({ agent_version, options }) =>
@@ -31,15 +31,14 @@ export const looksAhead = ({ agent_version, options }) =>
 export const hasLearned = ({ reading }) => reading.some(Boolean);
 
 /**
- * How much of a full read an item is expected to get.
+ * How much of a full read an item is expected to get, from its words alone.
  * @type {(catalog: Catalog, weights: Weights, item: number) => number}
  */
-export function depthOf({ content: { offsets, columns, values } }, { depths, reading }, item) {
-  let sum = reading[0];
-  for (let cell = offsets[item], end = offsets[item + 1]; cell < end; cell++) {
-    sum += values[cell] * depths[columns[cell]];
-  }
-  return 1 / (1 + Math.exp(-GAIN * sum));
+export function depthOf({ words: { offsets, columns } }, { depths, reading }, item) {
+  const end = offsets[item + 1];
+  let sum = 0;
+  for (let cell = offsets[item]; cell < end; cell++) sum += depths[columns[cell] % WORD_CELLS];
+  return 1 / (1 + Math.exp(-GAIN * (reading[0] + sum / Math.sqrt(end - offsets[item] || 1))));
 }
 
 /** @param {Weights} weights */
@@ -55,15 +54,15 @@ export const rewardOf = (options, depth, returns) =>
  * @param {Weights} weights
  * @param {Clicks} clicks
  * @param {number} end
- * @param {{time: number, skips?: number}} moment
+ * @param {{time: number, skips?: number[]}} moment
  */
-export function criticInput(view, weights, clicks, end, { time, skips = 0 }) {
+export function criticInput(view, weights, clicks, end, { time, skips = [] }) {
   const { memory } = /** @type {Model} */ (view.model).card.options;
-  const input = [0, GAIN, 0, Math.log1p(skips / 5) / 10];
+  const input = [0, GAIN, 0, Math.log1p(skips.length / 5) / 10];
   for (let at = Math.max(0, end - memory); at < end; at++) {
     const left = 2 ** (Math.min(0, clicks.times[at] - time) / (FADE_DAYS * DAY));
     const gain = depthOf(view.catalog, weights, clicks.items[at]) - usualDepth(weights);
-    input[0] += GAIN * left * gain;
+    input[0] += left * gain;
     input[2] += left / 5;
   }
   return input;
@@ -82,7 +81,7 @@ const worthsOf = derived((/** @type {View} */ { model, catalog }) => {
   const { options } = card;
   const usual = usualDepth(weights);
   const unit = rewardOf(options, usual, 0);
-  const slope = clip(GAIN * weights.critic[0], -MAX_LOG_VALUE, MAX_LOG_VALUE);
+  const slope = clip(weights.critic[0], -MAX_LOG_VALUE, MAX_LOG_VALUE);
   const scale = options.horizon && rewardOf(options, 1, 1) / unit;
   const now = new Float64Array(catalog.ids.length);
   const later = new Float64Array(catalog.ids.length);
@@ -96,6 +95,7 @@ const worthsOf = derived((/** @type {View} */ { model, catalog }) => {
 
 /**
  * Add the logarithm of each item's worth, relative to that of an item of the usual depth.
+ * None is above 0.
  * @type {(z: Float64Array, view: View, clicks: Clicks, moment: Moment) => void}
  */
 export function addWorths(z, view, clicks, moment) {
@@ -105,6 +105,7 @@ export function addWorths(z, view, clicks, moment) {
   const input = criticInput(view, weights, clicks, clicks.items.length, moment);
   const value = valueAfter(weights, input);
   for (let item = 0; item < z.length; item++) {
-    z[item] += Math.log(clip(now[item] + value * later[item], LEAST, MOST));
+    const worth = now[item] + value * later[item];
+    if (worth < MOST) z[item] += Math.log(Math.max(worth, LEAST) / MOST);
   }
 }

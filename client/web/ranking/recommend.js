@@ -28,7 +28,7 @@ export { Page } from "./variety.js";
  * @property {string[] | null} [candidates]
  * @property {string[]} [exclude]
  * @property {boolean} [includeSeen]
- * @property {Map<string, number>} [skips] How often each item was skipped.
+ * @property {Map<string, number>} [skips] How often each item was skipped, the latest last.
  * @property {Where | null} [where]
  * @property {unknown} [relatedTo] An id, a result, or the fields of an item that may not be held.
  * @property {string | null} [by] One of `ORDERS`.

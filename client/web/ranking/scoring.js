@@ -63,6 +63,15 @@ const prominenceOf = derived((/** @type {Catalog} */ all) => standingBy(all, all
 const rankOf = (view, item) => placed(view).counts.ranks[placed(view).counted[item]] ?? -1;
 
 /**
+ * The held items that were skipped, each as often as it was.
+ * @type {(view: View, request: Request) => number[]}
+ */
+const skippedIn = (view, { skips }) =>
+  [...(skips ?? [])]
+    .flatMap(([id, count]) => Array(count).fill(positionOf(view, id)))
+    .filter((item) => item >= 0);
+
+/**
  * What scores all items after some clicks; null until the model has been trained at all.
  * @param {Query} query
  */
@@ -71,8 +80,7 @@ function scorerOf({ view, request }) {
   if (!model?.step || model.card.agent !== "sequence") return null;
   const profile = profileOf(view, request.profile, true);
   const context = contextOf(view, request.context, true);
-  const skips = [...(request.skips?.values() ?? [])].reduce((sum, count) => sum + count, 0);
-  const moment = { time: request.time, profile, context, skips };
+  const moment = { time: request.time, profile, context, skips: skippedIn(view, request) };
   return (/** @type {Clicks} */ clicks) => scoresOf(view, model.ranking, clicks, moment);
 }
 
@@ -149,11 +157,8 @@ export function* scored(query, skipPenalty) {
     fallback ??= fellBack("no history yet", "what the model expects of a new person");
   }
   for (const item of catalog.boosted) scores[item] += boostOf(catalog.priorities[item]);
-  // The agent does not see which items were skipped, and would offer them again and again.
-  for (const [id, count] of request.skips ?? []) {
-    const item = positionOf(view, id);
-    if (item >= 0) scores[item] -= skipPenalty * count;
-  }
+  // Or the agent might offer them again and again.
+  for (const item of skippedIn(view, request)) scores[item] -= skipPenalty;
   return { scores, fallback, learned: true };
 }
 

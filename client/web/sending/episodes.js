@@ -139,11 +139,12 @@ function cutEpisodes(visit, { episode_length: length, negatives }) {
  * @param {Episode} stored
  * @param {View} view
  * @param {Card["terms"]} terms
+ * @param {number} open The visit that is under way, or 0.
  */
-export function load(records, events, stored, view, terms) {
+export function load(records, events, stored, view, terms, open) {
   if (stored.needsNoise && !terms.budget) return null;
   const { facts } = records;
-  const episode = episodeOf(records, events, stored, view);
+  const episode = episodeOf(records, events, stored, view, open);
   const steps = new Set(stored.steps);
   const done = events.filter(({ id }) => steps.has(id));
   const clicks = done.filter((event) => event.clicked).map((event) => event.item);
@@ -162,16 +163,20 @@ export function load(records, events, stored, view, terms) {
 }
 
 /**
- * Whether `events` go back far enough for the critic: to the click before the episode's first,
- * whose reading time it settles, and to the skips of the week before that.
+ * Whether `events` go back far enough: to the click before the episode, which it settles and may
+ * tell the reading time of, and to the skips of the week before that.
  * @type {(records: Records, events: Event[], cut: Cut, view: View) => boolean}
  */
 export function reachBack(records, events, { steps }, view) {
-  const clicks = clicksOf(records).filter(
-    (click) => isConsented(records.facts, click) && positionOf(view, click.item) >= 0,
+  const first = events.find(({ id }) => steps.includes(id));
+  if (!first) return true;
+  const before = clicksOf(records).findLast(
+    (click) =>
+      byTime(click, first) < 0 &&
+      isConsented(records.facts, click) &&
+      positionOf(view, click.item) >= 0,
   );
-  const first = clicks.findIndex(({ id }) => steps.includes(id));
-  const since = first < 0 ? Infinity : clicks[Math.max(0, first - 1)].time - LATE_SECONDS;
+  const since = (before ?? first).time - LATE_SECONDS;
   // An import's time says nothing of what the archive's earlier pages hold.
   return events.some(({ time, source }) => time < since && source !== "imported");
 }
@@ -182,15 +187,17 @@ export function reachBack(records, events, { steps }, view) {
  * @param {Event[]} events
  * @param {Cut} cut
  * @param {View} view
+ * @param {number} open
  */
-function episodeOf(records, events, cut, view) {
+function episodeOf(records, events, cut, view, open) {
   const { facts } = records;
   /** @type {Map<number, Click & {clicked: boolean, seconds?: number}>} */
   const needed = new Map(records.clicks.map((click) => [click.id, { ...click, clicked: true }]));
   for (const event of events) needed.set(event.id, event);
   const timed = [...needed.values()].filter((event) => isConsented(facts, event)).sort(byTime);
-  const longAgo = { id: -1, time: -Infinity, clicked: false };
+  const longAgo = { id: -1, time: -Infinity, clicked: false, consented: true };
   const skips = outboxOf(records).skipped.map((item) => ({ ...longAgo, item }));
+  /** @type {typeof timed} */
   const log = [...skips, ...timed].filter(({ item }) => positionOf(view, item) >= 0);
 
   const places = new Map(log.map(({ id }, place) => [id, place]));
@@ -201,6 +208,11 @@ function episodeOf(records, events, cut, view) {
     });
   const steps = located(cut.steps);
   if (!steps.length) return null;
+  // The latest read may be going on.
+  const latest = log.findLastIndex((event) => event.clicked);
+  if (open && latest >= 0 && steps.includes(latest)) {
+    log[latest] = { ...log[latest], seconds: undefined };
+  }
   return {
     events: log,
     profile: facts.profile ?? {},

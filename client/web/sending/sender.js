@@ -221,7 +221,7 @@ class Schedule {
     // first does, whatever any clock says, or a server that kept one could have both unmasked.
     const expired = (stored.expires ?? Infinity) <= now;
     if (expired) noteDiscard(this.outbox, "expired");
-    const due = !expired && load(this.records, events, stored, view, terms);
+    const due = !expired && load(this.records, events, stored, view, terms, this.open);
     if (!due) {
       advance(this.outbox, { episode: stored.id, passes: stored.passes }, options.maxPasses);
       return null;

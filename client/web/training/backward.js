@@ -1,8 +1,9 @@
 // The backward pass of model/scores.js and model/state.js. `dX` is the loss's gradient in `x`, and
 // `d` has that of each weight.
-import { addOverlaps, embeddingOf, shareWeights, unseenShare } from "../model/scores.js";
+import { embeddingOf, shareWeights, unseenShare } from "../model/scores.js";
 import { addRow, BANDS, CONTENT_SCALE, dot, POOLS, SLOW } from "../model/state.js";
 import { placed } from "../model/view.js";
+import { addOverlaps } from "../model/words.js";
 
 /** @typedef {import("../model/state.js").State} State */
 /** @typedef {import("../model/state.js").Numbers} Numbers */

@@ -1,9 +1,10 @@
-// The gradient of the sequence agent's loss: the next click, and the actor-critic term.
+// The gradient of the sequence agent's loss: next click, actor-critic term, chance and worth.
 import { logitsOf } from "../model/scores.js";
 import { addRow, stateOf, windowOf } from "../model/state.js";
 import { contextOf, placed, profileOf } from "../model/view.js";
 import { Backward } from "./backward.js";
 import { joined } from "./bytes.js";
+import { addChanceGradient } from "./chance.js";
 import { addWorthGradient } from "./critic.js";
 import { blurClickedRows } from "./noise.js";
 import { judge } from "./policy.js";
@@ -45,7 +46,8 @@ export function gradientOf(view, episode, draws) {
   const { d } = backward;
   const slots = taken.filter((step) => step.clicked).map((step) => placed(view).slots[step.item]);
   blurClickedRows(d.rows, slots, card.options, draws);
-  addWorthGradient(d, view, episode, pass.clicks, draws);
+  addChanceGradient(d, view, episode, pass);
+  addWorthGradient(d, view, episode, pass, draws);
   return { gradient: new Float64Array(joined(...layout.map(([name]) => d[name])).buffer), counts };
 }
 
@@ -86,7 +88,7 @@ function forward(view, episode, draws) {
     const logP = logSoftmax(z, rivals.logWeights, barred);
     return { state, trace, barred, logP, dLogP: columns(), dHead: new Float64Array(3) };
   });
-  return { steps, clicks, rivals, window, states, keptClicks, keptUnits };
+  return { steps, turns, clicks, rivals, window, states, keptClicks, keptUnits };
 }
 
 /**

@@ -1,5 +1,7 @@
 // An episode's steps with their negatives drawn, and which items compete for the next click.
 import { DataError } from "../errors.js";
+import { LATE_SECONDS } from "../history.js";
+import { VISIT_GAP } from "../model/state.js";
 import { placed, positionOf } from "../model/view.js";
 
 /** @typedef {import("../model/view.js").View} View */
@@ -7,8 +9,8 @@ import { placed, positionOf } from "../model/view.js";
 
 /**
  * @typedef {object} Episode
- * @property {{item: string, time: number, clicked: boolean, context?: Fields, seconds?: number}[]}
- *   events the person's, on items that the view holds, oldest first
+ * @property {{item: string, time: number, clicked: boolean, context?: Fields, seconds?: number,
+ *   source?: string}[]} events the person's, on items that the view holds, oldest first
  * @property {Fields} [profile]
  * @property {number[]} steps `e` is event `e`, and `~e` a negative in the state just before it
  * @property {number | null} following the step after the last; null if the visit ended
@@ -66,6 +68,15 @@ export function stepsOf(view, { events, steps: own, following }, draws) {
   });
   return { steps, turns, clicks };
 }
+
+/**
+ * The items skipped in the week before. What the same visit showed is no skip yet.
+ * @type {(view: View, episode: Episode, now: number) => number[]}
+ */
+export const skipsAt = (view, { events }, now) =>
+  events
+    .filter(({ clicked, time }) => !clicked && now - LATE_SECONDS <= time && time < now - VISIT_GAP)
+    .map(({ item }) => positionOf(view, item));
 
 /** @type {(view: View, item: number, time: number) => boolean} */
 const isAvailable = ({ catalog }, item, time) =>

@@ -78,7 +78,7 @@ const calls = {
       { items, times: clicks.map((click) => click.time) },
       {
         time,
-        skips,
+        skips: skips?.map((item) => views.positionOf(view, item)),
         profile: views.profileOf(view, profile),
         context: views.contextOf(view, context),
       },

@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from rig import second_client
-from rig.web_model import know_reading, with_formula
+from rig.web_model import know_readers, with_formula
 from rig.web_trainer import web_trainer
 
 from dares.client.public.view import View
 from dares.server.learning.learner import Learner
 from dares.shared.agents.draws import as_uniform, random_bits
-from dares.shared.agents.sequence import worth
+from dares.shared.agents.sequence import depth
 from dares.shared.agents.sequence.agent import MYOPIC
 from dares.shared.agents.sequence.noise import variance_for
 from dares.shared.catalog.counts import ClickCounts
@@ -46,8 +46,10 @@ CASES = {
     "no horizon": {"horizon": 0},
     "only later": {"reward_reading": 0, "horizon": 0.05},
     "only clicks": {"reward_reading": 0, "horizon": 0},
+    "not calibrated": {"calibrate": False},
 }
 WORTH = {"critic", "depths", "reading"}
+NO_READ_NOISE = {"read noise": np.zeros(2 * depth.WORD_CELLS)}
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +89,7 @@ def person_of(rng, ids, count, *, timed=True):
     ]
     for event in events:
         event["seconds"] = [None, 0, float(rng.lognormal(3, 1)), 604_800][rng.integers(4)]
+        event["source"] = str(rng.choice(["shown", "found", "late"], p=[0.8, 0.1, 0.1]))
     return {"events": events, "profile": {"age": int(rng.integers(90)), "town": "Bergen"}}
 
 
@@ -99,6 +102,7 @@ def episode_of(view, person, cut, seed):
         context=encoder.contexts([event["context"] for event in events]).dense(),
         profile=encoder.users([person["profile"]]).dense()[0],
         seconds=np.array([event["seconds"] for event in events], np.float32),
+        shown=np.array([event["source"] == "shown" for event in events]),
     )
     return Episode(log, cut, seed)
 
@@ -110,6 +114,18 @@ def random_episode(rng, view, *, timed=True):
     visit = np.arange(rng.integers(count), count)
     cuts = cut_episodes(clicked, visit, view.model.card.episodes, rng)
     return person, episode_of(view, person, cuts[rng.integers(len(cuts))], int(rng.integers(2**62)))
+
+
+def showing_episode(rng, view):
+    """It ends in a click on one of three unread items, which random ones seldom do."""
+    person, table = person_of(rng, view.items.ids, 40), view.items
+    read = {event["item"] for event in person["events"]}
+    lasting = np.flatnonzero(np.isposinf(table.expires) & np.isneginf(table.published))
+    unread = [table.ids[item] for item in lasting if table.ids[item] not in read]
+    for n, event in enumerate(person["events"][-4:]):
+        event |= {"item": unread[n], "clicked": n == 3, "source": "shown" if n else "found"}
+    steps = np.arange(30, 40)
+    return person, episode_of(view, person, Cut(steps, None, steps[:0]), int(rng.integers(2**62)))
 
 
 def as_sent(person, episode):
@@ -143,7 +159,7 @@ def trained(rng, records, version=3, fields=FIELDS, **settings):
         learner.apply(learner.scheme.add(payloads), labels, NOW - 2e4 + 900 * batch)
     learner.optimizer.weights[:] += rng.normal(0, 0.1, learner.agent.layout.size)
     if version > 2:
-        know_reading(learner, rng)
+        know_readers(learner, rng)
     return learner.agent.download(learner.model())
 
 
@@ -174,7 +190,7 @@ def draws_of(view, episode):
         "clicks kept": kept(options.memory + len(episode.log), options.width, 2)[unused:].ravel(),
         "units kept": kept(count, options.units, 3).ravel(),
         "row noise": noise("row", options.width * len(episode.clicks)),
-        "read noise": noise("read", view.encoder.item_width),
+        "read noise": noise("read", depth.WORD_CELLS),
     }
 
 
@@ -204,14 +220,16 @@ def test_gradients_and_counters_agree(js, case, news):
     data = trained(rng, records, **CASES[case], news=news)
     # The device lacks some items that have rows, and has seen others retired.
     changes = changes_of(records[3:], [record["item"] for record in records[5::40]] * news)
-    view, moved = loaded(js, data, changes), set()
+    view = loaded(js, data, changes)
+    moved = agree(js, view, *showing_episode(rng, view))
     for number in range(12):
         moved |= agree(js, view, *random_episode(rng, view, timed=number % 4 > 0))
     idle = {"age"} if not news else set()
     idle |= {"no policy": {"heads"}, "least memory": {"recency", "elapsed"}}.get(case, set())
     unlearned = {"no horizon": {"critic"}, "only clicks": WORTH}.get(case, set())
     assert WORTH - moved == unlearned
-    idle |= unlearned
+    assert ("chance" in moved) == (case != "not calibrated")
+    idle |= unlearned | {"chance"}
     assert view.model.layout.shapes.keys() - moved <= idle | ({"fresh"} if not news else set())
 
 
@@ -220,7 +238,7 @@ def test_a_model_of_an_earlier_agent_version(js, version, embedded):
     rng = np.random.default_rng(1)
     records = catalog_of(rng, 400, timed=True, embedded=embedded)
     view = loaded(js, trained(rng, records, version, news=version > 1), changes_of(records))
-    assert view.model.layout.shapes.keys() & {"trend", *WORTH} == (
+    assert view.model.layout.shapes.keys() & {"trend", "chance", *WORTH} == (
         {"trend"} if version > 1 else set()
     )
     moved = [agree(js, view, *random_episode(rng, view)) for _ in range(12)]
@@ -235,17 +253,82 @@ def test_nothing_of_worth_is_sent_before_a_first_reading_time(js):
     person, steps = person_of(rng, view.items.ids, 6), np.array([~3, 3, 4])
     for timed in range(6):
         for n, event in enumerate(person["events"]):
-            event |= {"clicked": n != 2, "seconds": 0 if n == timed else None}
+            event |= {"clicked": True, "seconds": 0 if n == timed else None}
         episode = episode_of(view, person, Cut(steps, ~5, steps[:0]), 0)
-        assert agree(js, view, person, episode) & WORTH == (WORTH if timed in (1, 3) else set())
+        # A first time that is told late moves no depth, since no update has noise to hide it in.
+        wanted = {2: WORTH - {"depths"}, 3: WORTH, 4: WORTH}.get(timed, set())
+        assert agree(js, view, person, episode) & WORTH == wanted
 
 
-def test_a_catalogue_without_fields(js):
+@pytest.mark.parametrize("late", [-0.5, 0.4, 1.5])
+def test_a_reading_time_that_is_told_late_counts_by_the_share_of_those(js, late):
+    rng = np.random.default_rng(9)
+    records = catalog_of(rng, 100, timed=True)
+    model = Learner.start(Settings.of(**SMALL), FIELDS, records).model()
+    model.layout.split(weights := model.training.copy())["reading"][2] = late / depth.GAIN
+    data = replace(model, ranking=weights, training=weights).to_bytes()
+    view = loaded(js, data, changes_of(records))
+    person, share = person_of(rng, view.items.ids, 3), np.clip(late, 0, 1)
+    for event, clicked in zip(person["events"], [True, False, False], strict=True):
+        event |= {"clicked": clicked, "seconds": 0}
+    for step, length in (0, 1), (1, share), (2, 0):
+        episode = episode_of(view, person, Cut(steps := np.array([step]), None, steps[:0]), 0)
+        agree(js, view, person, episode)
+        (found,), _ = browsers(js, person, episode, draws=NO_READ_NOISE)
+        found = np.linalg.norm(model.layout.split(found)["depths"])
+        assert found == pytest.approx(depth.SMALL * length, abs=1e-4)
+
+
+# Skipped, clicked, found, late; skipped but expired, not yet published, or read; and a cut.
+@pytest.mark.parametrize(
+    ("kinds", "counted"),
+    [
+        ("sscscc", ["ssc", "scc"]),
+        ("csscs", ["ssc"]),
+        ("ssfsc", ["sc"]),
+        ("ssfc", []),
+        ("sslc", []),
+        ("sxcsc", ["sc"]),
+        ("suc", []),
+        ("scsrc", ["sc"]),
+        ("xsc", ["xsc"]),  # a state's own item is always a rival
+        ("ss|c", []),
+    ],
+)
+def test_which_showings_teach_chance(js, kinds, counted):
+    rng = np.random.default_rng(10)
+    records = catalog_of(rng, 100, timed=False)
+    records[98]["expires"], records[99]["published"] = NOW - 1, NOW + 1
+    model = Learner.start(Settings.of(**SMALL), FIELDS, records).model()
+    model.layout.split(weights := model.training.copy())["chance"][:] = -0.3, 0.2, -0.5, 0.1, 0.3
+    data = replace(model, ranking=weights, training=weights).to_bytes()
+    view, (earlier, _, own) = loaded(js, data, changes_of(records)), kinds.rpartition("|")
+    events = [
+        {"item": f"é{ ({'x': 98, 'u': 99, 'r': 0}.get(kind, n)) }", "clicked": kind in "cfl"}
+        | {"source": {"f": "found", "l": "late"}.get(kind, "shown"), "context": {}, "seconds": None}
+        | {"time": NOW + n - 72 - 86_400 * (n < 72)}
+        for n, kind in enumerate("c" + "s" * 71 + earlier + own)  # more than the skips that count
+    ]
+    person = {"events": events, "profile": {}}
+
+    def slopes(start, length):
+        steps = len(events) - len(own) + start + np.arange(length)
+        episode = episode_of(view, person, Cut(steps, None, steps[:0]), 0)
+        assert ("chance" in agree(js, view, person, episode)) == bool(counted)
+        return model.layout.split(browsers(js, person, episode)[0][0])["chance"]
+
+    parts = [slopes(own.rindex(run) if "r" not in own else 0, len(run)) for run in counted]
+    assert slopes(0, len(own)) == pytest.approx(sum(parts, np.zeros(5)), abs=1e-3)
+
+
+@pytest.mark.parametrize("fields", [{}, {"words": "number"}])
+def test_a_catalogue_without_words(js, fields):
     rng = np.random.default_rng(7)
-    records = [{"item": str(n)} for n in range(50)]
-    view = loaded(js, trained(rng, records, fields=Schema()), changes_of(records))
-    moved = [agree(js, view, *random_episode(rng, view)) for _ in range(6)]
-    assert set().union(*moved) & WORTH == {"critic", "reading"}
+    records = [{"item": str(n), "words": n} for n in range(50)]
+    view = loaded(js, trained(rng, records, fields=Schema(item=fields)), changes_of(records))
+    assert view.model.layout.shapes["depths"] == (0,)
+    moved = [agree(js, view, *make(rng, view)) for make in [random_episode, showing_episode] * 3]
+    assert set().union(*moved) & {"chance", *WORTH} == {"chance", "critic", "reading"}
 
 
 def test_a_person_who_has_touched_every_item_has_no_negatives(js):
@@ -269,7 +352,7 @@ def test_the_protocols_vectors(js):
     vectors = json.loads(second_client.VECTORS.read_bytes())
     given, wanted = vectors["given"], vectors["expected"]["gradient"]
     learner = Learner(Settings.of(**given["options"]), Encoder(**given["encoder"], version=2))
-    weights = (np.sin(np.arange(learner.agent.layout.size) ** 2.0) / 2).astype(np.float32)
+    weights = second_client.weights_of(given).astype(np.float32)
     owners = [item_keys([item])[0] if item else 0 for item in given["slot_owners"]]
     levels, totals, time = given["counts"].values()
     counts = item_keys([*levels]), np.array([*levels.values()], np.uint8), np.array(totals), time
@@ -278,7 +361,7 @@ def test_the_protocols_vectors(js):
     js("load", data, changes_of(given["catalog"]))
     first, end, _, draws = given["episode"].values()
     episode = {"events": given["events"], "profile": given["profile"], "following": end}
-    draws = {"actions": draws, "read noise": np.zeros(2 * learner.card.encoder.item_width)}
+    draws = {"actions": draws} | NO_READ_NOISE
     (found,) = js("gradients", episode | {"steps": [*range(first, end)]}, 1, draws)
     dense = [wanted.get(str(place), 0) for place in range(len(weights))]
     assert np.frombuffer(found["gradient"]) == pytest.approx(dense, abs=1e-4)
@@ -329,11 +412,10 @@ def test_read_noise_is_secret_and_hides_even_an_episode_without_a_click(js):
     person["events"][0]["clicked"] = False
     found = browsers(js, person, episode_of(view, person, Cut(steps, None, steps[:0]), 0), 30)[0]
     split = view.model.layout.split
-    noise = (
-        split(found)["depths"] / worth.SMALL - worth.DECAY * split(view.model.training)["depths"]
-    )
+    weights = split(view.model.training)
+    noise = split(found)["depths"] / depth.SMALL - depth.DECAY * weights["depths"]
     assert np.unique(noise).size == noise.size
-    normal = noise / worth.READ_NOISE
+    normal = noise / (depth.GAIN * weights["reading"][2] * depth.READ_NOISE)
     assert (normal.mean(), normal.std()) == pytest.approx((0, 1), abs=6 / normal.size**0.5)
 
 

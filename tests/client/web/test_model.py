@@ -61,7 +61,7 @@ def assert_same_table(js, view):
 
 def test_the_protocols_vectors(js):
     learner = Learner(Settings.of(**GIVEN["options"]), Encoder(**GIVEN["encoder"], version=2))
-    weights = (np.sin(np.arange(learner.agent.layout.size) ** 2.0) / 2).astype(np.float32)
+    weights = second_client.weights_of(GIVEN).astype(np.float32)
     owners = np.array([item_keys([i])[0] if i else 0 for i in GIVEN["slot_owners"]], np.uint64)
     levels, totals, time = GIVEN["counts"].values()
     counts = item_keys([*levels]), np.array([*levels.values()], np.uint8), np.array(totals), time
@@ -134,9 +134,9 @@ def test_scores(js, kind):
     people += [people[0] | {"clicks": [{"item": item, "time": 5} for item in view.items.ids]}]
     for person in people:
         (context,) = contexts_of(view, [json.dumps(person["context"])])
-        skips = pick(rng, [0, 1, 40, 5000])
+        skips = rng.integers(len(view.items), size=pick(rng, [0, 1, 40, 65, 2000]))
         query = Query(clicks_of(view, person), person["time"], context, skips=skips)
-        found = js("scores", person | {"skips": skips})
+        found = js("scores", person | {"skips": [view.items.ids[item] for item in skips]})
         np.testing.assert_allclose(found, view.ranker.scores(query), atol=2e-4, rtol=1e-5)
 
 

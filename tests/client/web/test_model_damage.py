@@ -86,7 +86,7 @@ def test_every_field_of_the_header_has_the_same_bounds(js):
         for value in odd:
             ours, pythons = outcomes(js, file_of(tensors, edited(header, path, value)))
             refused += ours is not None
-            if path[-1] in ("masked", "news", "bootstrap") and value in (0, 1):
+            if path[-1] in ("masked", "news", "bootstrap", "calibrate") and value in (0, 1):
                 pythons = ProtocolError  # Python takes them for marks
             if path[-1].endswith(("format", "_version")) and value == 1e300:
                 pythons = ours or ProtocolError

@@ -1,4 +1,4 @@
-"""What a read is worth: Python's numbers, from a real page to the update and the list."""
+"""Chance and worth: Python's numbers, from a real page to the update and the list."""
 
 import json
 import re
@@ -10,12 +10,12 @@ import httpx
 import numpy as np
 import pytest
 from harness import ROOT, eventually
-from rig import second_worth
+from rig import second_chance, second_worth
 from rig.publisher import Publisher, Reader
 from rig.sites import SMALL, Site, items, node
 
 from dares.client.public.view import View
-from dares.shared.agents.sequence import worth
+from dares.shared.agents.sequence import chance, depth, worth
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import SKIP_SECONDS, VISIT_GAP
 from dares.shared.protocol.model import Model
@@ -23,27 +23,35 @@ from dares.shared.protocol.update import Update
 
 __all__ = ["node"]
 
-CONSTANTS = {name: value for name, value in vars(worth).items() if name.isupper()}
-del CONSTANTS["WORTH_TENSORS"]  # which are names
+SAVE_DATA = "Object.defineProperty(navigator, 'connection', {value: {saveData: true}})"
+DEFINED = vars(chance) | vars(depth) | vars(worth)
+CONSTANTS = {name: value for name, value in DEFINED.items() if name.isupper()}
+del CONSTANTS["WORTH_TENSORS"], CONSTANTS["FIRST_SLOPE"]  # names, and a first weight
 
 
 def test_every_copy_of_a_constant_has_pythons_value():
-    files = ["model/worth.js", "training/critic.js", "model/state.js", "history.js"]
+    files = [f"model/{name}.js" for name in ("chance", "features", "state", "worth")]
+    files += ["training/critic.js", "training/depths.js", "history.js"]
     source = "".join((ROOT / "client/web" / name).read_text() for name in files)
     found = {
-        name: np.prod([*map(float, value.split("*"))])
-        for name, value in re.findall(r"const (\w+) = ([\d.e* -]+);", source)
+        name: np.prod([*map(float, value.split(" * "))])
+        for name, value in re.findall(r"const (\w+) = ([\d.]+(?: \* \d+)?);", source)
     }
-    found["SKIP_SECONDS"] = found["LATE_SECONDS"]
+    assert found["LATE_SECONDS"] == SKIP_SECONDS
     assert {name: found.get(name) for name in CONSTANTS} == CONSTANTS
 
-    named = {n: x for n, x in CONSTANTS.items() if n not in ("DAY", "SKIP_SECONDS", "VISIT_GAP")}
-    assert {name: getattr(second_worth, name, None) for name in named} == named
+    named = {n: x for n, x in CONSTANTS.items() if n not in ("DAY", "ECHOED", "VISIT_GAP")}
+    second = vars(second_chance) | vars(second_worth)
+    assert {name: second.get(name) for name in named} == named
     page = (ROOT / "docs/protocol.md").read_text()
     stated = re.findall(r"^\| `(\w+)` \| ([\d.]+|true|false) \|", page, re.MULTILINE)
     defaults = worth.WorthOptions().model_dump(exclude={"memory"})
     assert {name: json.loads(value) for name, value in stated} == named | defaults
-    assert (SKIP_SECONDS, VISIT_GAP) == (604_800, 1800)  # which the page writes out
+    assert (SKIP_SECONDS, VISIT_GAP, chance.ECHOED) == (
+        604_800,
+        1800,
+        16,
+    )  # which the page writes out
 
 
 def serve_with(gateway, **tensors):
@@ -69,36 +77,56 @@ def tensors_sent(model, body):
     return model.layout.split(Update.from_bytes(body).payload.gradient[: model.layout.size])
 
 
-@pytest.mark.parametrize("days", [3, 20])
-def test_both_clients_send_the_same_after_a_pause_whatever_was_archived(federation, node, days):
-    """The click that an update settles, and the skips before it, may be deep in the archive."""
+@pytest.mark.parametrize(
+    ("days", "kinds", "ended"), [(3, "sscfscc", False), (20, "sscfscc", True), (20, "ss", True)]
+)
+def test_both_clients_send_the_same_after_a_pause_whatever_was_archived(
+    federation, node, days, kinds, ended
+):
+    """The click that an update settles, and the skips before it, may be deep in the archive.
+
+    The last visit's events are skipped, clicked or found.
+    """
     running = federation(**SMALL, plain=True, batch_size=5, clip=None)
     running.train()
-    tensors = {"reading": [0.1, -0.1], "critic": [0.2, -0.3, 0.1, 0.5]}
-    tensors["depths"] = lambda model: np.sin(np.arange(*model.layout.shapes["depths"])) / 4
+    tensors = {"reading": [0.1, -0.1, 0.2], "critic": [0.6, -0.3, 0.1, 0.5]}
+    tensors["chance"] = [-0.2, 0.4, -0.6, -0.2, 0.3]
+    tensors["depths"] = np.sin(np.arange(depth.WORD_CELLS)) / 2
     sent, scores = [], []
     for runner in None, node:
         with closing(Site(running, runner)) as site:
             model, rng = serve_with(site, **tensors), np.random.default_rng(0)
             client = site.synced(skip_penalty=0, explore=0)
             site.now, site.share = 2e9, "0"
-            for visit in range(10):
-                site.now += 86_400 * (days if visit == 9 else 2)
-                for item in rng.permutation(items(*range(4 if visit == 9 else 60), 99)):
+            for _ in range(9):
+                site.now += 86_400 * 2
+                for number in [99, *rng.permutation(59), 59]:
                     site.now += 20
-                    clicked = rng.random() < 0.1 + visit // 9
-                    seconds = 45 * rng.random() if clicked and item != "item-1" else None
-                    client.record(str(item), clicked=clicked, seconds=seconds)
+                    clicked = number == 59 or (number > 9 and rng.random() < 0.1)
+                    seconds = 45 * rng.random() if clicked else None
+                    client.record(f"item-{number}", clicked=bool(clicked), seconds=seconds)
                 client.end_visit()
-                site.share = "1" if visit == 9 else "0"
                 client.sync(limit=1)
+            site.now += 86_400 * days
+            for number, kind in enumerate(kinds):
+                site.now += 20
+                how = {"clicked": kind != "s", "shown": kind != "f"}
+                client.record(*items(number), **how, seconds=None if kind != "c" else 9 * number)
+            if ended:
+                client.end_visit()
+            site.share = "1"
+            client.sync(limit=1)
             (body,) = site.uploads
-            found = tensors_sent(model, body)
-            sent.append(np.r_[found["critic"], found["reading"]])
+            sent.append(tensors_sent(model, body))
             listed = client.recommend(60, shown=False, include_seen=True)
             scores.append({result.item: result.score for result in listed})
-    assert np.all(sent)
-    np.testing.assert_allclose(*sent, rtol=1e-4, atol=1e-6)
+    for name in "chance", "critic", "reading":
+        assert sent[0][name].any() == (name == "reading" or "c" in kinds)
+        np.testing.assert_allclose(sent[1][name], sent[0][name], rtol=1e-3, atol=1e-6)
+    # The found click has no time, and nor has the last one while it may still be being read.
+    untimed, clicks = kinds.count("f") + (not ended), len(kinds) - kinds.count("s")
+    late = depth.GAIN * tensors["reading"][2]
+    assert sent[1]["reading"][2] == pytest.approx(depth.SMALL * (late * clicks - untimed), abs=1e-3)
     assert scores[1] == pytest.approx(scores[0], abs=2e-4)
 
 
@@ -113,10 +141,13 @@ def plain(tmp_path_factory):
         yield publisher
 
 
-@pytest.mark.parametrize("seconds", [0, 13])
-def test_a_pages_seconds_reach_the_update_of_the_next_click(browser, plain, seconds):
-    """They are saved every five, and the rest as a link is pressed."""
-    model, gateway = serve_with(plain.gateway), plain.gateway
+def read_and_click(browser, plain, seconds, late, *, at_once=True):
+    """What a page's read and a click on its list send, and the page's hashed words.
+
+    Seconds are saved every five, and the rest as a link is pressed.
+    """
+    gateway = plain.gateway
+    model = serve_with(gateway, reading=[0, 0, late / depth.GAIN])
     gateway.requests.clear()
     with closing(Reader(browser)) as reader:
         page = reader.page
@@ -126,17 +157,42 @@ def test_a_pages_seconds_reach_the_update_of_the_next_click(browser, plain, seco
         def sent(count):
             eventually(lambda: page.clock.run_for(0) or len(gateway.uploads) == count)
 
+        if not at_once:
+            page.add_init_script(f"if (location.href === '{plain.id(0)}') {SAVE_DATA}")
         page.goto(plain.id(0))
-        sent(1)
-        following = eventually(reader.listed)[0]
+        eventually(lambda: page.clock.run_for(0) or reader.listed())
+        eventually(lambda: len(reader.shown()) > 1)
+        sent(at_once)
+        following = reader.listed()[0]
         page.clock.run_for(1000 * seconds)
         page.locator("a[data-item]").first.click()
         page.wait_for_url(following)
-        sent(2)
-    first, second = (tensors_sent(model, body) for body in gateway.uploads)
-    assert not any(first[name].any() for name in ("critic", "depths", "reading"))
-    depth = seconds**2 / (seconds**2 + worth.WorthOptions().read_seconds ** 2)
-    assert second["reading"][1] == pytest.approx(worth.SMALL * (0.5 - depth), abs=1e-6)
+        sent(at_once + 1)
+    words = depth.hashed_words(ItemTable.build(plain.catalog, model.card.encoder))
+    words = words.sums(np.array([0]), np.array([0]), 1)[0]
+    return [tensors_sent(model, body) for body in gateway.uploads], words / np.linalg.norm(words)
+
+
+@pytest.mark.parametrize(("seconds", "late"), [(0, 0), (13, 0.75)])
+def test_a_pages_seconds_and_a_click_on_its_list_reach_the_next_update(
+    browser, plain, seconds, late
+):
+    (first, second), words = read_and_click(browser, plain, seconds, late)
+    assert not first["chance"].any() and second["chance"][:2].all()
+    assert any(first[name].any() for name in worth.WORTH_TENSORS) == bool(late)
+    assert not first["reading"][:2].any()
+    # The click has no time as it is sent, so a step against this raises the share of late ones.
+    read = seconds**2 / (seconds**2 + worth.WorthOptions().read_seconds ** 2)
+    assert second["reading"] == pytest.approx(depth.SMALL * np.array([1, 0.5 - read, late - 1]))
+    noise = second["depths"] - depth.SMALL * late * words
+    assert noise.std() == pytest.approx(depth.SMALL * late * depth.READ_NOISE, rel=0.2)
+    assert abs(noise @ words) <= 6 * noise.std()
+
+
+def test_a_finished_read_goes_with_its_own_click_and_needs_no_noise(browser, plain):
+    (update,), words = read_and_click(browser, plain, 13, 0, at_once=False)
+    assert update["depths"] == pytest.approx(depth.SMALL * words)
+    assert update["reading"][2] == pytest.approx(-depth.SMALL)  # for the read that is going on
 
 
 def test_a_list_demotes_what_the_model_knows_to_be_read_briefly(browser, plain):
@@ -149,9 +205,9 @@ def test_a_list_demotes_what_the_model_knows_to_be_read_briefly(browser, plain):
             return [link.split("/")[-2] for link in visitor.listed()]
 
     def brief(model):
-        content = ItemTable.build(plain.catalog, model.card.encoder).content.dense()
-        return -content[[record["topic"] == before[0] for record in plain.catalog]].mean(0)
+        words = depth.hashed_words(ItemTable.build(plain.catalog, model.card.encoder)).dense()
+        return -3 * words[[record["topic"] == before[0] for record in plain.catalog]].mean(0)
 
-    before = sections(reading=[0.1, 0])
-    after = sections(reading=[0.1, 0], depths=brief)
+    before = sections(reading=[0.1, 0, 0])
+    after = sections(reading=[0.1, 0, 0], depths=brief)
     assert after[0] != before[0] and after.count(before[0]) < before.count(before[0])

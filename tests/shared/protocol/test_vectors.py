@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from rig import second_client, second_features, second_proof
+from rig import second_chance, second_client, second_features, second_proof, second_worth
 from rig.desk import Desk, make_terms
 
 from dares.shared.agents.agent import Query
 from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
+from dares.shared.agents.sequence.depth import GAIN, READ_NOISE, SMALL
 from dares.shared.agents.sequence.noise import secret_gaussians
-from dares.shared.agents.sequence.worth import READ_NOISE, SMALL
 from dares.shared.catalog.counts import ClickCounts
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable, item_keys
@@ -53,8 +53,9 @@ def device():
         context=ENCODER.contexts([event["context"] for event in events]).dense(),
         profile=ENCODER.users([GIVEN["profile"]]).dense()[0],
         seconds=np.array([event.get("seconds") for event in events], np.float32),
+        shown=np.array([event["source"] == "shown" for event in events]),
     )
-    weights = (np.sin(np.arange(agent.layout.size) ** 2.0) / 2).astype(np.float32)
+    weights = second_client.weights_of(GIVEN).astype(np.float32)
     return SimpleNamespace(agent=agent, items=items, log=log, weights=weights)
 
 
@@ -96,7 +97,8 @@ def test_scores(device):
     for query, wanted in zip(GIVEN["queries"], EXPECTED["scores"], strict=True):
         history = device.log.take(np.flatnonzero(device.log.clicked[: query["events"]]))
         context = ENCODER.contexts([query["context"]]).dense()[0]
-        scores = score(Query(history, query["time"], context, skips=query["skips"]))
+        skips = np.array([device.items.positions[item] for item in query["skips"]], np.int64)
+        scores = score(Query(history, query["time"], context, skips=skips))
         shown = np.flatnonzero(device.items.available(query["time"]))
         assert {device.items.ids[n]: scores[n] for n in shown} == pytest.approx(wanted, abs=1e-4)
 
@@ -109,8 +111,20 @@ def test_gradient_and_its_layout(device):
     episode = Episode(device.log, cut, given["seed"])
     (gradient,), _ = device.agent.gradients(device.weights, device.items, [episode])
     depths = device.agent.layout.split(gradient)["depths"]
-    depths -= SMALL * READ_NOISE * secret_gaussians("read", [episode], [1], len(depths))[0]
+    noise = READ_NOISE * secret_gaussians("read", [episode], [1], len(depths))[0]
+    depths -= SMALL * GAIN * GIVEN["reading"][2] * noise
     assert gradient == close_to(EXPECTED["gradient"], len(gradient))
+
+
+def test_the_vectors_reach_each_case_of_chance_and_worth():
+    network, events, episode = second_client.Network(GIVEN), GIVEN["events"], GIVEN["episode"]
+    runs = second_chance.showings(events, episode["first"], episode["end"])
+    slopes = [network.chance_gradient(run.start, run.stop, 0) for run in runs]
+    assert [np.count_nonzero(each) for each in slopes] == [5, 5, 0]  # the last has an absent item
+    assert 0 < GAIN * GIVEN["reading"][2] < 1
+    worths = {network.worth.worth(item, [], 0, []) for item in network.ids}
+    assert (min(worths), max(worths)) == (second_worth.LEAST / second_worth.MOST, 1)
+    assert len(worths) > 3
 
 
 @pytest.mark.parametrize(("given", "wanted"), UPDATES)

@@ -1,0 +1,60 @@
+// The gradient of model/chance.js: which of the items that were shown together got the click.
+import { calibrates, chanceInputs, factorsOf } from "../model/chance.js";
+import { highest } from "../model/scores.js";
+import { dot } from "../model/state.js";
+import { SMALL } from "./depths.js";
+import { skipsAt } from "./steps.js";
+
+/**
+ * @import {Model, View} from "../model/view.js"
+ * @import {Episode} from "./steps.js"
+ */
+
+/**
+ * Items that were shown together are all judged in the state of the first.
+ * @param {Record<string, Float64Array>} d the gradient of each weight
+ * @param {View} view
+ * @param {Episode} episode
+ * @param {import("./loss.js").Pass} pass
+ */
+export function addChanceGradient(d, view, episode, { steps, turns, clicks, rivals, states }) {
+  const { card, training: weights } = /** @type {Model} */ (view.model);
+  if (!calibrates(card)) return;
+  const { bounded, factors } = factorsOf(weights);
+  for (const places of showingsOf(episode)) {
+    const shown = places.map((place) => steps[place]);
+    const { time, clicks: before } = turns[shown[0].turn];
+    const { barred, logP } = states[shown[0].turn];
+    // One of them had been read, or was not available.
+    if (shown.some(({ item }) => barred[rivals.columnOf[item]])) continue;
+    const moment = { time, skips: skipsAt(view, episode, time) };
+    const inputsOf = chanceInputs(view, clicks.items.slice(0, before), moment);
+    const inputs = shown.map(({ item }) => [logP[rivals.columnOf[item]], ...inputsOf(item)]);
+    const logits = Float64Array.from(inputs, (x) => dot(x, factors));
+    const top = highest(logits);
+    const shares = logits.map((logit) => Math.exp(logit - top));
+    const scale = shown.filter((step) => step.clicked).length / shares.reduce((a, b) => a + b);
+    shown.forEach(({ clicked }, n) => {
+      const error = SMALL * (scale * shares[n] - +clicked);
+      inputs[n][0] *= factors[0];
+      inputs[n].forEach((x, k) => (d.chance[k] += error * x * (1 - bounded[k] ** 2)));
+    });
+  }
+}
+
+/**
+ * Places in its steps: each run of recommendations that were skipped, with the clicks after.
+ * @param {Episode} episode
+ */
+function showingsOf({ events, steps }) {
+  /** @type {number[][]} */
+  const runs = [[]];
+  const isClick = (/** @type {number} */ place) => events[steps[place]].clicked;
+  steps.forEach((step, place) => {
+    if (step < 0) return;
+    const shown = events[step].source === "shown";
+    if (!shown || (!isClick(place) && runs[runs.length - 1].some(isClick))) runs.push([]);
+    if (shown) runs[runs.length - 1].push(place);
+  });
+  return runs.filter((run) => run.some(isClick) && !run.every(isClick));
+}
