@@ -78,7 +78,7 @@ def tensors_sent(model, body):
 
 
 @pytest.mark.parametrize(
-    ("days", "kinds", "ended"), [(3, "sscfscc", False), (20, "sscfscc", True), (20, "ss", True)]
+    ("days", "kinds", "ended"), [(3, "sscfscc", False), (6, "sscfscc", True), (20, "ss", True)]
 )
 def test_both_clients_send_the_same_after_a_pause_whatever_was_archived(
     federation, node, days, kinds, ended
