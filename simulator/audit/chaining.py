@@ -29,7 +29,7 @@ class Stop(NamedTuple):
 
     visit: Participation
     clicked: Clicked
-    odds: Floats  # [clicked] of being the device's, from this sum alone
+    odds: Floats  # [clicked] of being the device's, from this sum and its late report
     moves: Floats  # [clicked, width] whitened, at unit length
     traces: Floats  # [clicked, width] likewise
 
@@ -73,7 +73,8 @@ class Chainer:
                     unit(without(own @ self._whitening, usual))
                     for own in (clicked.moves, clicked.traces)
                 )
-                stops.append(Stop(visit, clicked, self._odds(visit)[clicked.items], moves, traces))
+                odds = self._odds.with_report(visit)[clicked.items]
+                stops.append(Stop(visit, clicked, odds, moves, traces))
         return stops
 
     def _propagate(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from dares.simulator.audit.contexts import spread_fits
 from dares.simulator.audit.geometry import columns
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.public import MINUTE, clock_clues
+from dares.simulator.audit.traces import Clicked
 from dares.simulator.audit.watching import Participation, Sighting
 
 ALL = slice(None)
@@ -43,6 +45,8 @@ class Odds:
         }
         self._answers: dict[tuple[object, ...], Floats] = {}
         self._second = Guesser.fit(known, lambda v: (self._question(v), self.found(v)), rng)
+        reported = [visit for visit in known if sees_rows and visit.report is not None]
+        self._third = Guesser.fit(reported, self._lesson, rng)
 
     def __call__(self, visit: Participation) -> Floats:
         """[items]"""
@@ -51,6 +55,13 @@ class Odds:
         if key not in self._answers:
             self._answers[key] = self._second(self._question(visit))
         return self.spread(visit, self._answers[key])
+
+    def with_report(self, visit: Participation) -> Floats:
+        """[items], once the device's next batch has reported a reading time."""
+        odds = self(visit)
+        if visit.report is not None:
+            odds[_clicked(visit)] = self._third(_reported(visit, odds))
+        return odds
 
     def shortlist(self, visit: Participation) -> Array:
         return self._ranked[visit.sighting][: SHORTLIST * (1 + len(visit.clicks))]
@@ -73,6 +84,17 @@ class Odds:
         if self._sees_rows:
             clues.append(spread_fits(visit.context, sighting.clicked, listed))
         return Question(self.of_any[sighting][listed], np.hstack(clues))
+
+    def _lesson(self, visit: Participation) -> tuple[Question, Ints]:
+        return _reported(visit, self(visit)), np.flatnonzero(np.isin(_clicked(visit), visit.clicks))
+
+
+def _clicked(visit: Participation) -> Ints:
+    return cast(Clicked, visit.sighting.clicked).items
+
+
+def _reported(visit: Participation, odds: Floats) -> Question:
+    return Question(odds[_clicked(visit)], cast(Floats, visit.report))
 
 
 def setting_of(visit: Participation) -> list[float]:

@@ -97,6 +97,7 @@ def attack(run: Recording) -> Figures:
             "batch": attack_profiles(run, *sums, rng, linked=False),
             "linked": attack_profiles(run, *halves, rng, linked=True),
         },
+        "reading_times": "synthetic" if run.reading else None,
         "batch_size": terms.batch_size,
         "passes": learner.card.episodes.passes,
         "budget": terms.budget.model_dump() if terms.budget else None,

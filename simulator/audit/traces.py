@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dares.shared.agents.agent import Agent
+from dares.shared.agents.sequence.agent import MYOPIC
 from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.episodes import Cut, Episode
 from dares.simulator.audit.clues import Viewpoint, item_rows, made_up_log
 from dares.simulator.audit.geometry import unit
+from dares.simulator.audit.reading import reports_reads
 
 MAX_CLICKED = 160  # items in a sum; longer episodes are followed as groups instead
 
@@ -30,8 +32,10 @@ class Clicked(NamedTuple):
 
 class Tracer:
     def __init__(self, agent: Agent) -> None:
-        quiet = agent.options.model_copy(update=dict.fromkeys(agent.privacy_floors, 0))
-        self._agent = type(agent)(quiet, agent.encoder)
+        quiet = dict.fromkeys(agent.privacy_floors, 0)
+        if reports_reads(agent):  # that moves no row, and takes time
+            quiet |= MYOPIC
+        self._agent = type(agent)(agent.options.model_copy(update=quiet), agent.encoder)
 
     def read(
         self, gradient: Floats, counts: Floats, at: Viewpoint, contexts: Floats, opening: Flags

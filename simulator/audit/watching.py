@@ -23,6 +23,8 @@ from dares.simulator.audit.clues import Clues, Reader, Viewpoint, item_rows
 from dares.simulator.audit.contexts import ContextClues, context_clues
 from dares.simulator.audit.guesser import Question
 from dares.simulator.audit.public import public_question
+from dares.simulator.audit.reading import ReadingTimes, TimedFederation, reports_reads
+from dares.simulator.audit.reports import ReportReader, Sender
 from dares.simulator.audit.traces import Clicked, Tracer
 from dares.simulator.federation.uploads import PendingUpdate
 from dares.simulator.federation.virtual import Batch, VirtualFederation
@@ -65,6 +67,7 @@ class Participation(NamedTuple):
     time: float = 0.0  # of the upload; 0 if the run does not follow the log's clock
     pause: float = 0.0  # seconds since the device's upload before
     context: ContextClues | None = None
+    report: Floats | None = None  # [clicked, clues] from the reading times of its next batch
 
 
 # By device, in the order of its episodes and then their passes.
@@ -78,6 +81,7 @@ class Recording:
     population: Population
     popularity: Ints  # [items] how many devices clicked each, in the whole run
     by_time: bool  # whether it followed the log's clock
+    reading: ReadingTimes | None  # if its devices had any
     updates: Trails = field(default_factory=dict)  # each update, as it was uploaded
     sums: Trails = field(default_factory=dict)  # the sum of each batch that the device was in
     final_rows: Floats = field(init=False)  # [items, width] of the trained model
@@ -91,11 +95,14 @@ def watch(
     Devices that send as they go wait until they have `gather` clicks, or their visit ends.
     """
     job = Job.start(settings, data)
-    job.population = _gathered(job.population, gather, settings.episodes)
-    learner, items, population = job.learner, job.items, job.population
-    federation = VirtualFederation(job, lambda _, payload: payload)
-    by_time = settings.simulation.order == "time"
-    run = Recording(learner, items, population, _popularity(population, len(items)), by_time)
+    learner, items, by_time = job.learner, job.items, settings.simulation.order == "time"
+    reading = None
+    if by_time and reports_reads(learner.agent):
+        rng = np.random.default_rng([settings.simulation.seed, 4])
+        reading = ReadingTimes(job.population, learner.agent.options.read_seconds, rng)
+    job.population = people = _gathered(job.population, gather, settings.episodes)
+    federation = TimedFederation(job, reading)
+    run = Recording(learner, items, people, _popularity(people, len(items)), by_time, reading)
     watcher = _Watcher(run, federation)
     for batch in federation.run():
         watcher.see(batch)
@@ -113,6 +120,8 @@ class _Watcher:
         self._run, self._cuts, self._terms = run, federation.cuts, learner.terms
         self._reader = Reader(learner.agent, items, learner.card.episodes)
         self._tracer = Tracer(learner.agent)
+        self._reports = run.reading and ReportReader(learner.agent, items, run.reading)
+        self._earlier: dict[int, tuple[Clicked, float]] = {}  # a device's last batch, and its time
         self._places = cells_of(items.keys, self._terms.cells or TABLES).T.copy()
         self._rng = np.random.default_rng([learner.settings.optimizer.seed, 2])
         self._recent: OrderedDict[int, Viewpoint] = OrderedDict()
@@ -141,10 +150,13 @@ class _Watcher:
         if len(self._recent) > RECENT_MODELS:
             self._recent.popitem(last=False)
 
+        senders = self._senders(batch)
         if not any(member.device in self._in_sums for member in batch.members):
             return
         public = public_question(now)
         total = self._sighting(public, batch.total, batch.members)
+        if self._reports:
+            self._read_reports(self._reports, batch, total, senders)
         contexts: Sequence[ContextClues | None] = [None] * len(batch.members)
         if total.clicked:
             contexts = context_clues(total.clicked, total.vectors[total.clicked.items])
@@ -158,13 +170,30 @@ class _Watcher:
                     upload = Payload(*((share % MODULUS).astype(np.int16) for share in shares))
                 self._note(run.updates, member, self._sighting(public, upload, [member]))
 
+    def _senders(self, batch: Batch) -> dict[int, Sender]:
+        """The members whose update may report a click of a batch that was looked at."""
+        senders = {}
+        for member in batch.members:
+            if (earlier := self._earlier.pop(member.device, None)) and self._episode(member):
+                senders[member.device] = Sender(earlier[0], self._time(member) - earlier[1])
+        return senders
+
+    def _read_reports(
+        self, reader: ReportReader, batch: Batch, total: Sighting, senders: dict[int, Sender]
+    ) -> None:
+        gradient = self._gradient(batch.total) * np.float32(self._terms.clip or 1)
+        found = reader.read(gradient, self._at(total.step).weights, total.devices, senders)
+        for device in found.keys() & self._in_sums:
+            trail = self._run.sums[device]
+            trail[-1] = trail[-1]._replace(report=found[device])
+        if total.clicked:
+            self._earlier |= {m.device: (total.clicked, self._time(m)) for m in batch.members}
+
     def _sighting(
         self, public: Question, payload: Payload, members: list[PendingUpdate]
     ) -> Sighting:
-        terms, step = self._terms, round(np.median([member.label.step for member in members]))
-        at = self._recent.get(step) or next(iter(self._recent.values()))
-        clip = np.float32((terms.clip or 1) * self._run.learner.scheme.scale)
-        gradient = payload.gradient[: terms.size - terms.cells].astype(np.float32) / clip
+        step = round(np.median([member.label.step for member in members]))
+        at, gradient = self._at(step), self._gradient(payload)
         counts, devices = self._counts(payload), frozenset(member.device for member in members)
         clues = self._reader.read(gradient, counts, at, len(members))
         clicked = None
@@ -172,6 +201,15 @@ class _Watcher:
             contexts, opening = map(np.array, zip(*map(_circumstances, members), strict=True))
             clicked = self._tracer.read(gradient, counts, at, contexts, opening)
         return Sighting(public, clues, clicked, devices, step, self._vectors)
+
+    def _at(self, step: int) -> Viewpoint:
+        return self._recent.get(step) or next(iter(self._recent.values()))
+
+    def _gradient(self, payload: Payload) -> Floats:
+        """In units of the clip."""
+        terms = self._terms
+        clip = np.float32((terms.clip or 1) * self._run.learner.scheme.scale)
+        return payload.gradient[: terms.size - terms.cells].astype(np.float32) / clip
 
     def _counts(self, payload: Payload) -> Floats:
         """[items] clicks, as the learner decodes them."""
@@ -186,6 +224,9 @@ class _Watcher:
         episode = member.episode
         return float(episode.log.times[events_of(episode.cut.steps)[-1]]) * self._run.by_time
 
+    def _episode(self, member: PendingUpdate) -> int:
+        return member.turn % len(self._cuts[member.device])
+
     def _note(
         self,
         trails: Trails,
@@ -194,10 +235,9 @@ class _Watcher:
         context: ContextClues | None = None,
     ) -> None:
         trail, time = trails.setdefault(member.device, []), self._time(member)
-        episode = member.turn % len(self._cuts[member.device])
         pause = max(0.0, time - trail[-1].time) if trail else 0.0
         clicks = np.unique(member.episode.clicks)
-        trail.append(Participation(sighting, episode, clicks, time, pause, context))
+        trail.append(Participation(sighting, self._episode(member), clicks, time, pause, context))
 
 
 def _circumstances(member: PendingUpdate) -> tuple[Floats, bool]:

@@ -80,6 +80,8 @@ def _print_scenario(name: str, scenario: Mapping[str, Any]) -> None:
         row: own | {"lead": own["precision"] - own["prior"]} for row, own in rows.items() if own
     }
     print_table(leads, COLUMNS)
+    if scenario["reading_times"]:
+        echo("Devices had synthetic reading times, and told an update's last one in the next.")
     if narrow := scenario["narrow"]:
         shares = ", ".join(f"{share:.0%} after {n}" for n, share in narrow["named"].items())
         echo(f"Synthetic readers of one rare subject, named by visit: {shares}")

@@ -170,7 +170,8 @@ def test_each_scenario_changes_only_its_own_settings():
     assert (masked.budget, masked.batching.batch_size) == (None, 16)
     assert plain.flat() == masked.flat() | {"plain": True}
     assert repeated == SimulatorSettings.of(batch_size=16, passes=3)
-    assert noised.flat() == masked.flat() | noised.budget.model_dump() | MYOPIC
+    under_noise = noised.budget.model_dump() | MYOPIC | {"calibrate": False}
+    assert noised.flat() == masked.flat() | under_noise
     assert noised.budget.epsilon == 2
     for name, bad in [("masked", {"plain": True}), ("other", {}), ("masked", {"nonsense": 1})]:
         with pytest.raises(SettingsError):
