@@ -173,8 +173,10 @@ class Client:
         if shown and result:
             # A list that is the same in every arm would only blur their difference.
             how, counted = (now, False, None, request.context, Source.SHOWN), None if by else arm
+            listed = enumerate(result, 1)
+            events = [Event(r.item, *how, r.probability, counted, place=n) for n, r in listed]
             with self._if_writable():
-                self._events.show([Event(r.item, *how, r.probability, counted) for r in result])
+                self._events.show(events)
             first = (r.item for r in result[:VARIED_PLACES])
             self._page.add(kind, now, {item: view.records.gist_of(item) for item in first})
         return result

@@ -34,6 +34,7 @@ class Event(NamedTuple):
     probability: float | None = None  # that it would be shown
     arm: str | None = None
     seconds: float | None = None  # of reading
+    place: int | None = None  # in the list that recommended it, from 1
 
 
 class StoredEvent(NamedTuple):
@@ -78,7 +79,7 @@ def credit(
     click = event._replace(context=context, source=last.source)
     click = click._replace(probability=last.probability, arm=last.arm)
     if stored.consented and not stored.planned:
-        return "replace", click
+        return "replace", click._replace(place=last.place)
     # The showing stays a skip, and the click is credited apart.
     return "add", click._replace(source=Source.LATE if stored.consented else Source.FOUND)
 

@@ -25,7 +25,7 @@ class Log:
     profile: Floats  # [encoder.user_width]
     ratings: Floats | None = None  # [events] NaN where an event has none; None if none has one
     seconds: Floats | None = None  # [events] of reading, likewise
-    shown: Flags | None = None  # [events] whether it was recommended; None if that is not known
+    places: Ints | None = None  # [events] in its list, from 1; 0 if it was not recommended from one
 
     def __len__(self) -> int:
         return len(self.items)
@@ -39,7 +39,7 @@ class Log:
             self.profile,
             None if self.ratings is None else self.ratings[events],
             None if self.seconds is None else self.seconds[events],
-            None if self.shown is None else self.shown[events],
+            None if self.places is None else self.places[events],
         )
 
     def skips_at(self, time: float) -> Ints:

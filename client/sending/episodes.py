@@ -86,10 +86,11 @@ def load(
     if len(held := located(steps)):
         log = log_of(view, rows, events.marks()[0])
         ratings, seconds = np.array([rows.rating, rows.seconds], np.float32)
-        if events.open_visit():  # the latest read may be going on
-            seconds[np.intersect1d(held, np.flatnonzero(log.clicked)[-1:])] = np.nan
-        shown = np.array(rows.source) == Source.SHOWN
-        log = replace(log, ratings=ratings, seconds=seconds, shown=shown)
+        latest = np.intersect1d(held, np.flatnonzero(log.clicked)[-1:])
+        if len(latest) and rows.visit[latest[0]] == events.open_visit():
+            seconds[latest] = np.nan  # that read may be going on
+        places = np.array([place or 0 for place in rows.place], np.int64)
+        log = replace(log, ratings=ratings, seconds=seconds, places=places)
         episode = Episode(
             log, Cut(held, int(after[0]) if len(after) else None, located(known)), seed
         )

@@ -26,6 +26,8 @@ class EventColumns(NamedTuple):
     source: Sequence[str]
     arm: Sequence[str | None]
     seconds: Sequence[float | None]
+    place: Sequence[int | None]
+    visit: Sequence[int]
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[Any]]) -> Self:

@@ -47,6 +47,8 @@ MIGRATIONS = (
     "ALTER TABLE events ADD COLUMN seconds REAL",
     # 6: when an update expires, so that a discarded one can be made again with the same time.
     "ALTER TABLE outbox ADD COLUMN expires INTEGER",
+    # 7: an item's place in the list that recommended it.
+    "ALTER TABLE events ADD COLUMN place INTEGER",
 )
 PERSONAL_TABLES = ("facts", "events", "episodes", "outbox", "hidden")
 LASTING_FACTS = ("contribute", "arm", "trial", "clock")  # these must outlive the data

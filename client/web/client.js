@@ -206,9 +206,9 @@ export class Client {
     const { includeSeen } = request;
     // A list that is the same in every arm would only blur their difference.
     const how = { clicked: false, context, arm: by ? undefined : arm, includeSeen };
-    for (const result of results) {
+    for (const [at, result] of results.entries()) {
       const { item, probability } = result;
-      this.#showings.set(result, { ...how, item, probability, source: "shown" });
+      this.#showings.set(result, { ...how, item, probability, place: at + 1, source: "shown" });
     }
     if (shown && shown !== "later") await this.show(results);
     return results;

@@ -14,6 +14,7 @@ import { TOLERANCE, timeOf } from "./clock.js";
  * @property {Record<string, unknown>} [context]
  * @property {number} [probability] That it would be shown.
  * @property {string} [arm]
+ * @property {number} [place] In the list that recommended it, from 1.
  *
  * @typedef {Omit<Happening, "time">} Untimed It gets the time of its note.
  * @typedef {Untimed & {includeSeen?: boolean}} Showing
@@ -175,7 +176,8 @@ function credit({ facts, recent }, event, idle) {
   const source = replaces ? "shown" : isConsented(facts, last) ? "late" : "found";
   const context = event.context ?? last.context;
   const arm = countedArm(facts, last);
-  return [{ ...event, source, context, probability: last.probability, arm }];
+  const place = replaces ? last.place : undefined;
+  return [{ ...event, source, context, probability: last.probability, arm, place }];
 }
 
 /**

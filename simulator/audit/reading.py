@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from dares.shared.agents.agent import Agent
 from dares.shared.agents.sequence.worth import WorthOptions
 from dares.shared.arrays import Array, Flags, Ints, Times
-from dares.shared.episodes import VISIT_GAP, events_of
+from dares.shared.episodes import VISIT_GAP, Cut, Episode, events_of
 from dares.simulator.federation.virtual import VirtualFederation
 from dares.simulator.population import Population
 from dares.simulator.training import Job
@@ -51,15 +51,14 @@ class TimedFederation(VirtualFederation):
         super().__init__(job, lambda _, payload: payload)  # so that each update is worked out
         self._times = times
 
-    def _start(self, device: int) -> None:
-        super()._start(device)
+    def _episode(self, device: int, cut: Cut, seed: int) -> Episode:
+        episode = super()._episode(device, cut, seed)
         if not self._times:
-            return
-        (pending,) = (own for *_, own in self._travelling if own.device == device)
-        episode, seconds = pending.episode, self._times.seconds[self._job.population.events(device)]
-        known = np.arange(len(seconds)) < events_of(episode.cut.steps)[-1]
+            return episode
+        seconds = self._times.seconds[self._job.population.events(device)]
+        known = np.arange(len(seconds)) < events_of(cut.steps)[-1]
         log = replace(episode.log, seconds=np.where(known, seconds, np.float32("nan")))
-        pending.episode = replace(episode, log=log)
+        return replace(episode, log=log)
 
 
 def _pauses_after(clicks: Ints, population: Population) -> Times:

@@ -19,7 +19,7 @@ from dares.server.keyholder.selection import Records, Standing, select
 from dares.server.learning.batching import Batcher, Ticket
 from dares.shared.agents.contract import bad_private
 from dares.shared.agents.private import adapted
-from dares.shared.episodes import Episode
+from dares.shared.episodes import Cut, Episode
 from dares.shared.privacy.envelope import Claim
 from dares.shared.protocol.keyholder import Answer, Offer
 from dares.shared.protocol.model import Model
@@ -98,13 +98,15 @@ class VirtualFederation:
         """The device fetches the model now, and its update arrives after a heavy-tailed delay."""
         turn, cuts = int(self._sent[device]), self.cuts[device]
         seed, name = int(self._seeds.integers(2**63)), f"{next(self._numbers):032x}"
-        log, private = self._job.population.log(device), self._job.private.get(device)
-        episode = Episode(log, cuts[turn % len(cuts)], seed, private)
+        episode = self._episode(device, cuts[turn % len(cuts)], seed)
         if self._job.learner.agent.private_size and self._adapted.get(device) != turn:
             episode, self._adapted[device] = self._adapt(device, episode), turn
         pending = PendingUpdate(device, turn, episode, self._model.label(name))
         heapq.heappush(self._travelling, (self._now + self._delay(pending), name, pending))
         self._uploads.begin(pending, self._model)
+
+    def _episode(self, device: int, cut: Cut, seed: int) -> Episode:
+        return Episode(self._job.population.log(device), cut, seed, self._job.private.get(device))
 
     def _adapt(self, device: int, episode: Episode) -> Episode:
         agent, model = self._job.learner.agent, self._model

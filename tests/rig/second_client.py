@@ -189,15 +189,15 @@ class Network:
         return torch.autograd.grad(loss, self.flat)[0].numpy()
 
     def chance_gradient(self, first, end, earlier):
-        events, slopes = self.given["events"], np.zeros(5)
+        events, slopes = self.given["events"], np.zeros(6)
         for run in showings(events, first, end) if self.options["calibrate"] else ():
             start, clicks = events[run[0]], [e for e in events[: run[0]] if e["clicked"]]
             logp, _, _, rivals = self.forward(clicks, start, earlier, start["item"])
             now, items = start["time"], [self.ids.index(events[n]["item"]) for n in run]
             if all(rivals[item] for item in items):
                 traits = self.chance.traits(clicks, skips_at(events, now), self.hours(now))
-                clicked = [events[n]["clicked"] for n in run]
-                slopes += self.chance.gradient(logp.detach().numpy()[items], traits[items], clicked)
+                told = np.array([[events[n]["place"], events[n]["clicked"]] for n in run]).T
+                slopes += self.chance.gradient(logp.detach().numpy()[items], traits[items], *told)
         return slopes
 
 

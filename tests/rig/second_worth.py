@@ -6,7 +6,8 @@ import numpy as np
 
 DAY = 86400
 WORD_CELLS, GAIN, FADE_DAYS, MAX_LOG_VALUE, LEAST, MOST = 512, 3, 14, 4, 0.35, 0.85
-CLICK_DISCOUNT, SURPRISE, READ_NOISE, DECAY, SMALL = 0.98, 0.3, 0.2, 0.001, 0.1
+CLICK_DISCOUNT, SURPRISE, READ_NOISE, DECAY, SMALL = 0.98, 0.3, 0.45, 0.001, 0.1
+LATE_DECAY, NOISE_FLOOR = 0.003, 0.65
 
 
 def skips_at(events, t):
@@ -22,8 +23,10 @@ class SecondWorth:
         for item, own in words.items():
             for word in own:
                 self.hashed[item][word % WORD_CELLS] += 1 / math.sqrt(len(own))
-        bias = weights["reading"][0]
-        products = {item: bias + x @ weights["depths"] for item, x in self.hashed.items()}
+        bias, self.late = weights["reading"][0], np.clip(GAIN * weights["reading"][2], 0, 1)
+        beyond = np.maximum(0, np.abs(weights["depths"]) - self.late * NOISE_FLOOR)
+        firm = np.sign(weights["depths"]) * beyond
+        products = {item: bias + x @ firm for item, x in self.hashed.items()}
         self.depth = {i: 1 / (1 + math.exp(-GAIN * x)) for i, x in products.items()}
         self.usual = np.clip(0.5 + weights["reading"][1], 0, 1)
         self.counts = options["reward_reading"] > 0 or options["horizon"] > 0
@@ -61,8 +64,8 @@ class SecondWorth:
         reads = [n for n in range(max(0, first - 1), end) if events[n]["clicked"]]
         if not (self.counts and (self.learned or any("seconds" in events[n] for n in reads))):
             return d
-        late = np.clip(GAIN * self.w["reading"][2], 0, 1)
-        d["depths"] += late * READ_NOISE * normal + DECAY * self.w["depths"]
+        late = self.late
+        d["depths"] += late * READ_NOISE * normal + (DECAY + late * LATE_DECAY) * self.w["depths"]
         for n in reads:
             s, item = events[n].get("seconds"), events[n]["item"]
             if s is not None:

@@ -130,7 +130,9 @@ def random_person(rng, ids):
 
 
 def clicks_of(view, person):
-    rows = [(0, c["item"], c["time"], True, 0, "{}", "", "", None) for c in person["clicks"]]
+    rows = [
+        (0, c["item"], c["time"], True, 0, "{}", "", "", None, None, 0) for c in person["clicks"]
+    ]
     events = EventColumns.of(rows).on(view.records)
     return log_of(view, events, json.dumps(person["profile"]))
 
@@ -207,7 +209,7 @@ def know_readers(learner, rng):
     for flat in learner.optimizer.weights, learner.optimizer.average:
         if flat is not None:
             tensors = learner.agent.layout.split(flat)
-            tensors["chance"][:] = rng.normal([-0.2, 0.4, -0.6, -0.2, 0.3], 0.1)
+            tensors["chance"][:] = rng.normal([-0.2, 0.4, -0.6, -0.2, 0.3, -0.3], 0.1)
             tensors["depths"][:] = rng.normal(0, 0.4, len(tensors["depths"]))
             tensors["reading"][:] = rng.normal([0, 0, 0.17], [0.1, 0.1, 0.03])
             tensors["critic"][:] = rng.normal([0.6, -0.2, 0.2, 1], 0.05)

@@ -21,7 +21,7 @@ const SKIPS = 64;
 export const calibrates = ({ agent_version, options }) => agent_version > 2 && options.calibrate;
 
 /**
- * `factors` are the trust in the network's own logit, and then one for each input.
+ * `factors` are the trust in the network's own logit, one for each input, and the place's.
  * @param {Weights} weights
  */
 export function factorsOf({ chance }) {

@@ -191,7 +191,7 @@ export function reachBack(records, events, { steps }, view) {
  */
 function episodeOf(records, events, cut, view, open) {
   const { facts } = records;
-  /** @type {Map<number, Click & {clicked: boolean, seconds?: number}>} */
+  /** @type {Map<number, Click & {clicked: boolean, seconds?: number, visit?: number}>} */
   const needed = new Map(records.clicks.map((click) => [click.id, { ...click, clicked: true }]));
   for (const event of events) needed.set(event.id, event);
   const timed = [...needed.values()].filter((event) => isConsented(facts, event)).sort(byTime);
@@ -210,7 +210,7 @@ function episodeOf(records, events, cut, view, open) {
   if (!steps.length) return null;
   // The latest read may be going on.
   const latest = log.findLastIndex((event) => event.clicked);
-  if (open && latest >= 0 && steps.includes(latest)) {
+  if (steps.includes(latest) && log[latest].visit === open) {
     log[latest] = { ...log[latest], seconds: undefined };
   }
   return {

@@ -78,6 +78,7 @@ export async function exported(device) {
       probability: event.probability ?? null,
       arm: countedArm(facts, event) ?? null,
       seconds: event.seconds ?? null,
+      place: event.place ?? null,
     })),
   });
 }

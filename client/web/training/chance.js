@@ -21,15 +21,19 @@ export function addChanceGradient(d, view, episode, { steps, turns, clicks, riva
   const { card, training: weights } = /** @type {Model} */ (view.model);
   if (!calibrates(card)) return;
   const { bounded, factors } = factorsOf(weights);
-  for (const places of showingsOf(episode)) {
-    const shown = places.map((place) => steps[place]);
+  for (const run of showingsOf(episode)) {
+    const shown = run.map((at) => steps[at]);
     const { time, clicks: before } = turns[shown[0].turn];
     const { barred, logP } = states[shown[0].turn];
     // One of them had been read, or was not available.
     if (shown.some(({ item }) => barred[rivals.columnOf[item]])) continue;
     const moment = { time, skips: skipsAt(view, episode, time) };
     const inputsOf = chanceInputs(view, clicks.items.slice(0, before), moment);
-    const inputs = shown.map(({ item }) => [logP[rivals.columnOf[item]], ...inputsOf(item)]);
+    const inputs = shown.map(({ item }, n) => [
+      logP[rivals.columnOf[item]],
+      ...inputsOf(item),
+      Math.log(episode.events[episode.steps[run[n]]].place ?? 1),
+    ]);
     const logits = Float64Array.from(inputs, (x) => dot(x, factors));
     const top = highest(logits);
     const shares = logits.map((logit) => Math.exp(logit - top));
@@ -43,18 +47,18 @@ export function addChanceGradient(d, view, episode, { steps, turns, clicks, riva
 }
 
 /**
- * Places in its steps: each run of recommendations that were skipped, with the clicks after.
+ * As positions in its steps: each run of recommendations that were skipped, with the clicks after.
  * @param {Episode} episode
  */
 function showingsOf({ events, steps }) {
   /** @type {number[][]} */
   const runs = [[]];
-  const isClick = (/** @type {number} */ place) => events[steps[place]].clicked;
-  steps.forEach((step, place) => {
+  const isClick = (/** @type {number} */ at) => events[steps[at]].clicked;
+  steps.forEach((step, at) => {
     if (step < 0) return;
-    const shown = events[step].source === "shown";
-    if (!shown || (!isClick(place) && runs[runs.length - 1].some(isClick))) runs.push([]);
-    if (shown) runs[runs.length - 1].push(place);
+    const { place } = events[step];
+    if (!place || (!isClick(at) && runs[runs.length - 1].some(isClick))) runs.push([]);
+    if (place) runs[runs.length - 1].push(at);
   });
   return runs.filter((run) => run.some(isClick) && !run.every(isClick));
 }

@@ -3,7 +3,7 @@ import { clip, WORD_CELLS } from "../model/features.js";
 import { addRow, lengthOf } from "../model/state.js";
 import { positionOf } from "../model/view.js";
 import { rowOf } from "../model/words.js";
-import { depthOf, GAIN, usualDepth } from "../model/worth.js";
+import { depthOf, lateShare, usualDepth } from "../model/worth.js";
 import { gaussians } from "./noise.js";
 
 /**
@@ -14,9 +14,10 @@ import { gaussians } from "./noise.js";
 /** A depth that is wrong by more counts as no worse. */
 const SURPRISE = 0.3;
 /** On each number of `depths`, beside a gradient of length 1 at most. */
-const READ_NOISE = 0.2;
-/** Of `depths`, which the noise would otherwise carry away. */
+const READ_NOISE = 0.45;
+// Of `depths`, which the noise would otherwise carry away.
 const DECAY = 0.001;
+const LATE_DECAY = 0.003;
 /** The gradients of depth, critic and chance take little of an update's length. */
 export const SMALL = 0.1;
 
@@ -43,9 +44,9 @@ export function readsOf({ events, steps }) {
  */
 export function addDepthGradient(d, view, reads, draws) {
   const { card, training: weights } = /** @type {Model} */ (view.model);
-  const late = clip(GAIN * weights.reading[2], 0, 1);
+  const late = lateShare(weights);
   addRow(d.depths, SMALL * late * READ_NOISE, gaussians(draws, "read noise", 1, d.depths.length));
-  addRow(d.depths, SMALL * DECAY, weights.depths);
+  addRow(d.depths, SMALL * (DECAY + late * LATE_DECAY), weights.depths);
   for (const { item: id, seconds, own } of reads) {
     if (own) d.reading[2] += SMALL * (late - +isNaN(seconds));
     if (isNaN(seconds)) continue;

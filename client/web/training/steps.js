@@ -10,7 +10,7 @@ import { placed, positionOf } from "../model/view.js";
 /**
  * @typedef {object} Episode
  * @property {{item: string, time: number, clicked: boolean, context?: Fields, seconds?: number,
- *   source?: string}[]} events the person's, on items that the view holds, oldest first
+ *   place?: number}[]} events the person's, on items that the view holds, oldest first
  * @property {Fields} [profile]
  * @property {number[]} steps `e` is event `e`, and `~e` a negative in the state just before it
  * @property {number | null} following the step after the last; null if the visit ended

@@ -2,7 +2,8 @@
 
 The network learns from clicks, and most of those are on what it showed. So it comes to predict its
 own lists, and grows far too sure of them. Five weights correct that. They learn from nothing but
-which of the items that were shown together got the click.
+which of the items that were shown together got the click. A sixth takes up what is owed to a place
+near the top, or the others would grow on whatever they already put there.
 """
 
 from collections.abc import Iterator
@@ -21,8 +22,8 @@ SKIPS = 64  # the latest, whose words count
 
 
 def initial_chance() -> dict[str, Floats]:
-    """The logarithm of the network's own weight, then one for each of `Chance.inputs`."""
-    return {"chance": np.zeros(5, np.float32)}
+    """The logarithm of the network's own weight, one for each of `inputs`, and the place's."""
+    return {"chance": np.zeros(6, np.float32)}
 
 
 class Chance:
@@ -30,7 +31,8 @@ class Chance:
 
     def __init__(self, chance: Floats, items: ItemTable) -> None:
         self._bounded = np.tanh(chance.clip(-100, 100) * np.float32(CHANCE_GAIN / LIMIT))
-        self._trust, self._weights = np.exp(LIMIT * self._bounded[0]), LIMIT * self._bounded[1:]
+        weights = LIMIT * self._bounded
+        self._trust, self._weights, self._by_place = np.exp(weights[0]), weights[1:-1], weights[-1]
         self._items, self._words = items, items.derived(WordIndex)
         clicks = items.counts.shares[:, -1] * items.counts.totals[-1]
         self._known = np.log1p(clicks, dtype=np.float32).take(items.counted) / 2
@@ -57,21 +59,23 @@ class Chance:
         time, earlier = float(log.times[events[0]]), slice(events[0])
         inputs = self.inputs(log.items[earlier][log.clicked[earlier]], log.skips_at(time), time)
         inputs, clicked = inputs[:, log.items[events]], log.clicked[events]
-        corrected = self.corrected(logits, inputs)
+        assert log.places is not None
+        places = np.log(log.places[events])
+        corrected = self.corrected(logits, inputs) + self._by_place * places
         shares = np.exp(corrected - corrected.max())
         errors = clicked.sum() * shares / shares.sum() - clicked
-        slopes: Array = np.vstack([self._trust * logits, inputs]) @ errors
+        slopes: Array = np.vstack([self._trust * logits, inputs, places]) @ errors
         slopes *= SMALL * (1 - self._bounded**2)
         return slopes
 
 
 def showings(episode: Episode) -> Iterator[Ints]:
-    """Places in its steps: each run of recommendations that were skipped, with the clicks after."""
-    if (shown := episode.log.shown) is None:
+    """As positions in its steps: each run of skipped recommendations, with the clicks after."""
+    if (places := episode.log.places) is None:
         return
     steps = np.flatnonzero(episode.cut.steps >= 0)
     events = episode.cut.steps[steps]
-    shown, clicked = shown[events], episode.log.clicked[events]
+    shown, clicked = places[events] > 0, episode.log.clicked[events]
     starts = 1 + np.flatnonzero((shown[1:] != shown[:-1]) | (clicked[1:] < clicked[:-1]))
     for run in np.split(np.arange(len(steps)), starts) if len(steps) else ():
         if shown[run[0]] and clicked[run[0]] < clicked[run[-1]]:

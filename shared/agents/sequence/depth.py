@@ -18,8 +18,9 @@ from dares.shared.episodes import Episode
 WORD_CELLS = 512
 GAIN = 3.0  # scales a weight, and so its steps
 SURPRISE = 0.3  # a depth that is wrong by more counts as no worse
-READ_NOISE = 0.2  # on each number of `depths`, beside a gradient of length 1 at most
-DECAY = 0.001  # of `depths`, which the noise would otherwise carry away
+READ_NOISE = 0.45  # on each number of `depths`, beside a gradient of length 1 at most
+DECAY, LATE_DECAY = 0.001, 0.003  # of `depths`, which the noise would otherwise carry away
+NOISE_FLOOR = 0.65  # so much of a weight may be that noise alone, and does not count
 SMALL = 0.1  # the gradients of depth, critic and chance take little of an update's length
 Tensors = Mapping[str, Floats]
 
@@ -41,10 +42,16 @@ def has_learned(weights: Tensors) -> bool:
     return bool(weights["reading"].any())
 
 
+def late_share(weights: Tensors) -> float:
+    return min(max(GAIN * float(weights["reading"][2]), 0.0), 1.0)
+
+
 def depths_of(weights: Tensors, words: SparseRows) -> Array:
+    floor = NOISE_FLOOR * late_share(weights)
+    cells = weights["depths"] - weights["depths"].clip(-floor, floor)
     owners = np.arange(len(words)).repeat(np.diff(words.offsets))
-    products = np.bincount(owners, words.values * weights["depths"][words.columns], len(words))
-    depths: Array = (1 + np.tanh(GAIN * (weights["reading"][0] + products) / 2)) / 2
+    products = np.bincount(owners, words.values * cells[words.columns], len(words))
+    depths: Array = (1 + np.tanh(GAIN * (float(weights["reading"][0]) + products) / 2)) / 2
     return depths
 
 
@@ -65,9 +72,10 @@ def add_depth_gradient(
     Such a late word of an item could link two updates, so every update has noise to hide it in.
     Both are scaled by the share of clicks that need it: if apps tell at once, there is neither.
     """
-    late, usual = min(max(GAIN * float(weights["reading"][2]), 0.0), 1.0), usual_depth(weights)
+    late, usual = late_share(weights), usual_depth(weights)
     noise = secret_gaussians("read", [episode], [1], len(weights["depths"]))[0]
-    gradient["depths"][:] += SMALL * (late * READ_NOISE * noise + DECAY * weights["depths"])
+    decay = (DECAY + late * LATE_DECAY) * weights["depths"]
+    gradient["depths"][:] += SMALL * (late * READ_NOISE * noise + decay)
     read, seconds, own = _reads(episode)
     known = np.isfinite(seconds)
     words, squares = words.take(read[known]), seconds[known].astype(float) ** 2

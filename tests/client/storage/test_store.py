@@ -28,7 +28,7 @@ def test_a_stored_episode_is_sent_unless_it_needs_noise(federation, ending, sent
     running = federation()
     old = first_version(running.folder / "old.db", cut=[[1, 2, 3], [], [], *ending])
     client = running.client(store=old)
-    assert client.store.run("PRAGMA user_version") == [(6,)]
+    assert client.store.run("PRAGMA user_version") == [(7,)]
     assert [*client._events.everything()] == HISTORY
     assert client.sync().sent == sent
 

@@ -89,7 +89,7 @@ def person_of(rng, ids, count, *, timed=True):
     ]
     for event in events:
         event["seconds"] = [None, 0, float(rng.lognormal(3, 1)), 604_800][rng.integers(4)]
-        event["source"] = str(rng.choice(["shown", "found", "late"], p=[0.8, 0.1, 0.1]))
+        event["place"] = int(rng.integers(6)) or None
     return {"events": events, "profile": {"age": int(rng.integers(90)), "town": "Bergen"}}
 
 
@@ -102,7 +102,7 @@ def episode_of(view, person, cut, seed):
         context=encoder.contexts([event["context"] for event in events]).dense(),
         profile=encoder.users([person["profile"]]).dense()[0],
         seconds=np.array([event["seconds"] for event in events], np.float32),
-        shown=np.array([event["source"] == "shown" for event in events]),
+        places=np.array([event["place"] or 0 for event in events]),
     )
     return Episode(log, cut, seed)
 
@@ -123,7 +123,7 @@ def showing_episode(rng, view):
     lasting = np.flatnonzero(np.isposinf(table.expires) & np.isneginf(table.published))
     unread = [table.ids[item] for item in lasting if table.ids[item] not in read]
     for n, event in enumerate(person["events"][-4:]):
-        event |= {"item": unread[n], "clicked": n == 3, "source": "shown" if n else "found"}
+        event |= {"item": unread[n], "clicked": n == 3, "place": n or None}
     steps = np.arange(30, 40)
     return person, episode_of(view, person, Cut(steps, None, steps[:0]), int(rng.integers(2**62)))
 
@@ -300,12 +300,19 @@ def test_which_showings_teach_chance(js, kinds, counted):
     records = catalog_of(rng, 100, timed=False)
     records[98]["expires"], records[99]["published"] = NOW - 1, NOW + 1
     model = Learner.start(Settings.of(**SMALL), FIELDS, records).model()
-    model.layout.split(weights := model.training.copy())["chance"][:] = -0.3, 0.2, -0.5, 0.1, 0.3
+    model.layout.split(weights := model.training.copy())["chance"][:] = (
+        -0.3,
+        0.2,
+        -0.5,
+        0.1,
+        0.3,
+        -0.4,
+    )
     data = replace(model, ranking=weights, training=weights).to_bytes()
     view, (earlier, _, own) = loaded(js, data, changes_of(records)), kinds.rpartition("|")
     events = [
         {"item": f"é{ ({'x': 98, 'u': 99, 'r': 0}.get(kind, n)) }", "clicked": kind in "cfl"}
-        | {"source": {"f": "found", "l": "late"}.get(kind, "shown"), "context": {}, "seconds": None}
+        | {"place": None if kind in "fl" else 1 + n % 5, "context": {}, "seconds": None}
         | {"time": NOW + n - 72 - 86_400 * (n < 72)}
         for n, kind in enumerate("c" + "s" * 71 + earlier + own)  # more than the skips that count
     ]
@@ -318,7 +325,7 @@ def test_which_showings_teach_chance(js, kinds, counted):
         return model.layout.split(browsers(js, person, episode)[0][0])["chance"]
 
     parts = [slopes(own.rindex(run) if "r" not in own else 0, len(run)) for run in counted]
-    assert slopes(0, len(own)) == pytest.approx(sum(parts, np.zeros(5)), abs=1e-3)
+    assert slopes(0, len(own)) == pytest.approx(sum(parts, np.zeros(6)), abs=1e-3)
 
 
 @pytest.mark.parametrize("fields", [{}, {"words": "number"}])
@@ -413,7 +420,8 @@ def test_read_noise_is_secret_and_hides_even_an_episode_without_a_click(js):
     found = browsers(js, person, episode_of(view, person, Cut(steps, None, steps[:0]), 0), 30)[0]
     split = view.model.layout.split
     weights = split(view.model.training)
-    noise = split(found)["depths"] / depth.SMALL - depth.DECAY * weights["depths"]
+    decay = depth.DECAY + depth.late_share(weights) * depth.LATE_DECAY
+    noise = split(found)["depths"] / depth.SMALL - decay * weights["depths"]
     assert np.unique(noise).size == noise.size
     normal = noise / (depth.GAIN * weights["reading"][2] * depth.READ_NOISE)
     assert (normal.mean(), normal.std()) == pytest.approx((0, 1), abs=6 / normal.size**0.5)

@@ -90,7 +90,7 @@ def test_both_clients_send_the_same_after_a_pause_whatever_was_archived(
     running = federation(**SMALL, plain=True, batch_size=5, clip=None)
     running.train()
     tensors = {"reading": [0.1, -0.1, 0.2], "critic": [0.6, -0.3, 0.1, 0.5]}
-    tensors["chance"] = [-0.2, 0.4, -0.6, -0.2, 0.3]
+    tensors["chance"] = [-0.2, 0.4, -0.6, -0.2, 0.3, -0.3]
     tensors["depths"] = np.sin(np.arange(depth.WORD_CELLS)) / 2
     sent, scores = [], []
     for runner in None, node:
@@ -110,8 +110,10 @@ def test_both_clients_send_the_same_after_a_pause_whatever_was_archived(
             site.now += 86_400 * days
             for number, kind in enumerate(kinds):
                 site.now += 20
-                how = {"clicked": kind != "s", "shown": kind != "f"}
-                client.record(*items(number), **how, seconds=None if kind != "c" else 9 * number)
+                if kind != "f":
+                    client.recommend(candidates=items(number))
+                if kind != "s":
+                    client.record(*items(number), seconds=9 * number if kind == "c" else None)
             if ended:
                 client.end_visit()
             site.share = "1"
@@ -178,7 +180,7 @@ def test_a_pages_seconds_and_a_click_on_its_list_reach_the_next_update(
     browser, plain, seconds, late
 ):
     (first, second), words = read_and_click(browser, plain, seconds, late)
-    assert not first["chance"].any() and second["chance"][:2].all()
+    assert not first["chance"].any() and second["chance"][[0, -1]].all()  # trust, and place
     assert any(first[name].any() for name in worth.WORTH_TENSORS) == bool(late)
     assert not first["reading"][:2].any()
     # The click has no time as it is sent, so a step against this raises the share of late ones.

@@ -48,7 +48,9 @@ def visit(events, yesterday=()):
     clicked, shown = np.array(kinds).T
     times = NOW - DAY * (np.arange(len(items)) < len(yesterday))
     nothing = np.zeros((len(items), 0), "f"), np.zeros(0, "f")
-    log = Log(np.array(items), clicked, times, *nothing, shown=shown)
+    log = Log(
+        np.array(items), clicked, times, *nothing, places=shown * (1 + np.arange(len(items)) % 5)
+    )
     own, rules = np.arange(len(yesterday), len(items)), Settings.of().episodes
     return Episode(log, cut_episodes(clicked, own, rules, np.random.default_rng(0))[0], 0)
 
@@ -77,11 +79,13 @@ def test_the_gradient_is_that_of_a_softmax_over_the_scores_that_made_the_list():
 
     def loss(weights):
         scores = Site(weights).scores(before)[listed].astype(float)
+        by_place = chance.LIMIT * np.tanh(weights[-1] * chance.CHANCE_GAIN / chance.LIMIT)
+        scores += by_place * np.log(episode.log.places[4:])
         return 2 * np.logaddexp.reduce(scores) - scores[3:].sum()
 
-    weights = rng.normal(0, 0.4, 5)
-    slopes = [(loss(weights + step) - loss(weights - step)) / 0.02 for step in 0.01 * np.eye(5)]
-    assert np.count_nonzero(np.abs(slopes) > 0.05) == 4  # nothing has been counted yet
+    weights = rng.normal(0, 0.4, 6)
+    slopes = [(loss(weights + step) - loss(weights - step)) / 0.02 for step in 0.01 * np.eye(6)]
+    assert np.count_nonzero(np.abs(slopes) > 0.05) == 5  # nothing has been counted yet
     found = Site(weights).gradient(episode) * chance.CHANCE_GAIN / SMALL
     assert found == pytest.approx(slopes, abs=2e-3)
 
@@ -100,6 +104,19 @@ def test_it_learns_that_a_skipped_story_is_skipped_again():
     assert gained[3] < np.delete(gained, 3).min() - 0.2
 
 
+def test_clicks_that_only_a_high_place_brings_teach_the_ranking_nothing():
+    """The list has the newest on top, and a place's chance is 1 / its number."""
+    site, listed, sent = Site(), np.array([29, 22, 15, 8, 1]), []
+    site.chance[0] = -10  # so that the network's own liking for new items plays little part
+    for hit in range(5):
+        order = np.r_[np.delete(np.arange(5), hit), hit]
+        episode = visit(zip(listed[order], [SKIP] * 4 + [CLICK], strict=True))
+        sent += [replace(episode, log=replace(episode.log, places=order + 1))] * (60 // (1 + hit))
+    by_age = site.gradient(*sent)[3]
+    site.chance[-1] = np.arctanh(-1 / chance.LIMIT) * chance.LIMIT / chance.CHANCE_GAIN
+    assert -0.5 * by_age < site.gradient(*sent)[3] < 0 < by_age
+
+
 @pytest.mark.parametrize("settings", [{"calibrate": False}, {"epsilon": 4}])
 def test_a_model_that_is_told_not_to_and_a_noised_one_neither_send_nor_use_it(settings):
     episode = visit([(1, SKIP), (2, CLICK)], [(6, FOUND)])
@@ -109,7 +126,7 @@ def test_a_model_that_is_told_not_to_and_a_noised_one_neither_send_nor_use_it(se
 
 def test_nothing_is_learned_from_a_log_without_showings_or_from_an_item_already_read():
     episode = visit([(1, SKIP), (2, CLICK)])
-    assert not Site().gradient(replace(episode, log=replace(episode.log, shown=None))).any()
+    assert not Site().gradient(replace(episode, log=replace(episode.log, places=None))).any()
     assert not Site().gradient(visit([(3, SKIP), (1, SKIP), (2, CLICK)], [(1, FOUND)])).any()
 
 
@@ -117,6 +134,6 @@ def test_nothing_is_learned_from_a_log_without_showings_or_from_an_item_already_
 def test_any_weights_give_finite_numbers(size):
     rng, episode = np.random.default_rng(0), visit([(1, SKIP), (2, CLICK)], [(6, FOUND), (7, SKIP)])
     for _ in range(5):
-        site = Site(size * rng.choice([-1, 1], 5))
+        site = Site(size * rng.choice([-1, 1], 6))
         assert np.isfinite(site.scores(episode.log)).all()
         assert np.isfinite(site.gradient(episode)).all()

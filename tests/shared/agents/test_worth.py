@@ -85,7 +85,7 @@ def test_a_myopic_model_and_a_noised_one_send_nothing_of_reading_times(settings)
 def test_items_whose_words_were_read_briefly_are_demoted(late):
     site, rng = Site(), np.random.default_rng(0)
     before = site.scores()
-    for step in range(40):
+    for step in range(120 if late else 40):
         read = rng.integers(16, size=32)
         logs = (log_of([n, 19], seconds=[90 if n % 2 else 8, np.nan]) for n in read)
         logs = (log.take(slice(1 + late)) for log in logs)
@@ -180,6 +180,21 @@ def test_a_read_is_told_late_by_the_next_episode_alone_even_if_that_has_no_click
     site.weights["reading"][2] = 1
     log = replace(log_of([2, 5, 6], seconds=[9, np.nan, np.nan]), clicked=np.arange(3) == 0)
     assert [site.own_gradient(each)["reading"][0] > 0 for each in one_by_one(log)] == [1, 1, 0]
+
+
+def test_the_noise_of_late_reports_alone_demotes_next_to_nothing():
+    """Over many steps of the real optimiser, with no read told at all."""
+    site = Site(plain=True)
+    site.weights["reading"][:] = 0.01, 0, 1
+    before = Site(**MYOPIC).scores()
+    for step in range(600):
+        flat, silent = np.zeros_like(site.flat), site.own_gradient(latest(log_of([5]), step))
+        decay = depth.SMALL * (depth.DECAY + depth.LATE_DECAY) * site.weights["depths"]
+        mean = decay + (silent["depths"] - decay) / np.sqrt(32)
+        site.agent.layout.split(flat)["depths"][:] = mean
+        site.learner.optimizer.step(flat, 0, clipped=True, clicks=1)
+    assert site.weights["depths"].std() > 0.3
+    assert np.mean(site.scores() - before) > -0.05
 
 
 def test_a_catalogue_without_words_has_one_depth_and_sends_no_cells():

@@ -53,7 +53,7 @@ def device():
         context=ENCODER.contexts([event["context"] for event in events]).dense(),
         profile=ENCODER.users([GIVEN["profile"]]).dense()[0],
         seconds=np.array([event.get("seconds") for event in events], np.float32),
-        shown=np.array([event["source"] == "shown" for event in events]),
+        places=np.array([event["place"] or 0 for event in events]),
     )
     weights = second_client.weights_of(GIVEN).astype(np.float32)
     return SimpleNamespace(agent=agent, items=items, log=log, weights=weights)
@@ -120,7 +120,7 @@ def test_the_vectors_reach_each_case_of_chance_and_worth():
     network, events, episode = second_client.Network(GIVEN), GIVEN["events"], GIVEN["episode"]
     runs = second_chance.showings(events, episode["first"], episode["end"])
     slopes = [network.chance_gradient(run.start, run.stop, 0) for run in runs]
-    assert [np.count_nonzero(each) for each in slopes] == [5, 5, 0]  # the last has an absent item
+    assert [np.count_nonzero(each) for each in slopes] == [6, 6, 0]  # the last has an absent item
     assert 0 < GAIN * GIVEN["reading"][2] < 1
     worths = {network.worth.worth(item, [], 0, []) for item in network.ids}
     assert (min(worths), max(worths)) == (second_worth.LEAST / second_worth.MOST, 1)
