@@ -2,8 +2,9 @@
 
     python -m benchmarks.client.ranking
 
-The client is a real one, synced from a real server, with 50 clicks in its store, and it stores what
-it shows. The bare side multiplies a matrix of the same size as the model's item vectors. The
+The client is a real one, synced from a real server, with 50 clicks and 70 skips in its store, and it
+stores what it shows. Its model has weights for chance and worth, as a live site's has.
+The bare side multiplies a matrix of the same size as the model's item vectors. The
 catalogues are synthetic. `ratio` is the bare median time over the client's, at 100,000 items.
 """
 
@@ -42,6 +43,9 @@ def measure(size, folder):
     rng = np.random.default_rng(0)
     catalog, fields = catalog_of(size, rng), Schema(item={"title": "text", "topic": "category"})
     learner = Learner.start(Settings.of(plain=True, batch_size=1), fields, catalog)
+    tensors = learner.agent.layout.split(learner.optimizer.weights)
+    for name in "chance", "depths", "reading":
+        tensors[name][:] = rng.normal(0, 0.1, len(tensors[name]))
     store = folder / f"{size}.db"
     with local_federation(learner, catalog) as server:
         client = dares.Client(
@@ -54,7 +58,8 @@ def measure(size, folder):
         client.close()
     client = dares.Client(server.url, store)
     figures["first_recommend_after_restart_ms"] = milliseconds(client.recommend)
-    assert client.recommend().fallback is None
+    assert client.recommend(70).fallback is None
+    client.end_visit()
 
     width = learner.agent.layout.shapes["rows"][1]
     vectors, state = rng.random((size, width), np.float32), rng.random(width, np.float32)

@@ -54,7 +54,7 @@ class World:
         return "clicks per reader" if self.lasting else "online CTR"
 
     def usual_policies(self, agent: str) -> tuple[str, ...]:
-        central = [name for name in CENTRAL if self.lasting or name != "far-sighted oracle"]
+        central = [name for name in CENTRAL if self.lasting or name != "far-sighted-oracle"]
         ablations = [name for name in ABLATIONS if name == "myopic" or agent == "sequence"]
         return agent, *ablations, "paper", *central
 

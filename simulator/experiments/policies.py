@@ -179,5 +179,5 @@ CENTRAL: dict[str, type[Central]] = {
     "popularity": Popular,
     "random": Central,
     "oracle": Oracle,
-    "far-sighted oracle": FarSightedOracle,
+    "far-sighted-oracle": FarSightedOracle,
 }

@@ -102,7 +102,7 @@ def test_in_the_bait_world_looking_ahead_gets_more_clicks_at_a_lower_ctr():
     site, given = BaitedReaders.site(200, 20), Oracle.defaults
     greedy, far = (
         closed_loop.measure(*central_run(site, name, BaitedReaders, 20, **given))
-        for name in ("oracle", "far-sighted oracle")
+        for name in ("oracle", "far-sighted-oracle")
     )
     assert far["ctr"] < greedy["ctr"]
     assert far["clicks_per_reader"] > 1.1 * greedy["clicks_per_reader"]
@@ -157,7 +157,7 @@ def test_the_bait_world_has_both_oracles_and_is_judged_by_clicks(experiment, no_
     size = "--readers", 6, "--days", 2, "--seeds", 2
     found = experiment("online", "--world", "bait", *size, data="news")
     results = found["results"]
-    assert results.keys() >= {"sequence", "myopic", "linucb", "oracle", "far-sighted oracle"}
+    assert results.keys() >= {"sequence", "myopic", "linucb", "oracle", "far-sighted-oracle"}
     assert found["paired"][0]["metric"] == "clicks_per_reader"
     clicks = [results[name]["clicks_per_reader"] for name in ("sequence", "myopic")]
     assert found["click_ratios"]["myopic"] == pytest.approx(clicks[0] / clicks[1])
@@ -201,7 +201,7 @@ def test_online_reports_rivals_ablations_and_estimates(experiment, no_plots, tmp
     assert runs["no-bootstrap"][0]["settings"].items() >= {"bootstrap": False, "width": 8}.items()
     assert runs["myopic"][0]["settings"].items() >= {"horizon": 0, "reward_reading": 0}.items()
     assert runs["paper"][0]["settings"]["batch_size"] == 4
-    assert "far-sighted oracle" not in results
+    assert "far-sighted-oracle" not in results
     assert runs["popularity"][0]["settings"].items() >= tuned["best"]["popularity"].items()
     assert runs["popularity"][0]["curve"] != tuned["runs"]["popularity 1"][0]["curve"]
     assert found["ctr_ratios"]["linucb"] == results["sequence"]["ctr"] / results["linucb"]["ctr"]
@@ -222,3 +222,9 @@ def test_real_clients_teach_the_chance_of_a_click_and_only_browsers_tell_times_l
     assert learned["chance"].all()
     assert learned["depths"].any()
     assert (learned["reading"][2] > 0) == browsers
+
+
+def test_every_central_policy_can_be_named_in_only(experiment, no_plots):
+    size = "--readers", 4, "--days", 1, "--seeds", 1
+    found = experiment("online", "--world", "bait", "--only", ",".join(CENTRAL), *size, data="news")
+    assert found["results"].keys() == CENTRAL.keys()
