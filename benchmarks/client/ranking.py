@@ -2,10 +2,10 @@
 
     python -m benchmarks.client.ranking
 
-The client is a real one, synced from a real server, with 50 clicks and 70 skips in its store, and it
-stores what it shows. Its model has weights for chance and worth, as a live site's has.
-The bare side multiplies a matrix of the same size as the model's item vectors. The
-catalogues are synthetic. `ratio` is the bare median time over the client's, at 100,000 items.
+The client is a real one, synced from a real server, with 50 clicks and 70 skips in its store, and
+it stores what it shows. Its model has weights for chance and worth, as a live site's has. The bare
+side multiplies a matrix of the same size as the model's item vectors. The catalogues are synthetic.
+`ratio` is the bare median time over the client's, at 100,000 items.
 """
 
 import json
