@@ -27,7 +27,7 @@ def clicks_of(devices):
     loyal, favourite = rng.random(len(users)) < LOYALTY, rng.integers(TOPICS, size=devices)
     topics = np.where(loyal, favourite[users], rng.integers(TOPICS, size=len(users)))
     ranks = (ITEMS // TOPICS * rng.random(len(users)) ** 2).astype(int)
-    times = 1.7e9 + 60 * np.arange(len(users))
+    times = 1e9 + 60 * np.arange(len(users))  # even ten million clicks are then in the past
     return pd.DataFrame({"user": users, "item": ranks * TOPICS + topics, "timestamp": times})
 
 
