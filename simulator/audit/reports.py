@@ -23,7 +23,7 @@ UNEXPLAINED = 1e-3  # variance in a cell for each member: rounding, and reports 
 MIN_LATE = 0.05  # with a smaller late share, rounding leaves nothing to read
 
 
-class Sender(NamedTuple):
+class Reporter(NamedTuple):
     """What a server knows of a member of a batch."""
 
     earlier: Clicked  # by the batch that it was in before
@@ -36,7 +36,7 @@ class ReportReader:
         self._words = items.derived(depth.hashed_words)
 
     def read(
-        self, gradient: Floats, weights: Floats, size: int, senders: Mapping[int, Sender]
+        self, gradient: Floats, weights: Floats, size: int, senders: Mapping[int, Reporter]
     ) -> dict[int, Floats]:
         """By device, [items of its earlier batch, clues]. `gradient` sums `size` updates.
 

@@ -24,7 +24,7 @@ from dares.simulator.audit.contexts import ContextClues, context_clues
 from dares.simulator.audit.guesser import Question
 from dares.simulator.audit.public import public_question
 from dares.simulator.audit.reading import ReadingTimes, TimedFederation, reports_reads
-from dares.simulator.audit.reports import ReportReader, Sender
+from dares.simulator.audit.reports import ReportReader, Reporter
 from dares.simulator.audit.traces import Clicked, Tracer
 from dares.simulator.federation.uploads import PendingUpdate
 from dares.simulator.federation.virtual import Batch, VirtualFederation
@@ -170,16 +170,16 @@ class _Watcher:
                     upload = Payload(*((share % MODULUS).astype(np.int16) for share in shares))
                 self._note(run.updates, member, self._sighting(public, upload, [member]))
 
-    def _senders(self, batch: Batch) -> dict[int, Sender]:
+    def _senders(self, batch: Batch) -> dict[int, Reporter]:
         """The members whose update may report a click of a batch that was looked at."""
         senders = {}
         for member in batch.members:
             if (earlier := self._earlier.pop(member.device, None)) and self._episode(member):
-                senders[member.device] = Sender(earlier[0], self._time(member) - earlier[1])
+                senders[member.device] = Reporter(earlier[0], self._time(member) - earlier[1])
         return senders
 
     def _read_reports(
-        self, reader: ReportReader, batch: Batch, total: Sighting, senders: dict[int, Sender]
+        self, reader: ReportReader, batch: Batch, total: Sighting, senders: dict[int, Reporter]
     ) -> None:
         gradient = self._gradient(batch.total) * np.float32(self._terms.clip or 1)
         found = reader.read(gradient, self._at(total.step).weights, total.devices, senders)

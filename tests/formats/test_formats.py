@@ -85,7 +85,7 @@ def test_a_clients_store(facts, tmp_path):
     with dares.Client(
         away, tmp_path / "history.db", clock=lambda: facts["time"], **options
     ) as client:
-        events = [event | {"seconds": None} for event in facts["export"]["events"]]
+        events = [event | {"seconds": None, "place": None} for event in facts["export"]["events"]]
         assert client.export() == facts["export"] | {"arm": "agent", "hidden": [], "events": events}
         assert [shown.item for shown in client.recommend(5, varied=False)] == facts["recommended"]
 

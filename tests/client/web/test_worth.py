@@ -116,6 +116,7 @@ def test_both_clients_send_the_same_after_a_pause_whatever_was_archived(
                     client.record(*items(number), seconds=9 * number if kind == "c" else None)
             if ended:
                 client.end_visit()
+                client.recommend(candidates=items(9))  # another visit is open, but not the read's
             site.share = "1"
             client.sync(limit=1)
             (body,) = site.uploads
