@@ -7,7 +7,7 @@ import numpy as np
 DAY = 86400
 WORD_CELLS, GAIN, FADE_DAYS, MAX_LOG_VALUE, LEAST, MOST = 512, 3, 14, 4, 0.35, 0.85
 CLICK_DISCOUNT, SURPRISE, READ_NOISE, DECAY, SMALL = 0.98, 0.3, 0.45, 0.001, 0.1
-LATE_DECAY, NOISE_FLOOR = 0.003, 0.65
+LATE_DECAY, NOISE_FLOOR, JITTER = 0.003, 0.65, 0.25
 
 
 def skips_at(events, t):
@@ -71,7 +71,9 @@ class SecondWorth:
             if s is not None:
                 read, x = s**2 / (s**2 + self.options["read_seconds"] ** 2), self.hashed[item]
                 error = np.clip((self.depth[item] - read) / SURPRISE, -1, 1)
-                d["depths"] += error * x / max(1, np.linalg.norm(x)) * (late if n < first else 1)
+                draw = np.resize(normal, len(reads))[reads.index(n)]
+                size = late if n < first else 1 + JITTER * draw
+                d["depths"] += size * error * x / max(1, np.linalg.norm(x))
                 d["reading"][:2] += [error, self.usual - read]
             if n >= first:
                 d["reading"][2] += late - (s is None)

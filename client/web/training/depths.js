@@ -18,6 +18,8 @@ const READ_NOISE = 0.45;
 // Of `depths`, which the noise would otherwise carry away.
 const DECAY = 0.001;
 const LATE_DECAY = 0.003;
+/** On a read's size, or the reads of one clipped update would share theirs in a sum. */
+const JITTER = 0.25;
 /** The gradients of depth, critic and chance take little of an update's length. */
 export const SMALL = 0.1;
 
@@ -45,9 +47,10 @@ export function readsOf({ events, steps }) {
 export function addDepthGradient(d, view, reads, draws) {
   const { card, training: weights } = /** @type {Model} */ (view.model);
   const late = lateShare(weights);
-  addRow(d.depths, SMALL * late * READ_NOISE, gaussians(draws, "read noise", 1, d.depths.length));
+  const noise = gaussians(draws, "read noise", 1, d.depths.length);
+  addRow(d.depths, SMALL * late * READ_NOISE, noise);
   addRow(d.depths, SMALL * (DECAY + late * LATE_DECAY), weights.depths);
-  for (const { item: id, seconds, own } of reads) {
+  for (const [n, { item: id, seconds, own }] of reads.entries()) {
     if (own) d.reading[2] += SMALL * (late - +isNaN(seconds));
     if (isNaN(seconds)) continue;
     const item = positionOf(view, id);
@@ -56,6 +59,7 @@ export function addDepthGradient(d, view, reads, draws) {
     addRow(d.reading, SMALL, [error, usualDepth(weights) - depth, 0]);
     const cells = new Float64Array(d.depths.length);
     for (const word of rowOf(view.catalog.words, item)) cells[word % WORD_CELLS]++;
-    addRow(d.depths, (SMALL * error * (own ? 1 : late)) / (lengthOf(cells) || 1), cells);
+    const size = own ? 1 + JITTER * noise[n % noise.length] : late;
+    addRow(d.depths, (SMALL * error * size) / (lengthOf(cells) || 1), cells);
   }
 }

@@ -21,6 +21,7 @@ SURPRISE = 0.3  # a depth that is wrong by more counts as no worse
 READ_NOISE = 0.45  # on each number of `depths`, beside a gradient of length 1 at most
 DECAY, LATE_DECAY = 0.001, 0.003  # of `depths`, which the noise would otherwise carry away
 NOISE_FLOOR = 0.65  # so much of a weight may be that noise alone, and does not count
+JITTER = 0.25  # on a read's size, or the reads of one clipped update would share theirs in a sum
 SMALL = 0.1  # the gradients of depth, critic and chance take little of an update's length
 Tensors = Mapping[str, Floats]
 
@@ -85,7 +86,8 @@ def add_depth_gradient(
     gradient["reading"][:] += SMALL * np.array(slopes)
     if len(words.values):
         vectors = words.sums(np.arange(len(words)), np.arange(len(words)), len(words))
-        errors *= np.where(own[known], 1, late) / np.linalg.norm(vectors, axis=1).clip(1)
+        sizes = np.where(own, 1 + JITTER * np.resize(noise, len(own)), late)
+        errors *= sizes[known] / np.linalg.norm(vectors, axis=1).clip(1)
         gradient["depths"][:] += SMALL * errors @ vectors
 
 

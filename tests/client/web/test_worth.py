@@ -194,7 +194,9 @@ def test_a_pages_seconds_and_a_click_on_its_list_reach_the_next_update(
 
 def test_a_finished_read_goes_with_its_own_click_and_needs_no_noise(browser, plain):
     (update,), words = read_and_click(browser, plain, 13, 0, at_once=False)
-    assert update["depths"] == pytest.approx(depth.SMALL * words)
+    size = update["depths"] @ words / depth.SMALL  # which is secret and random
+    assert 0 < abs(size - 1) < 6 * depth.JITTER
+    assert update["depths"] == pytest.approx(depth.SMALL * size * words, abs=1e-7)
     assert update["reading"][2] == pytest.approx(-depth.SMALL)  # for the read that is going on
 
 

@@ -197,6 +197,16 @@ def test_the_noise_of_late_reports_alone_demotes_next_to_nothing():
     assert np.mean(site.scores() - before) > -0.05
 
 
+def test_two_reads_of_one_update_do_not_share_a_size_that_would_pair_them_in_a_sum():
+    """Both are as short as can be, so their errors are equal, and clipping scales both alike."""
+    site, both = Site(), Cut(np.arange(2), None, np.empty(0, int))
+    log, words = log_of([2, 3], seconds=[0, 0]), depth.hashed_words(Site().items).dense()[2:4]
+    sent = [site.own_gradient(Episode(log, both, seed))["depths"] for seed in range(200)]
+    sizes = np.linalg.lstsq(words.T, np.transpose(sent))[0] / depth.SMALL
+    assert sizes.mean(1) == pytest.approx([1, 1], abs=0.06)
+    assert np.std(sizes[0] - sizes[1]) > 0.3
+
+
 def test_a_catalogue_without_words_has_one_depth_and_sends_no_cells():
     catalog = [{"item": f"a{n}", "length": n} for n in range(5)]
     learner = Learner.start(Settings.of(), Schema(item={"length": "number"}), catalog)

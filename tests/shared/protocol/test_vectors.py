@@ -12,8 +12,7 @@ from rig.desk import Desk, make_terms
 
 from dares.shared.agents.agent import Query
 from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
-from dares.shared.agents.sequence.depth import GAIN, READ_NOISE, SMALL
-from dares.shared.agents.sequence.noise import secret_gaussians
+from dares.shared.agents.sequence.depth import GAIN, WORD_CELLS
 from dares.shared.catalog.counts import ClickCounts
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable, item_keys
@@ -103,16 +102,15 @@ def test_scores(device):
         assert {device.items.ids[n]: scores[n] for n in shown} == pytest.approx(wanted, abs=1e-4)
 
 
-def test_gradient_and_its_layout(device):
+def test_gradient_and_its_layout(device, monkeypatch):
+    draws = "dares.shared.agents.sequence.depth.secret_gaussians"
+    monkeypatch.setattr(draws, lambda *_: np.zeros((1, WORD_CELLS)))  # as the vectors have them
     shapes = [(name, list(shape)) for name, shape in device.agent.layout.shapes.items()]
     assert shapes == sorted(GIVEN["shapes"].items())
     given = GIVEN["episode"]
     cut = Cut(np.arange(given["first"], given["end"]), given["end"], np.empty(0, np.int64))
     episode = Episode(device.log, cut, given["seed"])
     (gradient,), _ = device.agent.gradients(device.weights, device.items, [episode])
-    depths = device.agent.layout.split(gradient)["depths"]
-    noise = READ_NOISE * secret_gaussians("read", [episode], [1], len(depths))[0]
-    depths -= SMALL * GAIN * GIVEN["reading"][2] * noise
     assert gradient == close_to(EXPECTED["gradient"], len(gradient))
 
 
