@@ -24,7 +24,7 @@ from dares.simulator.audit.contexts import ContextClues, context_clues
 from dares.simulator.audit.guesser import Question
 from dares.simulator.audit.public import public_question
 from dares.simulator.audit.reading import ReadingTimes, TimedFederation, reports_reads
-from dares.simulator.audit.reports import ReportReader, Reporter
+from dares.simulator.audit.reports import Reporter, ReportReader
 from dares.simulator.audit.traces import Clicked, Tracer
 from dares.simulator.federation.uploads import PendingUpdate
 from dares.simulator.federation.virtual import Batch, VirtualFederation
