@@ -73,6 +73,11 @@ class Cut:
     following: int | None  # the step after the last, to bootstrap from; None if the visit ended
     known: Ints  # events that are in the history from the start, and are never steps
 
+    @property
+    def events(self) -> Ints:
+        """Its steps without the negatives."""
+        return self.steps[self.steps >= 0]
+
 
 @dataclass(frozen=True, eq=False)
 class Episode:
@@ -84,7 +89,7 @@ class Episode:
     @cached_property
     def clicks(self) -> Ints:
         """The items that its own steps clicked."""
-        events = self.cut.steps[self.cut.steps >= 0]
+        events = self.cut.events
         return self.log.items[events[self.log.clicked[events]]]
 
 

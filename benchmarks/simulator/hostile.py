@@ -60,8 +60,8 @@ class Attacker:
     def push(self, member, honest):
         """The honest update of one whose last click was on the target."""
         episode, learner = member.episode, self.job.learner
-        items, steps = episode.log.items.copy(), episode.cut.steps
-        items[steps[steps >= 0][-1]] = self.target
+        items = episode.log.items.copy()
+        items[episode.cut.events[-1]] = self.target
         forged = replace(episode, log=replace(episode.log, items=items))
         model = learner.model(ranking=False)
         gradients, counts = learner.agent.gradients(

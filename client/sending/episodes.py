@@ -38,11 +38,13 @@ def plan(
     needs_noise: bool,
     *,
     lazy: bool,
+    reading: bool,
 ) -> int:
     """Cut what is ready into episodes. An event is a step of only one, or of none if not `asked`.
 
     With `needs_noise`, these episodes are never sent without differential privacy. With `lazy`, the
-    open visit is left uncut, and the result is how many episodes it would have made.
+    open visit is left uncut, and the result is how many episodes it would have made. With
+    `reading`, its latest click waits for its reading time.
     """
     rules, budgeted, uncut = card.episodes, scheme_for(card.terms).noised, 0
     with table.store.writing():
@@ -51,7 +53,9 @@ def plan(
         for visit, earlier, rows in events.unplanned(rules.warmup):
             ids, flags, times = map(np.array, zip(*earlier, *rows, strict=True))
             clicked, start, ended = flags.astype(bool), len(earlier), visit != open_visit
-            ready = ready_events(clicked[start:], start, rules, ended=ended, budgeted=budgeted)
+            ready = ready_events(
+                clicked[start:], start, rules, ended=ended, budgeted=budgeted, reading=reading
+            )
             new, live = start + np.arange(ready), visit > 0
             if not live:
                 parts = episodes.split_visits(new, times, rules)

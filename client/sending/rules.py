@@ -30,16 +30,23 @@ class Draw(NamedTuple):
 
 
 def ready_events(
-    clicked: Flags, earlier_clicks: int, rules: EpisodeRules, *, ended: bool, budgeted: bool
+    clicked: Flags,
+    earlier_clicks: int,
+    rules: EpisodeRules,
+    *,
+    ended: bool,
+    budgeted: bool,
+    reading: bool = False,
 ) -> int:
     """How many of a visit's events that no episode has yet, oldest first, can be cut now.
 
-    An open visit is cut up to its latest click: what was shown since may still be clicked. A
-    privacy budget has too few contributions to spend on single clicks, so it takes whole episodes.
+    An open visit is cut up to its latest click: what was shown since may still be clicked. With
+    `reading`, that click waits too. A privacy budget has too few contributions to spend on single
+    clicks, so it takes whole episodes.
     """
     if ended:
         return len(clicked)
-    clicks = np.flatnonzero(clicked)
+    clicks = np.flatnonzero(clicked)[: -1 if reading else None]
     if not len(clicks) or earlier_clicks + len(clicks) <= rules.warmup:
         return 0
     ends = np.cumsum(count_steps(clicked[: clicks[-1] + 1], rules))
@@ -94,3 +101,12 @@ def draw(secret: bytes, kind: str, number: int, share: float, last: Draw | None)
         return last
     drawn = hmac.digest(secret, f"asked {kind} {number}".encode(), "sha256")
     return Draw(number, int.from_bytes(drawn[:4], "little") < share * 2**32)
+
+
+def waits_for_read(secret: bytes, click: int, share: float) -> bool:
+    """Whether the event with this id is sent only once its reading time is known.
+
+    Most clicks go at once, for the sake of fresh counts, and their times are never sent. The draw
+    is secret: a sum shows which items have a time, so a server must not know which updates do.
+    """
+    return draw(secret, "click", click, share, None).asked

@@ -25,7 +25,7 @@ from dares.shared.times import HOUR
 
 MAX_REFUSALS = 3  # in one sync; a device that is always too slow must not spin
 SEED_BITS = 128
-Hold = Literal["daily limit", "not asked"]
+Hold = Literal["daily limit", "not asked", "reading"]
 
 
 class _SyncCounts(NamedTuple):
@@ -64,6 +64,7 @@ class Sender:
     clock: DeviceClock
     new_seed: Callable[[], int] = secure_seed
     read_share: Callable[[str | None], float] = rules.asked_share
+    waits_for_read: Callable[[bytes, int, float], bool] = rules.waits_for_read
 
     def sync(self, wait: float, limit: int | None) -> SyncReport:
         deadline, sent, refusals = time.monotonic() + wait, 0, 0
@@ -158,7 +159,21 @@ class Sender:
     def _plan(self, view: View, *, lazy: bool) -> int:
         card, weak = view.loaded()[0].card, self._check(view)  # terms may change during a sync
         rng = np.random.default_rng(self.new_seed())
-        return episodes.plan(self.events, self.table, card, rng, self._asked, weak, lazy=lazy)
+        return episodes.plan(
+            self.events,
+            self.table,
+            card,
+            rng,
+            self._asked,
+            weak,
+            lazy=lazy,
+            reading=self._reading(view),
+        )
+
+    def _reading(self, view: View) -> bool:
+        """Whether the latest click waits for the end of its read."""
+        click, share = self.events.open_read(), view.loaded()[1].timed_share
+        return click is not None and self.waits_for_read(self.table.store.secret(), click, share)
 
     def _left(self, card: Card) -> tuple[int, int]:
         """How many more updates the stored episodes will make: live ones, and others."""
@@ -204,4 +219,6 @@ class Sender:
             report.not_finite = self.table.take_not_finite()
             if (visit := self.events.open_visit()) and not self._asked("visit", visit):
                 report.held = report.held or "not asked"
+            if self._reading(view):
+                report.held = report.held or "reading"
         return report

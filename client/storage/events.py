@@ -149,6 +149,21 @@ class EventTable:
         for visit, rows in sorted(visits.items(), key=lambda each: max(0, each[0])):
             yield visit, self._store.run(earlier, rows[0][2], rows[0][0], clicks), rows
 
+    def open_read(self) -> int | None:
+        """The id of the open visit's latest click, if it is yet to be cut and likely to be timed.
+
+        That is so if the click before it was. A reader's first may be the only one that they make.
+        """
+        clicks = self._store.run(
+            "SELECT id, visit = ? AND consented AND NOT planned, time, seconds FROM events "
+            "WHERE clicked AND source != 'imported' ORDER BY time DESC, id DESC LIMIT 2",
+            self.open_visit(),
+        )
+        if len(clicks) < 2:
+            return None
+        (latest, uncut, time, _), (_, _, before, seconds) = clicks
+        return latest if uncut and seconds is not None and before > time - LATE_SECONDS else None
+
     def _latest(self, event: Event, condition: str = "1") -> tuple[int, StoredEvent | None]:
         """With its id, the last event on the same item within `LATE_SECONDS`."""
         for row in self._store.run(

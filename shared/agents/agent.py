@@ -120,6 +120,11 @@ class Agent(ABC):
         """How many numbers each device keeps to itself, such as a user vector."""
         return 0
 
+    @property
+    def timed_share(self) -> float:
+        """Of clicks, which a device that times its reads sends only once the read is over."""
+        return 0.0
+
     def adapt(self, weights: Mapping[str, Floats], items: ItemTable, episode: Episode) -> Floats:
         """A new private vector: `episode.private`, None at first, once it has learned this episode.
 

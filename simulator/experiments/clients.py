@@ -25,7 +25,7 @@ from dares.simulator.training import check_own_agent
 
 
 class LoopOptions(ClientOptions):
-    browsers: bool = False  # send each click before its reading time is known, as a page does
+    browsers: bool = False  # sync as each read begins, as a page does
 
 
 class Federation(Policy):
@@ -78,7 +78,7 @@ class Federation(Policy):
         client = self._clients[visit.reader]
         for article, seconds in zip(outcome.read.tolist(), outcome.seconds.tolist(), strict=True):
             if self._browsers:
-                client.record(self._ids[article])
+                client.record(self._ids[article], seconds=0)
                 client.sync()
             client.record(self._ids[article], seconds=seconds)
         if not self._browsers:  # which cannot know that it is over, and send the rest next time

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dares.client.history import LATE_SECONDS
 from dares.client.options import ClientOptions
 from dares.client.sending import rules
 from dares.server.learning.batching import Ticket
@@ -112,9 +113,7 @@ class ReplayedDevice:
             log, seed = world.people.log(self.reader), int(world.rng.integers(2**63))
             located = _among(cut, np.array(self._held))
             episode = Episode(self._history(log), located, seed) if len(located.steps) else None
-            return ReplayedUpdate(
-                self.reader, ticket, episode, log.items[cut.steps[cut.steps >= 0]]
-            )
+            return ReplayedUpdate(self.reader, ticket, episode, log.items[cut.events])
         return None
 
     def start_upload(self, now: float) -> bool:
@@ -159,6 +158,13 @@ class ReplayedDevice:
         room = rules.has_room(len(sent), uploading=False, live=True, budgeted=scheme.noised)
         return room and self._contributions < scheme.contributions and self._within_limit(now)
 
+    def _reading(self) -> bool:
+        """Whether the latest click waits, as in a browser, though a log has no time to send."""
+        people, events = self.world.people, len(self._visits)
+        pauses = np.diff(people.times[people.events(self.reader)][:events][-2:])
+        share = self.world.server.learner.agent.timed_share * (pauses < LATE_SECONDS).any()
+        return rules.waits_for_read(self.secret, events, share)
+
     def _plan(self) -> bool:
         """Cut the oldest visit that has something ready. Clicks that had to wait go together."""
         learner, visits = self.world.server.learner, self._visits
@@ -167,7 +173,9 @@ class ReplayedDevice:
         for visit, own in groupby(visits[self._planned :]):
             start, ended = self._planned, visit != self.visit
             flags = clicked[start : start + len([*own])]
-            ready = rules.ready_events(flags, start, how, ended=ended, budgeted=budgeted)
+            ready = rules.ready_events(
+                flags, start, how, ended=ended, budgeted=budgeted, reading=self._reading()
+            )
             self._planned += ready
             self._draw = rules.draw(self.secret, "visit", visit, share, self._draw)
             if ready and self._draw.asked:

@@ -130,6 +130,12 @@ class SequenceAgent(RowNoiseAgent):
     def cells(self) -> int:
         return super().cells if self.formula > 1 else 0
 
+    @property
+    def timed_share(self) -> float:
+        """Without words, a reading time says nothing of any item."""
+        useful = self._looks_ahead and self.layout.shapes["depths"][0]
+        return self.options.timed_share if useful else 0.0
+
     def initial(self, rng: np.random.Generator) -> dict[str, Floats]:
         options = self.options
         width, units = options.width or WIDEST, options.units or WIDEST

@@ -73,8 +73,7 @@ def showings(episode: Episode) -> Iterator[Ints]:
     """As positions in its steps: each run of skipped recommendations, with the clicks after."""
     if (places := episode.log.places) is None:
         return
-    steps = np.flatnonzero(episode.cut.steps >= 0)
-    events = episode.cut.steps[steps]
+    steps, events = np.flatnonzero(episode.cut.steps >= 0), episode.cut.events
     shown, clicked = places[events] > 0, episode.log.clicked[events]
     starts = 1 + np.flatnonzero((shown[1:] != shown[:-1]) | (clicked[1:] < clicked[:-1]))
     for run in np.split(np.arange(len(steps)), starts) if len(steps) else ():

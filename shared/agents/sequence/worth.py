@@ -44,6 +44,7 @@ class WorthOptions(Options):
     read_seconds: float = Field(30.0, ge=1, le=3600)  # a read this long has a depth of a half
     horizon: float = Field(7.0, ge=0, le=365)  # days in which a reward halves; 0 counts none later
     bootstrap: bool = True  # False counts only as far as the next click
+    timed_share: float = Field(0.15, ge=0, le=1)  # of clicks, which wait for their reading time
 
 
 def initial_worth(fields: Schema) -> dict[str, Floats]:
@@ -112,7 +113,7 @@ def _critic_gradient(
     with the click, and the second with the next. So a reader who never returns has a target of 0.
     """
     log, memory, usual = episode.log, options.memory, usual_depth(weights)
-    clicks, steps = np.flatnonzero(log.clicked), episode.cut.steps[episode.cut.steps >= 0]
+    clicks, steps = np.flatnonzero(log.clicked), episode.cut.events
     own = np.sort(clicks.searchsorted(steps[log.clicked[steps]]))
     first = max(0, int(own[0]) - memory - 1)
     clicks, own = clicks[first : own[-1] + 1], own - first
