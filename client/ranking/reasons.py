@@ -8,7 +8,7 @@ import numpy as np
 from dares.client.public.view import View
 from dares.client.ranking.request import Request, positions_of
 from dares.client.ranking.results import Reason, ReasonKind
-from dares.client.ranking.scoring import agent_scores, boosts, clicks_for, likeness
+from dares.client.ranking.scoring import agent_scores, boosts, clicks_for, likeness, skipped
 from dares.shared.arrays import Array, Ints
 
 CLICKS_TRIED = 20  # the latest, each by itself
@@ -66,7 +66,8 @@ class Reasons:
         view, clicks, pool = self.view, clicks_for(self.view, self.request), self._positions
         if view.ranker is None or not len(clicks):
             return np.zeros(len(pool)), []
-        score, tried = agent_scores(view, self.request), np.arange(len(clicks))[-CLICKS_TRIED:]
+        score = agent_scores(view, self.request, skipped(view, self.request))
+        tried = np.arange(len(clicks))[-CLICKS_TRIED:]
         alone = np.array([score(clicks.take(slice(at, at + 1)), pool) for at in tried.tolist()])
         gains = np.minimum(score(clicks, pool), alone.max(0)) - score(clicks.take(slice(0)), pool)
         return gains, [view.items.ids[read] for read in clicks.items[tried[alone.argmax(0)]]]

@@ -30,10 +30,11 @@ class Scores(NamedTuple):
     learned: bool = False  # whether they are the model's
 
 
-def agent_scores(view: View, request: Request, *, personalize: bool = False) -> AgentScores:
+def agent_scores(
+    view: View, request: Request, skips: Ints, *, personalize: bool = False
+) -> AgentScores:
     ranker, context = view.ranker, contexts_of(view, [request.context])[0]
     assert ranker is not None
-    skips = _skipped(view, request)
 
     def scores(clicks: Log, pool: Ints | None) -> Floats:
         private = request.private if len(clicks) else None  # no clicks stand for a new person
@@ -62,8 +63,8 @@ def scored(view: View, request: Request, options: ClientOptions, pool: Ints | No
         values = alike + 1e-3 * view.standing[among] / len(items)
         return Scores(values, results.ONLY_CONTENT if related else results.NO_MODEL)
 
-    clicks = clicks_for(view, request)
-    score = agent_scores(view, request, personalize=options.personalize)
+    clicks, skips = clicks_for(view, request), skipped(view, request)
+    score = agent_scores(view, request, skips, personalize=options.personalize)
     values = score(clicks, pool)
     if related:
         usual = score(clicks.take(slice(0)), None)
@@ -73,7 +74,7 @@ def scored(view: View, request: Request, options: ClientOptions, pool: Ints | No
         fallback = fallback or results.NO_HISTORY
     if len(view.records.field("priority")[0]):
         values += boosts(view.records.priorities[among])
-    if len(skips := _skipped(view, request)):  # or an agent might offer them again and again
+    if len(skips):  # or an agent might offer them again and again
         penalties = np.zeros(len(items), np.float32)
         np.add.at(penalties, skips, np.float32(1))
         values -= options.skip_penalty * penalties[among]
@@ -101,7 +102,7 @@ def clicks_for(view: View, request: Request) -> Log:
     return joined(clicks.take(clicks.items != read), click)
 
 
-def _skipped(view: View, request: Request) -> Ints:
+def skipped(view: View, request: Request) -> Ints:
     return positions_of(view, (item for item, count in request.skips for _ in range(count)))
 
 

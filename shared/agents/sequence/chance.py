@@ -12,7 +12,7 @@ import numpy as np
 
 from dares.shared.agents.sequence.depth import SMALL
 from dares.shared.agents.sequence.window import ECHOED, ages
-from dares.shared.agents.sequence.words import WordIndex
+from dares.shared.agents.sequence.words import Matches, WordIndex
 from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.episodes import Episode
@@ -37,16 +37,17 @@ class Chance:
         clicks = items.counts.shares[:, -1] * items.counts.totals[-1]
         self._known = np.log1p(clicks, dtype=np.float32).take(items.counted) / 2
 
-    def inputs(self, clicks: Ints, skips: Ints, time: float) -> Floats:
-        """[4, items]: likeness to the latest clicks, and to the skips; age; and clicks so far."""
-        inputs = np.ones((4, len(self._items)), np.float32)
-        for row, asked, scale in (0, clicks[-ECHOED:], 4), (1, skips[-SKIPS:], 1):
-            _, related, parts = self._words.matches(asked)
-            np.add.at(inputs[row], related, scale * parts)
-        if self._items.timed:
-            inputs[2] += ages(np.array(time), self._items.published) / 24
-        np.log(inputs[:3], out=inputs[:3])
-        inputs[3] = self._known
+    def inputs(self, clicks: Matches, skips: Ints, time: float, among: Ints | slice) -> Floats:
+        """[4, among]: likeness to the latest clicks, and to the skips; age; and clicks so far."""
+        known, skipped = self._known[among], self._words.matches(skips[-SKIPS:])
+        inputs = np.ones((4, len(known)), np.float32)
+        for row, (_, related, parts), scale in (0, clicks, 4), (1, skipped, 1):
+            alike = np.ones(len(self._items), np.float32)
+            np.add.at(alike, related, scale * parts)
+            np.log(alike[among], out=inputs[row])
+        hours = ages(np.array(time), self._items.published[among]) if self._items.timed else 0
+        np.log(inputs[2] + hours / 24, out=inputs[2])
+        inputs[3] = known
         return inputs
 
     def corrected(self, logits: Floats, inputs: Floats) -> Floats:
@@ -57,8 +58,9 @@ class Chance:
         """Of a softmax over one of the episode's `showings`, whose logits are the network's."""
         log, events = episode.log, episode.cut.steps[steps]
         time, earlier = float(log.times[events[0]]), slice(events[0])
-        inputs = self.inputs(log.items[earlier][log.clicked[earlier]], log.skips_at(time), time)
-        inputs, clicked = inputs[:, log.items[events]], log.clicked[events]
+        read = self._words.matches(log.items[earlier][log.clicked[earlier]][-ECHOED:])
+        inputs = self.inputs(read, log.skips_at(time), time, log.items[events])
+        clicked = log.clicked[events]
         assert log.places is not None
         places = np.log(log.places[events])
         corrected = self.corrected(logits, inputs) + self._by_place * places

@@ -11,7 +11,7 @@ from dares.shared.agents.sequence.chance import Chance
 from dares.shared.agents.sequence.depth import Tensors
 from dares.shared.agents.sequence.items import Selection, Taste
 from dares.shared.agents.sequence.state import HIDDEN, StateInputs, encode
-from dares.shared.agents.sequence.window import Window
+from dares.shared.agents.sequence.window import ECHOED, Window
 from dares.shared.agents.sequence.words import WordIndex
 from dares.shared.agents.sequence.worth import Worth
 from dares.shared.agents.steps import JoinedLogs
@@ -50,10 +50,12 @@ class SequenceScorer:
 
         taste = Taste(vectors, likes, trend, moments.times[0])
         logits: Floats = self._selection.logits(taste).values[0]
-        clicked, related, parts = self._words.matches(window.items[0, window.echoed])
-        np.add.at(logits, related, echoes[0, clicked] * parts)
+        latest = history.items[-ECHOED:]
+        clicked, related, parts = read = self._words.matches(latest)
+        echoes = np.append(np.zeros(ECHOED, np.float32), echoes[0])  # `memory` may hold fewer
+        np.add.at(logits, related, echoes[clicked - len(latest)] * parts)
         if self._chance:
-            inputs = self._chance.inputs(history.items, query.skips, query.time)
+            inputs = self._chance.inputs(read, query.skips, query.time, slice(None))
             logits = self._chance.corrected(logits, inputs)
         barred = history.items
         if items.timed and query.time:

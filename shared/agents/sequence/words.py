@@ -12,6 +12,7 @@ from dares.shared.catalog.likeness import TfIdf
 from dares.shared.catalog.sparse import SparseRows
 
 MAX_HOLDERS = 256  # a word that more items have is left to the learned vectors
+Matches = tuple[Ints, Ints, Floats]
 
 
 class WordIndex:
@@ -25,7 +26,7 @@ class WordIndex:
         self._words = SparseRows.from_cells(*kept, shape)
         self._holders = self._words.transposed()
 
-    def matches(self, asked: Ints) -> tuple[Ints, Ints, Floats]:
+    def matches(self, asked: Ints) -> Matches:
         """One entry for each rare word that one of `asked` shares with an item.
 
         An entry is the place in `asked`, the item, and the word's part of their cosine.

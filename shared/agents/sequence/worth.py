@@ -5,6 +5,7 @@ clicks, their number, and the reader's skips. docs/looking-ahead.md has the reas
 """
 
 import math
+from functools import cache
 
 import numpy as np
 from pydantic import Field
@@ -120,6 +121,7 @@ def _critic_gradient(
     depths, times = depths_of(weights, words.take(log.items[clicks])), log.times[clicks]
     gains = depths - usual
 
+    @cache
     def state_at(click: int) -> Array:
         earlier, skips = slice(max(0, click - memory), click), len(log.skips_at(times[click]))
         state = state_after(gains[earlier], times[earlier], times[click], skips)

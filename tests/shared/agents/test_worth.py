@@ -79,20 +79,18 @@ def test_a_myopic_model_and_a_noised_one_send_nothing_of_reading_times(settings)
     gradient = site.gradient(latest(log_of([2, 3], seconds=[9, 9])))
     assert not any(gradient[name].any() for name in OWN)
     assert np.array_equal(site.scores(), before)
+    assert (site.agent.timed_share, Site().agent.timed_share) == (0, 0.15)
 
 
-@pytest.mark.parametrize("late", [False, True])
-def test_items_whose_words_were_read_briefly_are_demoted(late):
+def test_items_whose_words_were_read_briefly_are_demoted():
     site, rng = Site(), np.random.default_rng(0)
     before = site.scores()
-    for step in range(120 if late else 40):
+    for step in range(40):
         read = rng.integers(16, size=32)
-        logs = (log_of([n, 19], seconds=[90 if n % 2 else 8, np.nan]) for n in read)
-        logs = (log.take(slice(1 + late)) for log in logs)
+        logs = (log_of([n], seconds=[90 if n % 2 else 8]) for n in read)
         gradient = site.own_gradient(*(latest(log, 32 * step + n) for n, log in enumerate(logs)))
         for name in "depths", "reading":
             site.weights[name] -= 0.05 * gradient[name]
-    assert (depth.GAIN * site.weights["reading"][2] > 0.9) == late
     gained = site.scores() - before
     assert gained[16] < gained[17] - 0.4  # which nobody has read
     assert np.log(worth.LEAST / worth.MOST) - 1e-6 <= gained.min() < gained.max() == 0
@@ -151,50 +149,15 @@ def test_skips_are_in_the_state_when_ranking_and_when_training():
     assert critic[3] / critic[1] == pytest.approx(np.log1p(1 / 5) / 10 / depth.GAIN)
 
 
-@pytest.mark.parametrize("share", [0.01, 0.3, 1, 50])
-def test_the_noise_of_a_batch_hides_which_earlier_click_a_member_reports(share):
-    """Whatever the weights, and for a server that knows every other member's reads."""
-    site, rng = Site(), np.random.default_rng(0)
-    site.weights["depths"][:] = rng.normal(0, 3, len(site.weights["depths"]))
-    site.weights["reading"][2] = share / depth.GAIN
-    silent = np.array([site.gradient(latest(log_of([5]), n))["depths"] for n in range(64)])
-    of_a_batch = silent.std(0, ddof=1).mean() * np.sqrt(site.learner.terms.batch_size)
-    for item in range(20):
-        log = log_of([item, 5], seconds=[1e5 * (item % 2), np.nan])
-        assert np.linalg.norm(site.gradient(latest(log))["depths"] - silent[0]) < 0.9 * of_a_batch
-
-
-@pytest.mark.parametrize("share", [0, -1])
-def test_an_earlier_click_is_not_named_while_nobody_adds_noise(share):
+@pytest.mark.parametrize("own", [1, np.nan])
+def test_an_earlier_click_is_never_named_nor_its_time_told(own):
     site = Site()
-    site.weights["reading"][2] = share
-    told = [site.gradient(latest(log_of([item, 5], seconds=[9, 1]))) for item in (1, 2)]
-    assert told[0]["reading"][:2].all()
-    assert all(np.array_equal(told[0][name], told[1][name]) for name in OWN)
-    own = depth.hashed_words(site.items).row(5)
-    assert np.array_equal(told[0]["depths"] != 0, own != 0)
-
-
-def test_a_read_is_told_late_by_the_next_episode_alone_even_if_that_has_no_click():
-    site = Site()
-    site.weights["reading"][2] = 1
-    log = replace(log_of([2, 5, 6], seconds=[9, np.nan, np.nan]), clicked=np.arange(3) == 0)
-    assert [site.own_gradient(each)["reading"][0] > 0 for each in one_by_one(log)] == [1, 1, 0]
-
-
-def test_the_noise_of_late_reports_alone_demotes_next_to_nothing():
-    """Over many steps of the real optimiser, with no read told at all."""
-    site = Site(plain=True)
-    site.weights["reading"][:] = 0.01, 0, 1
-    before = Site(**MYOPIC).scores()
-    for step in range(600):
-        flat, silent = np.zeros_like(site.flat), site.own_gradient(latest(log_of([5]), step))
-        decay = depth.SMALL * (depth.DECAY + depth.LATE_DECAY) * site.weights["depths"]
-        mean = decay + (silent["depths"] - decay) / np.sqrt(32)
-        site.agent.layout.split(flat)["depths"][:] = mean
-        site.learner.optimizer.step(flat, 0, clipped=True, clicks=1)
-    assert site.weights["depths"].std() > 0.3
-    assert np.mean(site.scores() - before) > -0.05
+    site.weights["reading"][:] = 0.1
+    logs = log_of([1, 5], seconds=[9, own]), log_of([2, 5], seconds=[900, own])
+    first, second = (site.gradient(latest(log)) for log in logs)
+    assert all(np.array_equal(first[name], second[name]) for name in OWN)
+    words = depth.hashed_words(site.items).row(5)
+    assert np.array_equal(first["depths"] != 0, (words != 0) & (own == 1))
 
 
 def test_two_reads_of_one_update_do_not_share_a_size_that_would_pair_them_in_a_sum():
@@ -214,7 +177,8 @@ def test_a_catalogue_without_words_has_one_depth_and_sends_no_cells():
     agent.layout.split(flat)["reading"][:] = 0.1
     items = learner.model().placed(ItemTable.build(catalog, agent.encoder))
     (gradient,), _ = agent.gradients(flat, items, [latest(log_of([1, 2], seconds=[9, 9]))])
-    assert [agent.layout.split(gradient)[name].size for name in OWN] == [0, 3, 4]
+    assert [agent.layout.split(gradient)[name].size for name in OWN] == [0, 2, 4]
+    assert agent.timed_share == 0
     assert np.isfinite(gradient).all()
     query = Query(log_of([1]), START, np.zeros(0, "f"))
     assert np.isfinite(Ranker(agent, learner.model(ranking=False), items).scores(query)).all()
