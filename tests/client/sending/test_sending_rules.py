@@ -18,6 +18,9 @@ SECRET = bytes(range(32))
         ("x.x", {}, 3),
         (".........", {}, 0),
         ("..x..", {"ended": True}, 5),
+        ("..x..", {"reading": True}, 0),
+        (".x.x.", {"reading": True}, 2),
+        (".x.x.", {"reading": True, "ended": True}, 5),
         ("x.", {"budgeted": True}, 0),
         ("x.xx..", {"budgeted": True}, 3),
         ("x.", {"budgeted": True, "ended": True}, 2),
@@ -27,7 +30,7 @@ SECRET = bytes(range(32))
 )
 def test_what_is_ready(events, given, ready):
     cutting = EpisodeRules(episode_length=5, negatives=1, warmup=given.get("warmup", 0))
-    flags = {name: given.get(name, False) for name in ("ended", "budgeted")}
+    flags = {name: given.get(name, False) for name in ("ended", "budgeted", "reading")}
     clicked = np.array([event == "x" for event in events])
     assert rules.ready_events(clicked, given.get("earlier", 0), cutting, **flags) == ready
 
@@ -79,3 +82,12 @@ def test_varying_the_share_within_a_visit_reveals_nothing_more(first):
     drawn = rules.draw(SECRET, "visit", 7, first, None)
     assert {rules.draw(SECRET, "visit", 7, n / 20, drawn) for n in range(21)} == {Draw(7, first)}
     assert rules.draw(SECRET, "visit", 8, 1 - first, drawn) == Draw(8, not first)
+
+
+@pytest.mark.parametrize("share", [0, 0.15, 1])
+def test_a_share_of_clicks_waits_and_only_the_secret_says_which(share):
+    own, other = (
+        np.array([rules.waits_for_read(secret, click, share) for click in range(4000)])
+        for secret in (SECRET, SECRET[::-1])
+    )
+    assert (own.mean(), (own & other).mean()) == pytest.approx((share, share**2), abs=0.015)

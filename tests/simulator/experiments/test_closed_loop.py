@@ -212,16 +212,15 @@ def test_online_reports_rivals_ablations_and_estimates(experiment, no_plots, tmp
     )
 
 
-@pytest.mark.parametrize("browsers", [False, True])
-def test_real_clients_teach_the_chance_of_a_click_and_only_browsers_tell_times_late(browsers):
+@pytest.mark.parametrize(("browsers", "share"), [(False, 0), (True, 0), (True, 0.5)])
+def test_real_clients_teach_chance_and_depth_but_browsers_need_clicks_that_wait(browsers, share):
     readers = Readers(site := Readers.site(25, 4), 4, seed=0)
-    settings = Settings.of(plain=True, batch_size=4, width=8)
+    settings = Settings.of(plain=True, batch_size=4, width=8, timed_share=share)
     with closing(Federation(site, settings, browsers=browsers)) as federation:
         list(closed_loop.exchanges(readers, federation))
     learned = federation.learner.agent.layout.split(federation.learner.optimizer.weights)
     assert learned["chance"].all()
-    assert learned["depths"].any()
-    assert (learned["reading"][2] > 0) == browsers
+    assert learned["depths"].any() == (share > 0 or not browsers)
 
 
 def test_every_central_policy_can_be_named_in_only(experiment, no_plots):

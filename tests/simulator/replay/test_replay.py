@@ -132,6 +132,14 @@ def test_a_reader_who_leaves_sends_at_the_next_visit():
     assert twice["sent"] > 2 * once["sent"]
 
 
+@pytest.mark.parametrize(("titled", "share", "sent"), [(1, 0, 4), (1, 1, 3), (0, 1, 4)])
+def test_clicks_wait_for_their_reading_time_as_in_a_browser(titled, share, sent):
+    """A week's first click goes at once. The second goes at the next visit, so the last never."""
+    log = [("a", n, START + after) for n, after in enumerate([0, 60, 14 * DAY, 14 * DAY + 60])]
+    items = articles(4).assign(title="news") if titled else articles(4)
+    assert run(log, items, **INSTANT, timed_share=share).updates["sent"] == sent
+
+
 def test_a_stale_update_is_computed_again():
     log = [(reader, 0, START + reader) for reader in range(100)]
     updates = run(log, articles(3), max_staleness=0, stay_seconds=1000).updates
