@@ -63,7 +63,7 @@ class Publisher:
     def list(self, attributes='consent="remember"', inside="", **options):
         """The first element of a page."""
         if (size := self.running.settings.batching.batch_size) < 32:
-            options["minBatchSize"] = size
+            options["minBatchSize"] = max(2, size)
         given = f' options="{escape(json.dumps(options))}"' if options else ""
         keys = f'join-key="{JOIN}" keyholder="{self.running.public_key}"'
         return f"<dares-list {keys} {attributes}{given}>{inside}</dares-list>"
@@ -158,7 +158,8 @@ class Reader:
 
 @pytest.fixture(scope="module")
 def running_publisher(tmp_path_factory):
-    with closing(Publisher(tmp_path_factory.mktemp("publisher"))) as publisher:
+    """Every click that may wait for its reading time does, so that no test depends on a draw."""
+    with closing(Publisher(tmp_path_factory.mktemp("publisher"), timed_share=1)) as publisher:
         yield publisher
 
 

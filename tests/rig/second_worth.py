@@ -6,8 +6,7 @@ import numpy as np
 
 DAY = 86400
 WORD_CELLS, GAIN, FADE_DAYS, MAX_LOG_VALUE, LEAST, MOST = 512, 3, 14, 4, 0.35, 0.85
-CLICK_DISCOUNT, SURPRISE, READ_NOISE, DECAY, SMALL = 0.98, 0.3, 0.45, 0.001, 0.1
-LATE_DECAY, NOISE_FLOOR, JITTER = 0.003, 0.65, 0.25
+CLICK_DISCOUNT, SURPRISE, JITTER, SMALL = 0.98, 0.3, 0.25, 0.1
 
 
 def skips_at(events, t):
@@ -23,10 +22,8 @@ class SecondWorth:
         for item, own in words.items():
             for word in own:
                 self.hashed[item][word % WORD_CELLS] += 1 / math.sqrt(len(own))
-        bias, self.late = weights["reading"][0], np.clip(GAIN * weights["reading"][2], 0, 1)
-        beyond = np.maximum(0, np.abs(weights["depths"]) - self.late * NOISE_FLOOR)
-        firm = np.sign(weights["depths"]) * beyond
-        products = {item: bias + x @ firm for item, x in self.hashed.items()}
+        bias, depths = weights["reading"][0], weights["depths"]
+        products = {item: bias + x @ depths for item, x in self.hashed.items()}
         self.depth = {i: 1 / (1 + math.exp(-GAIN * x)) for i, x in products.items()}
         self.usual = np.clip(0.5 + weights["reading"][1], 0, 1)
         self.counts = options["reward_reading"] > 0 or options["horizon"] > 0
@@ -58,26 +55,21 @@ class SecondWorth:
         worth = (self.reward(self.depth[item], 0) + later) / self.reward(self.usual, 0)
         return np.clip(worth, LEAST, MOST) / MOST
 
-    def gradient(self, events, first, end, normal=0):
-        """Of the episode `events[first:end]`, by tensor."""
+    def gradient(self, events, first, end):
+        """Of the episode `events[first:end]`, by tensor. Each normal draw is 0."""
         d = {name: np.zeros(len(self.w[name])) for name in ("critic", "depths", "reading")}
-        reads = [n for n in range(max(0, first - 1), end) if events[n]["clicked"]]
-        if not (self.counts and (self.learned or any("seconds" in events[n] for n in reads))):
+        clicks = [n for n in range(first, end) if events[n]["clicked"]]
+        reads = [events[n] for n in clicks if "seconds" in events[n]]
+        if not (self.counts and (self.learned or reads)):
             return d
-        late = self.late
-        d["depths"] += late * READ_NOISE * normal + (DECAY + late * LATE_DECAY) * self.w["depths"]
-        for n in reads:
-            s, item = events[n].get("seconds"), events[n]["item"]
-            if s is not None:
-                read, x = s**2 / (s**2 + self.options["read_seconds"] ** 2), self.hashed[item]
-                error = np.clip((self.depth[item] - read) / SURPRISE, -1, 1)
-                draw = np.resize(normal, len(reads))[reads.index(n)]
-                size = late if n < first else 1 + JITTER * draw
-                d["depths"] += size * error * x / max(1, np.linalg.norm(x))
-                d["reading"][:2] += [error, self.usual - read]
-            if n >= first:
-                d["reading"][2] += late - (s is None)
-                d["critic"] += self.critic_term(events, n) if self.options["horizon"] else 0
+        for event in reads:
+            s, item = event["seconds"], event["item"]
+            read, x = s**2 / (s**2 + self.options["read_seconds"] ** 2), self.hashed[item]
+            error = np.clip((self.depth[item] - read) / SURPRISE, -1, 1)
+            d["depths"] += error * x / max(1, np.linalg.norm(x))
+            d["reading"] += [error, self.usual - read]
+        for n in clicks if self.options["horizon"] else ():
+            d["critic"] += self.critic_term(events, n)
         return {name: SMALL * part for name, part in d.items()}
 
     def critic_term(self, events, n):

@@ -211,7 +211,7 @@ def know_readers(learner, rng):
             tensors = learner.agent.layout.split(flat)
             tensors["chance"][:] = rng.normal([-0.2, 0.4, -0.6, -0.2, 0.3, -0.3], 0.1)
             tensors["depths"][:] = rng.normal(0, 0.4, len(tensors["depths"]))
-            tensors["reading"][:] = rng.normal([0, 0, 0.17], [0.1, 0.1, 0.03])
+            tensors["reading"][:] = rng.normal(0, 0.1, 2)
             tensors["critic"][:] = rng.normal([0.6, -0.2, 0.2, 1], 0.05)
 
 

@@ -19,7 +19,7 @@ import { isListOf, isObject, own } from "./tokens.js";
  *
  * @typedef {Record<"discount" | "entropy" | "penalty" | "width" | "slots" | "units" | "memory"
  *   | "dropout" | "lookahead" | "policy_weight" | "softmax_items" | "row_noise" | "reward_click"
- *   | "reward_reading" | "reward_return" | "read_seconds" | "horizon", number>
+ *   | "reward_reading" | "reward_return" | "read_seconds" | "horizon" | "timed_share", number>
  *   & {news: boolean | null, bootstrap: boolean, calibrate: boolean}} Options Of the sequence
  *   agent.
  *
@@ -107,6 +107,7 @@ const SEQUENCE_OPTIONS = group({
   read_seconds: real(1, 3600, 30),
   horizon: real(0, 365, 7),
   bootstrap: flag(true),
+  timed_share: real(0, 1, 0.15),
 });
 
 const CARD = group({

@@ -159,7 +159,7 @@ function sequenceLayout({ options: { width, units, slots, news }, agent_version 
     recency: [5, 16],
     rows: [slots, width],
     ...(agent_version > 1 && { fresh: [16], signature: [1], similar: [1], trend: [units + 1, 7] }),
-    ...(agent_version > 2 && { chance: [6], critic: [4], depths: [cells], reading: [3] }),
+    ...(agent_version > 2 && { chance: [6], critic: [4], depths: [cells], reading: [2] }),
   };
   return sorted(Object.keys(shapes)).map((name) => [name, shapes[name]]);
 }

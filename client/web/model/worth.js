@@ -15,8 +15,6 @@ export const DAY = 86400;
 export const GAIN = 3;
 /** The half-life of a click in the critic's input. */
 const FADE_DAYS = 14;
-/** So much of a weight of `depths` may be noise alone, and does not count. */
-const NOISE_FLOOR = 0.65;
 const MAX_LOG_VALUE = 4;
 // Times the usual worth. A depth is a rough guess, so only an item well below the usual one loses.
 const LEAST = 0.35;
@@ -36,20 +34,12 @@ export const hasLearned = ({ reading }) => reading.some(Boolean);
  * How much of a full read an item is expected to get, from its words alone.
  * @type {(catalog: Catalog, weights: Weights, item: number) => number}
  */
-export function depthOf({ words: { offsets, columns } }, weights, item) {
-  const { depths, reading } = weights;
-  const floor = NOISE_FLOOR * lateShare(weights);
+export function depthOf({ words: { offsets, columns } }, { depths, reading }, item) {
   const end = offsets[item + 1];
   let sum = 0;
-  for (let cell = offsets[item]; cell < end; cell++) {
-    const weight = depths[columns[cell] % WORD_CELLS];
-    sum += weight - clip(weight, -floor, floor);
-  }
+  for (let cell = offsets[item]; cell < end; cell++) sum += depths[columns[cell] % WORD_CELLS];
   return 1 / (1 + Math.exp(-GAIN * (reading[0] + sum / Math.sqrt(end - offsets[item] || 1))));
 }
-
-/** @param {Weights} weights */
-export const lateShare = ({ reading }) => clip(GAIN * reading[2], 0, 1);
 
 /** @param {Weights} weights */
 export const usualDepth = ({ reading }) => clip(0.5 + reading[1], 0, 1);

@@ -54,13 +54,15 @@ export const outboxOf = (records) =>
  * Cut what is ready into episodes. An event is a step of only one, or of none if not `asked`.
  *
  * With `lazy`, the `open` visit is left uncut, and the result is how many episodes it would make.
+ * With `reading`, its latest click waits for its reading time.
  * @param {Records} records
  * @param {Event[]} events All that may be unplanned, oldest first.
  * @param {View} view
  * @param {Card} card
- * @param {{open: number, lazy: boolean, needsNoise: boolean, asked(visit: number): boolean}} how
+ * @param {{open: number, lazy: boolean, reading: boolean, needsNoise: boolean,
+ *   asked(visit: number): boolean}} how
  */
-export function plan(records, events, view, card, { open, lazy, needsNoise, asked }) {
+export function plan(records, events, view, card, { open, lazy, reading, needsNoise, asked }) {
   const { facts } = records;
   const outbox = outboxOf(records);
   const skipped = new Set(outbox.skipped);
@@ -70,7 +72,7 @@ export function plan(records, events, view, card, { open, lazy, needsNoise, aske
     const [live, ended] = [visit > 0, visit !== open];
     const clicked = all.map((event) => event.clicked);
     const budgeted = !!card.terms.budget;
-    const ready = all.slice(0, readyEvents(clicked, card.episodes, { ended, budgeted }));
+    const ready = all.slice(0, readyEvents(clicked, card.episodes, { ended, budgeted, reading }));
     const parts = !live ? splitVisits(ready, card.episodes.visit_gap) : asked(visit) ? [ready] : [];
     const cuts = parts.flatMap((part) => cutEpisodes(part, card.episodes));
     if (cuts.length && lazy && !ended) {
@@ -163,8 +165,8 @@ export function load(records, events, stored, view, terms, open) {
 }
 
 /**
- * Whether `events` go back far enough: to the click before the episode, which it settles and may
- * tell the reading time of, and to the skips of the week before that.
+ * Whether `events` go back far enough: to the click before the episode, which it settles, and to
+ * the skips of the week before that.
  * @type {(records: Records, events: Event[], cut: Cut, view: View) => boolean}
  */
 export function reachBack(records, events, { steps }, view) {

@@ -3,6 +3,7 @@
 // An episode is *live* if it is of a visit on this device, and has not been sent before. Imported
 // history and repeated passes are not.
 
+import { LATE_SECONDS, isUnplanned } from "../history.js";
 import { sha256, utf8 } from "../model/keys.js";
 
 /**
@@ -44,17 +45,19 @@ export const savesData = () => !!(/** @type {any} */ (globalThis.navigator)?.con
 /**
  * How many of a visit's events that no episode has yet, oldest first, can be cut now.
  *
- * An open visit is cut up to its latest click: what was shown since may still be clicked. A privacy
- * budget has too few contributions to spend on single clicks, so it takes whole episodes.
+ * An open visit is cut up to its latest click: what was shown since may still be clicked. With
+ * `reading`, that click waits too. A privacy budget has too few contributions to spend on single
+ * clicks, so it takes whole episodes.
  * @param {boolean[]} clicked
  * @param {{episode_length: number, negatives: number}} rules
- * @param {{ended: boolean, budgeted: boolean}} when
+ * @param {{ended: boolean, budgeted: boolean, reading: boolean}} when
  */
-export function readyEvents(clicked, rules, { ended, budgeted }) {
+export function readyEvents(clicked, rules, { ended, budgeted, reading }) {
   if (ended) return clicked.length;
+  const clicks = clicked.flatMap((click, at) => (click ? at : []));
   let steps = 0;
   const ends = clicked
-    .slice(0, clicked.lastIndexOf(true) + 1)
+    .slice(0, (clicks.at(reading ? -2 : -1) ?? -1) + 1)
     .map((click) => (steps += 1 + (click ? rules.negatives : 0)));
   return ends.filter((end) => end <= steps - (budgeted ? steps % rules.episode_length : 0)).length;
 }
@@ -116,6 +119,29 @@ export function draw(secret, kind, number, share, last) {
   const drawn = hmac(secret, utf8.encode(`asked ${kind} ${number}`));
   return { number, asked: new DataView(drawn.buffer).getUint32(0, true) < share * 2 ** 32 };
 }
+
+/**
+ * The id of the `open` visit's latest click, if it is yet to be cut and likely to be timed.
+ *
+ * That is so if the click before it was. A reader's first may be the only one that they make.
+ * @param {import("../history.js").Facts} facts
+ * @param {import("../history.js").Event[]} events With the past week's, oldest first.
+ * @param {number} open
+ */
+export function openRead(facts, events, open) {
+  const [before, latest] = events.filter((e) => e.clicked && e.source !== "imported").slice(-2);
+  if (latest?.visit !== open || !isUnplanned(facts, latest)) return 0;
+  return before.seconds !== undefined && before.time > latest.time - LATE_SECONDS ? latest.id : 0;
+}
+
+/**
+ * Whether the event with this id is sent only once its reading time is known.
+ *
+ * Most clicks go at once, for the sake of fresh counts, and their times are never sent. The draw is
+ * secret: a sum shows which items have a time, so a server must not know which updates do.
+ * @type {(secret: number[], click: number, share: number) => boolean}
+ */
+export const waitsForRead = (secret, click, share) => draw(secret, "click", click, share).asked;
 
 /**
  * HMAC-SHA256. WebCrypto's is asynchronous, and a draw is made inside a transaction.

@@ -5,6 +5,7 @@
 import { BusyError, ServiceError, SettingsError } from "../errors.js";
 import { openVisit } from "../history.js";
 import { digestOf } from "../model/keys.js";
+import { looksAhead } from "../model/worth.js";
 import { withArchive } from "../storage/transfer.js";
 import { checkTerms, expiry, maxUpdateBytes } from "../training/terms.js";
 import { computeUpdate } from "../training/trainer.js";
@@ -17,7 +18,9 @@ import {
   askedShare,
   draw,
   hasRoom,
+  openRead,
   savesData,
+  waitsForRead,
   withinLimit,
 } from "./rules.js";
 
@@ -27,7 +30,7 @@ import {
  * @import {Episode} from "./episodes.js"
  * @import {Parts} from "./outbox.js"
  *
- * @typedef {"daily limit" | "not asked" | "save data"} Hold
+ * @typedef {"daily limit" | "not asked" | "reading" | "save data"} Hold
  *
  * @typedef {object} SyncReport
  * @property {number} version Of the model on the device.
@@ -249,6 +252,7 @@ class Schedule {
       else waiting += count;
     }
     if (this.open && !this.asked("visit", this.open)) held ??= "not asked";
+    if (this.reading(events)) held ??= "reading";
     waiting = Math.min(waiting, this.budgetLeft());
     const outstanding = this.outbox.outgoing.length > 0;
     const discarded = this.outbox.discarded?.splice(0) ?? [];
@@ -259,8 +263,20 @@ class Schedule {
   plan(events, lazy) {
     const needsNoise = checkTerms(this.model, this.options);
     const asked = (/** @type {number} */ visit) => this.asked("visit", visit);
-    const how = { open: this.open, lazy, needsNoise, asked };
+    const how = { open: this.open, lazy, reading: this.reading(events), needsNoise, asked };
     return plan(this.records, events, this.view, this.model.card, how);
+  }
+
+  /**
+   * Whether the latest click waits for the end of its read.
+   * @param {Event[]} events
+   */
+  reading(events) {
+    const { card, training } = this.model;
+    // Without words, a reading time says nothing of any item.
+    if (!looksAhead(card) || !training.depths.length) return false;
+    const click = openRead(this.records.facts, events, this.open);
+    return click > 0 && waitsForRead(this.account.secret, click, card.options.timed_share);
   }
 
   due() {

@@ -28,8 +28,7 @@ export function addWorthGradient(d, view, episode, { steps, turns, clicks }, dra
   const { card, training: weights } = /** @type {import("../model/view.js").Model} */ (view.model);
   const { options } = card;
   const reads = readsOf(episode);
-  if (!looksAhead(card)) return;
-  if (!hasLearned(weights) && !reads.some(({ seconds }) => seconds >= 0)) return;
+  if (!looksAhead(card) || !(hasLearned(weights) || reads.length)) return;
   addDepthGradient(d, view, reads, draws);
   if (!options.horizon) return;
 

@@ -23,7 +23,8 @@ def visitors_list(browser, url):
 
 
 def test_browsers_train_the_server_and_tell_it_nothing(browser, tmp_path):
-    with closing(Publisher(tmp_path, batch_size=Settings.of().batching.batch_size)) as publisher:
+    size = Settings.of().batching.batch_size
+    with closing(Publisher(tmp_path, batch_size=size, timed_share=0)) as publisher:
         running = publisher.running
         assert running.status()["privacy"]["masked"]
         publisher.articles(publisher.list('consent="contribute"'))

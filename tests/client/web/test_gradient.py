@@ -41,7 +41,7 @@ CASES = {
     "no policy": {"policy_weight": 0, "negatives": 0, "lookahead": 1, "row_noise": 0},
     "short memory": {"memory": 3, "episode_length": 7, "dropout": 0.5, "lookahead": 0.4},
     "least memory": {"memory": 1, "episode_length": 5, "discount": 0},
-    "wide": {"width": 70, "units": 1, "memory": 20, "discount": 1},
+    "wide, one unit": {"width": 70, "units": 1, "memory": 20, "discount": 1},
     "rewards": {"reward_click": 3, "reward_return": 1, "read_seconds": 9, "bootstrap": False},
     "no horizon": {"horizon": 0},
     "only later": {"reward_reading": 0, "horizon": 0.05},
@@ -49,7 +49,6 @@ CASES = {
     "not calibrated": {"calibrate": False},
 }
 WORTH = {"critic", "depths", "reading"}
-NO_READ_NOISE = {"read noise": np.zeros(2 * depth.WORD_CELLS)}
 
 
 @pytest.fixture(scope="module")
@@ -190,7 +189,7 @@ def draws_of(view, episode):
         "clicks kept": kept(options.memory + len(episode.log), options.width, 2)[unused:].ravel(),
         "units kept": kept(count, options.units, 3).ravel(),
         "row noise": noise("row", options.width * len(episode.clicks)),
-        "read noise": noise("read", depth.WORD_CELLS),
+        "read sizes": noise("read", len(depth.reads_of(episode)[0])),
     }
 
 
@@ -255,28 +254,7 @@ def test_nothing_of_worth_is_sent_before_a_first_reading_time(js):
         for n, event in enumerate(person["events"]):
             event |= {"clicked": True, "seconds": 0 if n == timed else None}
         episode = episode_of(view, person, Cut(steps, ~5, steps[:0]), 0)
-        # A first time that is told late moves no depth, since no update has noise to hide it in.
-        wanted = {2: WORTH - {"depths"}, 3: WORTH, 4: WORTH}.get(timed, set())
-        assert agree(js, view, person, episode) & WORTH == wanted
-
-
-@pytest.mark.parametrize("late", [-0.5, 0.4, 1.5])
-def test_a_reading_time_that_is_told_late_counts_by_the_share_of_those(js, late):
-    rng = np.random.default_rng(9)
-    records = catalog_of(rng, 100, timed=True)
-    model = Learner.start(Settings.of(**SMALL), FIELDS, records).model()
-    model.layout.split(weights := model.training.copy())["reading"][2] = late / depth.GAIN
-    data = replace(model, ranking=weights, training=weights).to_bytes()
-    view = loaded(js, data, changes_of(records))
-    person, share = person_of(rng, view.items.ids, 3), np.clip(late, 0, 1)
-    for event, clicked in zip(person["events"], [True, False, False], strict=True):
-        event |= {"clicked": clicked, "seconds": 0}
-    for step, length in (0, 1), (1, share), (2, 0):
-        episode = episode_of(view, person, Cut(steps := np.array([step]), None, steps[:0]), 0)
-        agree(js, view, person, episode)
-        (found,), _ = browsers(js, person, episode, draws=NO_READ_NOISE)
-        found = np.linalg.norm(model.layout.split(found)["depths"])
-        assert found == pytest.approx(depth.SMALL * length, abs=1e-4)
+        assert agree(js, view, person, episode) & WORTH == (WORTH if timed in steps else set())
 
 
 # Skipped, clicked, found, late; skipped but expired, not yet published, or read; and a cut.
@@ -368,7 +346,7 @@ def test_the_protocols_vectors(js):
     js("load", data, changes_of(given["catalog"]))
     first, end, _, draws = given["episode"].values()
     episode = {"events": given["events"], "profile": given["profile"], "following": end}
-    draws = {"actions": draws} | NO_READ_NOISE
+    draws = {"actions": draws, "read sizes": np.zeros(2 * (end - first))}
     (found,) = js("gradients", episode | {"steps": [*range(first, end)]}, 1, draws)
     dense = [wanted.get(str(place), 0) for place in range(len(weights))]
     assert np.frombuffer(found["gradient"]) == pytest.approx(dense, abs=1e-4)
@@ -411,20 +389,24 @@ def test_row_noise_from_the_secure_generator_has_pythons_distribution(js, clicks
     assert np.abs(ranks).max() / normal.size < 3 * (2 / normal.size) ** 0.5
 
 
-def test_read_noise_is_secret_and_hides_even_an_episode_without_a_click(js):
+def test_a_reads_size_is_secret_and_an_earlier_clicks_time_is_never_told(js):
     rng = np.random.default_rng(8)
     records = catalog_of(rng, 20, timed=False)
     view = loaded(js, trained(rng, records, units=1), changes_of(records))
-    person, steps = person_of(rng, view.items.ids, 1), np.array([0])
-    person["events"][0]["clicked"] = False
-    found = browsers(js, person, episode_of(view, person, Cut(steps, None, steps[:0]), 0), 30)[0]
-    split = view.model.layout.split
-    weights = split(view.model.training)
-    decay = depth.DECAY + depth.late_share(weights) * depth.LATE_DECAY
-    noise = split(found)["depths"] / depth.SMALL - decay * weights["depths"]
-    assert np.unique(noise).size == noise.size
-    normal = noise / (depth.GAIN * weights["reading"][2] * depth.READ_NOISE)
+    person = person_of(rng, view.items.ids, 2)
+    for event, seconds in zip(person["events"], [0, None], strict=True):
+        event |= {"clicked": True, "seconds": seconds}
+
+    def sent(step, count, draws=None):
+        episode = episode_of(view, person, Cut(steps := np.array([step]), None, steps[:0]), 0)
+        return view.model.layout.split(browsers(js, person, episode, count, draws)[0])
+
+    (plain,) = sent(0, 1, {"read sizes": np.zeros(2)})["depths"]
+    normal = (sent(0, 300)["depths"] @ plain / (plain @ plain) - 1) / depth.JITTER
+    assert np.unique(normal).size == normal.size
     assert (normal.mean(), normal.std()) == pytest.approx((0, 1), abs=6 / normal.size**0.5)
+    later = sent(1, 1)
+    assert not later["depths"].any() and not later["reading"].any()
 
 
 def test_secure_draws_give_pythons_mean_gradient_and_counters(js):

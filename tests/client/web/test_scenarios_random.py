@@ -54,6 +54,7 @@ def sent(site):
 @pytest.mark.parametrize("seed", range(6))
 def test_both_clients_answer_alike(federation, node, seed):
     rules = {"episode_length": 4, "negatives": seed % 2, "passes": 1 + seed // 4, "visit_gap": 1800}
+    rules["timed_share"] = seed // 2 % 2  # between these, each device would draw for itself
     running, rng = federation(**SMALL | ALONE | rules), np.random.default_rng(seed)
     with closing(Site(running)) as python, closing(Site(running, node)) as javascript:
         sites = python, javascript

@@ -23,7 +23,6 @@ from dares.shared.protocol.update import Update
 
 __all__ = ["node"]
 
-SAVE_DATA = "Object.defineProperty(navigator, 'connection', {value: {saveData: true}})"
 DEFINED = vars(chance) | vars(depth) | vars(worth)
 CONSTANTS = {name: value for name, value in DEFINED.items() if name.isupper()}
 del CONSTANTS["WORTH_TENSORS"], CONSTANTS["FIRST_SLOPE"]  # names, and a first weight
@@ -87,9 +86,9 @@ def test_both_clients_send_the_same_after_a_pause_whatever_was_archived(
 
     The last visit's events are skipped, clicked or found.
     """
-    running = federation(**SMALL, plain=True, batch_size=5, clip=None)
+    running = federation(**SMALL, plain=True, batch_size=5, clip=None, timed_share=0)
     running.train()
-    tensors = {"reading": [0.1, -0.1, 0.2], "critic": [0.6, -0.3, 0.1, 0.5]}
+    tensors = {"reading": [0.1, -0.1], "critic": [0.6, -0.3, 0.1, 0.5]}
     tensors["chance"] = [-0.2, 0.4, -0.6, -0.2, 0.3, -0.3]
     tensors["depths"] = np.sin(np.arange(depth.WORD_CELLS)) / 2
     sent, scores = [], []
@@ -124,83 +123,74 @@ def test_both_clients_send_the_same_after_a_pause_whatever_was_archived(
             listed = client.recommend(60, shown=False, include_seen=True)
             scores.append({result.item: result.score for result in listed})
     for name in "chance", "critic", "reading":
-        assert sent[0][name].any() == (name == "reading" or "c" in kinds)
+        assert sent[0][name].any() == ("c" in kinds)
         np.testing.assert_allclose(sent[1][name], sent[0][name], rtol=1e-3, atol=1e-6)
-    # The found click has no time, and nor has the last one while it may still be being read.
-    untimed, clicks = kinds.count("f") + (not ended), len(kinds) - kinds.count("s")
-    late = depth.GAIN * tensors["reading"][2]
-    assert sent[1]["reading"][2] == pytest.approx(depth.SMALL * (late * clicks - untimed), abs=1e-3)
     assert scores[1] == pytest.approx(scores[0], abs=2e-4)
 
 
-@pytest.fixture(scope="module")
-def plain(tmp_path_factory):
-    """So that a test can read one browser's gradient."""
-    settings = {"plain": True, "batch_size": 8, "clip": None}
-    with closing(Publisher(tmp_path_factory.mktemp("plain"), size=30, **settings)) as publisher:
-        publisher.running.train()
+@pytest.fixture
+def plain(tmp_path, request):
+    """So that a test can read one browser's gradient. Its parameter is the batch size."""
+    settings = {"plain": True, "batch_size": request.param, "clip": None, "timed_share": 1}
+    with closing(Publisher(tmp_path, size=30, **settings)) as publisher:
         publisher.running.public_key = ""  # for the element's attribute
         publisher.articles(publisher.list('consent="contribute" by="personal"', plain=True))
         yield publisher
 
 
-def read_and_click(browser, plain, seconds, late, *, at_once=True):
-    """What a page's read and a click on its list send, and the page's hashed words.
-
-    Seconds are saved every five, and the rest as a link is pressed.
-    """
+@pytest.mark.parametrize("plain", [1], indirect=True)
+def test_a_pages_reading_time_reaches_the_servers_model(browser, plain):
+    """Seconds are saved every five, and the rest as a link is pressed."""
     gateway = plain.gateway
-    model = serve_with(gateway, reading=[0, 0, late / depth.GAIN])
-    gateway.requests.clear()
+
+    def learned():
+        model = Model.from_bytes(plain.running.request("GET", "/v1/model").content)
+        return model, model.layout.split(model.training)
+
     with closing(Reader(browser)) as reader:
         page = reader.page
         page.clock.install()
         page.clock.pause_at(time.time() + 10)
 
-        def sent(count):
-            eventually(lambda: page.clock.run_for(0) or len(gateway.uploads) == count)
+        def until(condition):
+            return eventually(lambda: page.clock.run_for(0) or condition())
 
-        if not at_once:
-            page.add_init_script(f"if (location.href === '{plain.id(0)}') {SAVE_DATA}")
+        def follow():
+            until(lambda: set(reader.listed()) & set(reader.shown()))
+            following = reader.listed()[0]
+            page.locator("a[data-item]").first.click()
+            page.wait_for_url(following)
+            return following
+
         page.goto(plain.id(0))
-        eventually(lambda: page.clock.run_for(0) or reader.listed())
-        eventually(lambda: len(reader.shown()) > 1)
-        sent(at_once)
-        following = reader.listed()[0]
-        page.clock.run_for(1000 * seconds)
-        page.locator("a[data-item]").first.click()
-        page.wait_for_url(following)
-        sent(at_once + 1)
-    words = depth.hashed_words(ItemTable.build(plain.catalog, model.card.encoder))
-    words = words.sums(np.array([0]), np.array([0]), 1)[0]
-    return [tensors_sent(model, body) for body in gateway.uploads], words / np.linalg.norm(words)
+        until(lambda: plain.running.status()["applied"] == 1)  # a first click goes at once
+        page.clock.run_for(20_000)
+        held = follow()
+        until(lambda: set(reader.listed()) & set(reader.shown()))
+        page.clock.run_for(0)  # the page's own sync comes first
+        assert reader.ask("client.sync()")["held"] == "reading"
+        asked = len(gateway.requests)
+        page.clock.run_for(13_000)
+        reader.ask("client.settle()")
+        assert (len(gateway.requests), len(gateway.uploads)) == (asked, 1)  # it does not poll
+        assert not learned()[1]["reading"].any()
+        follow()
+        until(lambda: plain.running.status()["applied"] == 2)
 
-
-@pytest.mark.parametrize(("seconds", "late"), [(0, 0), (13, 0.75)])
-def test_a_pages_seconds_and_a_click_on_its_list_reach_the_next_update(
-    browser, plain, seconds, late
-):
-    (first, second), words = read_and_click(browser, plain, seconds, late)
+    model, weights = learned()
+    first, second = (tensors_sent(model, body) for body in gateway.uploads)
     assert not first["chance"].any() and second["chance"][[0, -1]].all()  # trust, and place
-    assert any(first[name].any() for name in worth.WORTH_TENSORS) == bool(late)
-    assert not first["reading"][:2].any()
-    # The click has no time as it is sent, so a step against this raises the share of late ones.
-    read = seconds**2 / (seconds**2 + worth.WorthOptions().read_seconds ** 2)
-    assert second["reading"] == pytest.approx(depth.SMALL * np.array([1, 0.5 - read, late - 1]))
-    noise = second["depths"] - depth.SMALL * late * words
-    assert noise.std() == pytest.approx(depth.SMALL * late * depth.READ_NOISE, rel=0.2)
-    assert abs(noise @ words) <= 6 * noise.std()
+    read = depth.depth_of_read(np.array(13), worth.WorthOptions().read_seconds)
+    assert second["reading"] == pytest.approx(depth.SMALL * np.array([1, 0.5 - read]))
+    items = ItemTable.build(plain.catalog, model.card.encoder)
+    depths = depth.depths_of(weights, depth.hashed_words(items))
+    assert depths.argmin() == items.positions[held]
+    assert depths.max() < 0.5
 
 
-def test_a_finished_read_goes_with_its_own_click_and_needs_no_noise(browser, plain):
-    (update,), words = read_and_click(browser, plain, 13, 0, at_once=False)
-    size = update["depths"] @ words / depth.SMALL  # which is secret and random
-    assert 0 < abs(size - 1) < 6 * depth.JITTER
-    assert update["depths"] == pytest.approx(depth.SMALL * size * words, abs=1e-7)
-    assert update["reading"][2] == pytest.approx(-depth.SMALL)  # for the read that is going on
-
-
+@pytest.mark.parametrize("plain", [8], indirect=True)
 def test_a_list_demotes_what_the_model_knows_to_be_read_briefly(browser, plain):
+    plain.running.train()
     home = plain.page("/", plain.list('count="6"', explore=0))
 
     def sections(**tensors):
@@ -213,6 +203,6 @@ def test_a_list_demotes_what_the_model_knows_to_be_read_briefly(browser, plain):
         words = depth.hashed_words(ItemTable.build(plain.catalog, model.card.encoder)).dense()
         return -3 * words[[record["topic"] == before[0] for record in plain.catalog]].mean(0)
 
-    before = sections(reading=[0.1, 0, 0])
-    after = sections(reading=[0.1, 0, 0], depths=brief)
+    before = sections(reading=[0.1, 0])
+    after = sections(reading=[0.1, 0], depths=brief)
     assert after[0] != before[0] and after.count(before[0]) < before.count(before[0])

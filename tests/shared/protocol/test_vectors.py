@@ -12,7 +12,6 @@ from rig.desk import Desk, make_terms
 
 from dares.shared.agents.agent import Query
 from dares.shared.agents.sequence.agent import SequenceAgent, SequenceOptions
-from dares.shared.agents.sequence.depth import GAIN, WORD_CELLS
 from dares.shared.catalog.counts import ClickCounts
 from dares.shared.catalog.features import Encoder
 from dares.shared.catalog.items import ItemTable, item_keys
@@ -104,7 +103,7 @@ def test_scores(device):
 
 def test_gradient_and_its_layout(device, monkeypatch):
     draws = "dares.shared.agents.sequence.depth.secret_gaussians"
-    monkeypatch.setattr(draws, lambda *_: np.zeros((1, WORD_CELLS)))  # as the vectors have them
+    monkeypatch.setattr(draws, lambda *_: np.zeros((1, 1)))  # as the vectors have them
     shapes = [(name, list(shape)) for name, shape in device.agent.layout.shapes.items()]
     assert shapes == sorted(GIVEN["shapes"].items())
     given = GIVEN["episode"]
@@ -119,7 +118,6 @@ def test_the_vectors_reach_each_case_of_chance_and_worth():
     runs = second_chance.showings(events, episode["first"], episode["end"])
     slopes = [network.chance_gradient(run.start, run.stop, 0) for run in runs]
     assert [np.count_nonzero(each) for each in slopes] == [6, 6, 0]  # the last has an absent item
-    assert 0 < GAIN * GIVEN["reading"][2] < 1
     worths = {network.worth.worth(item, [], 0, []) for item in network.ids}
     assert (min(worths), max(worths)) == (second_worth.LEAST / second_worth.MOST, 1)
     assert len(worths) > 3
