@@ -21,7 +21,9 @@ def imported(path: str, what: str) -> object:
     try:
         return getattr(import_module(module), attribute)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise SettingsError(f"cannot import the {what} {path!r}: {error}") from error
+        unfound = isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]
+        hint = "; write module:Class, and put the module's folder on PYTHONPATH" * unfound
+        raise SettingsError(f"cannot import the {what} {path!r}: {error}{hint}") from error
 
 
 def chosen_agent(choice: str | type[Agent]) -> type[Agent]:

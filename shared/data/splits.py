@@ -119,7 +119,9 @@ def movielens_split(data: Dataset, name: str = "ua") -> Split:
     if name not in (names := ("ua", "ub")):
         raise SettingsError(f"name must be 'ua' or 'ub', not {name!r}")
     if not data.contents.order.startswith("file"):
-        raise DataError(f"{name} goes by the file's order: load the data with order='file'")
+        raise DataError(
+            f"{name} goes by the file's order: load the data with order='file' (--read order=file)"
+        )
     rows = _places(_stream(data), len(data.users))
     return _split(data, (places // 10 == names.index(name) for _, places in rows))
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import combinations
 
-from dares.shared.agents.registry import BUILT_IN
 from dares.shared.data.dataset import Dataset
 from dares.shared.errors import SettingsError
 from dares.shared.evaluation.one_plus_k import KS
@@ -58,10 +57,11 @@ def check_models(study: Study, models: Sequence[str]) -> None:
         raise SettingsError(f"--set {bare[0]} is for agents: write {models[0]}.{bare[0]}")
     if judging.of_ratings and "rating" not in data.columns:
         raise SettingsError(f"{judging.metrics[0]} needs ratings, and {data.name} has none")
-    rankers = [name for name in models if name in (*entrants.LEARNERS, *BUILT_IN)]
+    rankers = [name for name in models if ":" not in name and name.lower() not in entrants.RATERS]
     if judging.of_ratings and rankers:
         raise SettingsError(f"{rankers[0]} predicts no ratings: try --only rating,userknn")
-    judging.cut(data)
+    if not len(judging.cut(data).test):
+        raise SettingsError(f"--split {judging.full_split} holds out no row of {data.name}")
 
 
 def compare(
@@ -92,7 +92,10 @@ def compare(
         runs |= {best_five.MEAN: means} if means else {}
         paired.append(part)
     parts = [*_figure_parts(runs, judging), *paired]
-    return Findings("Comparison of models", criterion, [judging.described()], parts, runs, extra)
+    lead = [judging.described()]
+    if study.tuned and (untuned := [name for name in names if study.tuned_for(name) is None]):
+        lead.append(f"Not tuned: {', '.join(untuned)}.")
+    return Findings("Comparison of models", criterion, lead, parts, runs, extra)
 
 
 def _figure_parts(runs: Runs, judging: Judging) -> list[Part]:

@@ -28,6 +28,8 @@ MEANS: dict[str, type[Recommender]] = {"overall mean": OverallMean, "item mean":
 VARIANTS: dict[str, type[Agent]] = {kind.name: kind for kind in (LocalStepsAgent, RatingAgent)}
 TOOLKIT = {name.lower(): f"{home}:{name}" for name, home in recommender.BUILT_IN.items()}
 del TOOLKIT["dares"]
+RATERS = ("rating", "userknn", "itemknn", *MEANS)  # the built-in models whose scores can be ratings
+MAX_CLASSES = 11  # of the rating agent
 
 
 class Federated(Dares):
@@ -57,6 +59,16 @@ def kind_of(name: str) -> type[Agent] | type[Recommender]:
 
 def is_agent(name: str) -> bool:
     return issubclass(kind_of(name), Agent)
+
+
+def rating_settings(name: str, data: Dataset) -> dict[str, Any]:
+    """Those with which a built-in model's scores are ratings, on the scale of this data."""
+    if name.lower() in ("userknn", "itemknn"):
+        return {"scoring": "explicit"}
+    if name != "rating" or len(levels := data.unique("rating")["rating"].dropna()) < 2:
+        return {}
+    ends = {"lowest": float(levels.min()), "highest": float(levels.max())}
+    return ends | {"classes": min(len(levels), MAX_CLASSES)}
 
 
 def build(name: str, settings: Mapping[str, Any], seed: int) -> Recommender:

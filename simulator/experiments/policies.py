@@ -25,6 +25,8 @@ from dares.simulator.population import catalog_of
 from dares.simulator.rl.linucb import Ridge
 from dares.simulator.rl.replay import candidate_states
 
+MAX_PENALTY = 300.0  # of skips, so that its exponential is finite
+
 
 class Visit(NamedTuple):
     reader: int
@@ -89,7 +91,8 @@ class Central(Policy):
                 f"`scores` of {type(self).__name__} must give a number for each of the "
                 f"{len(skips)} eligible articles, and no NaN"
             )
-        scores = scores * np.exp(-self.options.skip_penalty * skips)
+        penalties = np.minimum(self.options.skip_penalty * skips, MAX_PENALTY)
+        scores = scores * np.exp(-penalties * np.sign(scores))  # a negative score must fall too
         scores += 1e-9 * self._rng.random(len(scores))  # breaks ties
         choice = choose(scores, len(scores), SLATE, self.options.explore, self._rng)
         return Slate(visit.eligible[choice.places], choice.probabilities)

@@ -40,11 +40,21 @@ class Study:
 
         Unless the user asks, no agent holds rows back to stop early, so all learn from the same.
         """
-        tuned = {_plain(name): best for name, best in self.tuned.items()}.get(_plain(model), {})
-        start = (self.preset.settings if model == "paper" else None) or tuned
-        start = {"validation": 0.0, **start} if agent else start
+        start: Json = {"validation": 0.0} if agent else {}
+        if self.judging.of_ratings:
+            start |= entrants.rating_settings(model, self.sweep.data)
+        start |= self.tuned_for(model) or (self.preset.settings if model == "paper" else {})
+        return start | self.given_for(model, agent=agent)
+
+    def tuned_for(self, model: str) -> Mapping[str, Any] | None:
+        """None if it was not tuned, or runs as its preset says."""
+        if model == "paper" and self.preset.settings:
+            return None
+        return {_plain(name): best for name, best in self.tuned.items()}.get(_plain(model))
+
+    def given_for(self, model: str, *, agent: bool) -> Json:
         general = {key: value for key, value in self.given.items() if agent and "." not in key}
-        return {**start, **general, **_named_for(model, self.given)}
+        return general | _named_for(model, self.given)
 
     def space(self, model: str, known: Collection[str]) -> Space:
         """What the user asks to search. A bare KEY is for each model that has that setting."""

@@ -94,7 +94,11 @@ def tune(study: Study, models: Sequence[str], count: int) -> Findings:
     )
     protocol = f"They are judged by {columns[0].heading}. {judging.described(validating=True)}"
     found = search(study, spaces, count, cells_for, columns, protocol)
-    return replace(found, extra=found.extra | {"split": judging.full_split})
+    best = {  # a trial was the best only together with what the user had fixed
+        model: study.given_for(model, agent=entrants.is_agent(model)) | trial
+        for model, trial in found.extra["best"].items()
+    }
+    return replace(found, extra=found.extra | {"best": best, "split": judging.full_split})
 
 
 def read_tuned(folder: Path, fingerprint: str, split: str | None) -> dict[str, Json]:

@@ -15,7 +15,6 @@ from dares.simulator.experiments.judging import AUC, HALF, TEST_USERS
 from dares.simulator.experiments.presets import with_item_means
 from dares.simulator.experiments.study import PROTOCOL, Study, split_for
 
-MAX_CLASSES = 11
 SHARING: dict[str, tuple[str, Json]] = {
     "gradients, m=20": ("paper", {"episode_length": 20}),
     "gradients, m=100": ("paper", {"episode_length": 100}),
@@ -32,12 +31,8 @@ def run_top_n(spec: Json, data: Dataset) -> Json:
 
 
 def run_ratings(spec: Json, data: Dataset) -> Json:
-    split, settings = split_for(spec, data), spec["settings"]
-    if spec["model"] == "rating":
-        levels = split.train.unique("rating")["rating"].dropna()
-        classes = min(len(levels), MAX_CLASSES)
-        settings = {"lowest": levels.min(), "highest": levels.max(), "classes": classes} | settings
-    model = entrants.build(spec["model"], settings, spec["seed"]).fit(split.train)
+    split = split_for(spec, data)
+    model = entrants.build(spec["model"], spec["settings"], spec["seed"]).fit(split.train)
     return {"metrics": dict(evaluate_predictions(model, *split)), "settings": model.settings()}
 
 
@@ -48,7 +43,8 @@ def variants(study: Study, ranked: Sequence[str]) -> Findings:
         settings = study.settings(name, agent=entrants.is_agent(name))
         top_n += study.cells(f"{name}, top-N", run_top_n, name, settings)
     if "rating" in study.sweep.data.columns:
-        ratings += study.cells("rating agent", run_ratings, "rating", study.settings("rating"))
+        settings = entrants.rating_settings("rating", study.sweep.data) | study.settings("rating")
+        ratings += study.cells("rating agent", run_ratings, "rating", settings)
         for name in entrants.MEANS:
             ratings += study.cells(name, run_ratings, name, {})
     for group, (agent, own) in SHARING.items():

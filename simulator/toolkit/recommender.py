@@ -201,7 +201,8 @@ class Recommender:
         for name in names:
             if not hasattr(self, name):
                 raise SettingsError(
-                    f"keep the argument {name!r} in self.{name}, so it can be saved"
+                    f"{type(self).__name__} must keep its argument {name!r} in self.{name}, so "
+                    "that it can be saved"
                 )
         return {name: getattr(self, name) for name in names}
 

@@ -6,6 +6,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 from dares.shared.data.splits import leave_k_out
+from dares.shared.errors import SettingsError
 from dares.shared.evaluation.protocols import evaluate_ranking
 from dares.simulator.experiments import best_five
 from dares.simulator.experiments.judging import SPLITS, Judging
@@ -51,6 +52,29 @@ def test_the_lowest_error_leads_beside_the_mean_ratings(experiment, tmp_path):
     found = experiment("compare", "--only", "", "--metric", "rmse", "--split", "random", data=path)
     assert list(found["results"]) == ["overall mean", "item mean"]
     assert "item mean leads, with rmse" in (tmp_path / "out/report.html").read_text()
+
+
+def test_ratings_are_predicted_on_the_datas_scale_or_refused(experiment, tmp_path):
+    log = pd.DataFrame(
+        [(u, (u + n) % 15) for u in range(40) for n in range(10)], columns=["user", "item"]
+    )
+    log.assign(rating=60 + 10 * (log["item"] % 3)).to_csv(path := tmp_path / "r.csv", index=False)
+    found = experiment("compare", "--only", "rating,UserKNN,itemknn", "--metric", "mae", data=path)
+    assert max(own["mae"] for own in found["results"].values()) < 15
+    with pytest.raises(SettingsError, match="ease predicts no ratings"):
+        experiment("compare", "--only", "ease", "--metric", "mae", data=path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--split", "leave-last:999"), "holds out no row"),
+        (("--only", "absent:Model"), "PYTHONPATH"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_cell(experiment, arguments, message):
+    with pytest.raises(SettingsError, match=message):
+        experiment("compare", *arguments)
 
 
 @pytest.mark.parametrize("name", [name for name in SPLITS if SPLITS[name].size])

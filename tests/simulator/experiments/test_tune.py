@@ -65,6 +65,13 @@ def test_spaces_come_from_a_class_or_from_the_command_line(experiment, tmp_path,
         experiment("compare", *tuned)
 
 
+def test_fixed_settings_stay_with_the_best_and_untuned_models_are_named(experiment, tmp_path):
+    experiment("tune", "--only", "ease", "--set", "ease.decay=0.5", "--trials", 2, out="tuned")
+    found = experiment("compare", "--only", "ease,itemknn", "--tuned", tmp_path / "tuned")
+    assert found["runs"]["ease"][0]["settings"]["decay"] == 0.5
+    assert "Not tuned: itemknn." in (tmp_path / "out/report.html").read_text()
+
+
 def test_a_range_keeps_within_its_ends_and_choices_keep_their_types():
     space = read_space({"a": "0.991:0.999", "b": "1:1000", "c": "none,relu,true", "d": [[8, 4]]})
     trials = pd.DataFrame(trials_in(space, 4)[1:], dtype=object)
