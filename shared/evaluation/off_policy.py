@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dares.shared.arrays import Array, Ints
+from dares.shared.catalog.text import as_text
 from dares.shared.errors import DataError, OverlapError
 
 PRIOR_SHOWINGS = 5  # at the overall click rate, which each kind's rate starts from
@@ -99,13 +100,18 @@ def _check_support(overlap: Estimated, effective: float) -> None:
         )
     raise DataError(
         f"the weights average {overlap.value:.3g}, and true ones average 1: each probability must "
-        "be that of the item being anywhere in its list, unless there is a position column"
+        "be that of the item being anywhere in its list, unless both tables have a position"
     )
 
 
 def _matched(log: pd.DataFrame, target: pd.DataFrame, units: Ints) -> tuple[_Rows, _Rows]:
     _table(log, "the log", ["visit", "item"])
-    keys = ["visit", "item", *["position"] * ("position" in log and "position" in target)]
+    if "position" in target and "position" not in log:
+        raise DataError(
+            "the target has positions, and the log has none: log them, or drop that column if "
+            "clicks do not depend on it"
+        )
+    keys = ["visit", "item", *["position"] * ("position" in target)]
     kind = "kind" if "kind" in log and "kind" in target else "item"
 
     def codes(columns: list[str]) -> list[Ints]:
@@ -180,4 +186,12 @@ def _shares(table: pd.DataFrame, column: str, what: str) -> Array:
 def _codes(table: pd.DataFrame, columns: list[str], what: str) -> Ints:
     if table[columns].isna().to_numpy().any():
         raise DataError(f"{what} has a row with no {' or no '.join(columns)}")
-    return np.asarray(table.groupby(columns, sort=False, observed=True).ngroup(), np.int64)
+    ids = pd.DataFrame({name: _as_ids(table[name]) for name in columns})
+    return np.asarray(ids.groupby(columns, sort=False).ngroup(), np.int64)
+
+
+def _as_ids(values: "pd.Series[Any]") -> Ints:
+    """A number for each id. As in a data set, 196, 196.0 and "196" are one."""
+    places, distinct = pd.factorize(values)
+    texts = np.array([as_text(value) for value in distinct], object)
+    return np.asarray(pd.factorize(texts)[0][places], np.int64)

@@ -76,6 +76,18 @@ def test_positions_are_matched_where_both_have_them():
     assert abs(found.dr.value - CHANCES[0] / 3) < 3 * found.dr.error < 0.02
 
 
+def test_a_target_cannot_have_positions_that_the_log_lacks():
+    log = logged(500, 0.5, np.random.default_rng(2))
+    with pytest.raises(DataError, match="the log has none"):
+        estimate_ctr(log, showing(log, [0, 1, 5], position=[0, 1, 2]))
+
+
+def test_a_number_and_its_text_are_one_id():
+    log = logged(500, 0.5, np.random.default_rng(2))
+    target = showing(log, [0, 1, 5])
+    assert estimate_ctr(log, target.astype(str)) == estimate_ctr(log, target)
+
+
 def test_users_are_the_units_and_no_clicks_are_no_certainty():
     log = logged(3000, 0.5, np.random.default_rng(3))
     log["clicked"] = log["visit"] // 50 % 2
@@ -112,7 +124,7 @@ def test_what_the_log_cannot_tell_is_refused(explore, items, probability, messag
         (lambda log: log.assign(probability=log["probability"] / LIST), "weights average"),
         (lambda log: log.assign(clicked=None), "from 0 to 1"),
         (lambda log: log.assign(visit=0), "twice in a visit"),
-        (lambda log: log.assign(visit=log["visit"].astype(str)), "same visits"),
+        (lambda log: log.assign(visit=log["visit"] + 1), "same visits"),
         (lambda log: log.assign(user=range(len(log))), "share a visit"),
         (lambda log: log.assign(item=None), "no item"),
         (lambda log: log[:0], "no rows"),
