@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from harness import ROOT
-from rig.sites import ALONE, node, site
+from rig.sites import ALONE, items, node, site
 
 from dares.client.history import LATE_SECONDS
 from dares.client.sending.rules import waits_for_read
@@ -50,7 +50,7 @@ def synced(solo, client):
 def test_a_held_click_goes_with_its_final_time_at_the_next_click_or_the_visits_end(site, end):
     client = (solo := site(**ALONE, clip=None, timed_share=1)).synced()
     assert (visit(solo, client, 1, 15), solo.steps()) == ((None, None), [1])  # a first click
-    client.recommend(2, by="newest")
+    client.recommend(candidates=items(7, 8))
     assert visit(solo, client, 2, 60) == synced(solo, client) == ("reading", None)
     assert solo.steps() == [1]  # the skips before it wait too
     assert visit(solo, client, 3, 90) == ("reading", 0.8)
