@@ -8,19 +8,20 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
 
+from dares.server.api.catalog import catalog_routes
 from dares.server.api.metrics import Metrics
-from dares.server.api.model import OWN_HEADERS, catalog_routes, model_routes
+from dares.server.api.model import OWN_HEADERS, model_routes
 from dares.server.api.modules import module_routes
 from dares.server.api.operator import operator_routes
 from dares.server.api.published import Published
 from dares.server.api.status import DOUBT_HEADER, Arrivals, Monitor
 from dares.server.api.updates import update_routes
 from dares.server.api.waiters import Waiters
+from dares.server.hosting.application import new_app, refusals
 from dares.server.hosting.guards import DEFAULT_RATE, RateLimit
 from dares.server.hosting.headers import editing_headers
 from dares.server.hosting.keys import Roles
 from dares.server.hosting.origins import as_origin, for_origins
-from dares.server.hosting.web import new_app, refusals
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.editing import CatalogWriter
 from dares.server.storage.head import Publication

@@ -4,12 +4,17 @@ Some caches ignore `Vary`, so such an answer must suit whoever asks for its addr
 """
 
 import re
-from collections.abc import Mapping
-from typing import NamedTuple, Self
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Self
 
-from fastapi import Request
+from fastapi import Request, Response
+from starlette.types import Receive, Scope, Send
 
-BRIEFLY_SHARED = "public, max-age=0, s-maxage=1"
+from dares.shared.io.compression import PIECE
+
+PRIVATE = {"Vary": "Accept-Encoding, Authorization", "Cache-Control": "no-store"}
+SHARED = PRIVATE | {"Cache-Control": "public, max-age=0, s-maxage=1"}
+UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "The ETag is current."}}
 TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 
 
@@ -31,3 +36,17 @@ class Variant(NamedTuple):
         if gzipped and not unchanged:
             own["Content-Encoding"] = "gzip"
         return cls(own, gzipped, unchanged)
+
+
+class PiecewiseResponse(Response):
+    """Sent in pieces, so that whoever reads it slowly, or never, holds no copy of it."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        for piece in pieces(self.body):
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body"})
+
+
+def pieces(body: bytes | memoryview) -> Iterator[bytes]:
+    return (bytes(body[start : start + PIECE]) for start in range(0, len(body), PIECE))

@@ -9,8 +9,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from dares.server.api import pages
 from dares.server.api.metrics import Metrics
 from dares.server.api.status import Monitor
+from dares.server.hosting.application import refusals
 from dares.server.hosting.keys import CHALLENGE, RoleCheck, Roles, role_of
-from dares.server.hosting.web import refusals
 from dares.shared.errors import ServiceError
 from dares.shared.protocol.status import Status, TimeSpan
 

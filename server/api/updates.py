@@ -11,9 +11,9 @@ from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Res
 from dares.server.api.published import FRESH_SECONDS, Published
 from dares.server.api.status import Arrivals
 from dares.server.api.waiters import Waiters
+from dares.server.hosting.application import BINARY, refusals, takes
 from dares.server.hosting.guards import Bodies, sender_of
 from dares.server.hosting.keys import RoleCheck, Roles
-from dares.server.hosting.web import BINARY, refusals, takes
 from dares.server.storage.head import Head
 from dares.server.storage.queue import QUEUED, Queue
 from dares.server.tickets import ticket_for

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fastapi import Depends, FastAPI, Request, Response
 
+from dares.server.hosting.application import BINARY, new_app
 from dares.server.hosting.guards import Bodies
 from dares.server.hosting.keys import RoleCheck
-from dares.server.hosting.web import BINARY, new_app
 from dares.server.keyholder.keyholder import Keyholder
 from dares.shared.io.parsing import parse
 from dares.shared.protocol.keyholder import (

@@ -119,12 +119,11 @@ class Learner:
     def upgraded(self) -> Self:
         """The next version: it ranks alike, has other terms, and must `follow` a catalogue."""
         new = type(self)(self.settings, self.card.encoder)
-        for name, array in self.optimizer.state.items():
-            if name in ("weights", "average"):
-                array = new.agent.layout.join(new.agent.migrated(self.agent.layout.split(array)))
-            kept = new.optimizer.state.get(name)
-            if kept is not None and kept.shape == array.shape:  # a tensor may be gone, or reshaped
-                kept[...] = array
+        state = dict(self.optimizer.state)
+        for name in state.keys() & {"weights", "average"}:
+            earlier = self.agent.layout.split(state[name])
+            state[name] = new.agent.layout.join(new.agent.migrated(earlier))
+        new.optimizer.restore(state)
         new.slots, new.slot_since, new.sums = self.slots, self.slot_since, self.sums
         new.version, new.step, new.staleness = self.version + 1, self.step, self.staleness
         new.counter.state = self.counter.state

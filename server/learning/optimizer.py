@@ -5,6 +5,7 @@ the weights does the ranking, in place of a final decay.
 """
 
 import math
+from collections.abc import Mapping
 from typing import cast
 
 import numpy as np
@@ -103,6 +104,12 @@ class Optimizer:
         for vector in (self.weights, self.average):
             if vector is not None:
                 vector[:] = weights
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        """Take each part of an earlier `state` that still fits: a tensor may be new or reshaped."""
+        for name, array in self.state.items():
+            if name in state and state[name].shape == array.shape:
+                array[...] = state[name]
 
     def row_sizes(self) -> Floats:
         """[slots] the squared length of each item's own weights."""

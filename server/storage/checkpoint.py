@@ -13,7 +13,7 @@ from dares.shared.agents.registry import agent_for, named_agent
 from dares.shared.arrays import Array
 from dares.shared.errors import ProtocolError, ServiceError, SettingsError
 from dares.shared.io.parsing import pack, parse, unpack
-from dares.shared.protocol.model import StoredCard
+from dares.shared.protocol.model import Card
 from dares.shared.settings import Settings, with_changes
 
 OPTIMIZER, COUNTER = "optimizer/", "counter/"
@@ -22,7 +22,7 @@ OPTIMIZER, COUNTER = "optimizer/", "counter/"
 class Facts(ArmSums):
     format: Literal[1, 2] = 2  # 2 has click counts
     settings: dict[str, Any]
-    card: StoredCard
+    card: Card
     version: int
     step: int
     staleness: float
@@ -74,10 +74,7 @@ class Checkpoint(NamedTuple):
                 "and these settings change its shape: use a new state folder"
             )
         learner.optimizer.start_from(self.arrays[OPTIMIZER + "weights"])
-        for name, array in learner.optimizer.state.items():
-            kept = self.arrays.get(OPTIMIZER + name)
-            if kept is not None and kept.shape == array.shape:
-                array[...] = kept
+        learner.optimizer.restore({n.removeprefix(OPTIMIZER): a for n, a in self.arrays.items()})
         if facts.format > 1:
             learner.counter.state = {n: self.arrays[COUNTER + n] for n in learner.counter.state}
         learner.slots = np.array(self.arrays["slots"])

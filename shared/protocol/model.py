@@ -1,12 +1,12 @@
 """The model that a server publishes, and its file format."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, WrapSerializer
+from pydantic import AfterValidator, BaseModel, Field, ValidationInfo
 
 from dares.shared.arrays import Array, Floats, Keys
 from dares.shared.catalog.counts import HALF_LIVES, NO_COUNTS, ClickCounts
@@ -57,19 +57,11 @@ class Card(Checked):
     terms: Terms
 
 
-def _without_first_versions(card: Card, dump: Callable[[Card], dict[str, Any]]) -> dict[str, Any]:
-    """So release 0.1.0, which refuses any field that it lacks, reads just what it can use."""
-    return {k: v for k, v in dump(card).items() if not (k.endswith("_version") and v == 1)}
-
-
-StoredCard = Annotated[Card, WrapSerializer(_without_first_versions)]
-
-
 class Header(BaseModel):
     format: Annotated[int, Field(ge=1), up_to(3, "format")] = 1  # 2 has offsets, 3 has counts
     version: int = Field(ge=0, lt=2**63)
     step: int = Field(ge=0, lt=2**63)
-    card: StoredCard
+    card: Card
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,13 +43,12 @@ class Terms(Checked):
     masked: bool
     batch_size: int = Field(ge=1, le=MAX_BATCH_SIZE)
     size: int = Field(ge=1, le=MAX_PARAMETERS)  # numbers in a gradient, with its cells
-    # The last of those numbers count clicks. Earlier releases refuse a field that they lack.
-    cells: int = Field(0, ge=0, le=2**18, multiple_of=4, exclude_if=lambda cells: not cells)
-    proof_version: int = Field(0, ge=0, lt=2**63, exclude_if=lambda version: not version)
+    cells: int = Field(0, ge=0, le=2**18, multiple_of=4)  # the last of those, which count clicks
+    proof_version: int = Field(0, ge=0, lt=2**63)
     clip: float | None = Field(ge=1e-6, le=1e6)
     arms: tuple[ArmName, ...] = Field(min_length=1, max_length=16)
     # In a trial, devices draw one of these arms, in proportion to these numbers.
-    shares: Shares = Field({}, exclude_if=lambda shares: not shares)
+    shares: Shares = Field({})
     counter_norm: int = Field(ge=1, le=8000)  # bound on the length of one update's counters
     lifetime: int = Field(ge=1, le=MAX_LIFETIME)  # seconds that an update may wait for a batch
     budget: Budget | None = None

@@ -13,6 +13,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Template
 
 from dares.server.hosting import web
+from dares.server.hosting.application import new_app
 from dares.server.hosting.origins import as_origin
 from dares.simulator.site.newsstand import Newsstand
 
@@ -34,7 +35,7 @@ class Snippet(NamedTuple):
 
 
 def site_app(newsstand: Newsstand, snippet: Snippet) -> FastAPI:
-    app = web.new_app("The Synthetic Times", openapi_url=None)
+    app = new_app("The Synthetic Times", openapi_url=None)
     template = Template(_text("page.html"), autoescape=True, trim_blocks=True, lstrip_blocks=True)
     policy = POLICY.format(as_origin("/".join(snippet.server.split("/")[:3])))
 

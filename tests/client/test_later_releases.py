@@ -188,17 +188,3 @@ def test_an_agent_of_your_own_has_its_version_in_the_card():
     assert isinstance(agent_for(card, second), second)
     with pytest.raises(dares.UpgradeError, match="version 4 of the own agent"):
         agent_for(card, first)
-
-
-def test_the_card_shows_versions_that_the_file_leaves_out_for_the_first_release(
-    federation, monkeypatch
-):
-    monkeypatch.setattr("dares.shared.catalog.features.TOKENIZER_VERSION", 1)  # as it began then
-    monkeypatch.setattr(BUILT_IN["sequence"], "formula_version", 1)
-    running = federation()
-    card = running.request("GET", "/v1/card").json()
-    assert (card["agent_version"], card["tokenizer_version"]) == (1, 1)
-    metadata = unpack(running.request("GET", "/v1/model").content, "the model")[1]
-    released = {"agent", "options", "encoder", "episodes", "terms"}
-    assert json.loads(metadata["dares"])["card"].keys() == released
-    assert card["encoder"].keys() == {"fields", "scales", "idf"}

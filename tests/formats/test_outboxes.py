@@ -65,9 +65,12 @@ def test_no_episode_is_unmasked_twice_even_if_the_server_denies_its_receipt(upgr
 
 def test_plain_updates_are_applied_as_they_are_and_then_the_model_is_upgraded(upgraded):
     running = upgraded("plain")
-    card = running.request("GET", "/v1/card").text
-    assert not any(name in card for name in ("cells", "proof", "news"))
+
+    def cells():
+        return running.request("GET", "/v1/card").json()["terms"]["cells"]
+
+    assert not cells()
     assert running.device("unsent").sync().sent == 1
     fill_batch(running, 2)
-    eventually(lambda: "cells" in running.request("GET", "/v1/card").text)
+    eventually(cells)
     assert outcomes(running) == {"applied": 8, "queued": 0}

@@ -1,7 +1,6 @@
 """The paper's network: one hidden layer, under autograd and with a backward pass by hand."""
 
 from collections.abc import Mapping, Sequence
-from operator import not_
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -18,9 +17,7 @@ class PaperOptions(ActorCriticOptions):
     units: int = Field(100, ge=1, le=2048)
     l1: float = Field(0.001, ge=0, le=1)
     dropout: float = Field(0.3, ge=0, lt=1)
-    # Negatives may be items that the person touched. A card names it only when it is on, since a
-    # client sends nothing under an option that it does not know.
-    whole_pool: bool = Field(False, exclude_if=not_)
+    whole_pool: bool = False  # negatives may be items that the person touched
 
 
 class PaperInputs(NamedTuple):

@@ -8,7 +8,8 @@ import pytest
 from fastapi import Request
 from harness import Hosted, eventually
 
-from dares.server.hosting import proxies, web
+from dares.server.hosting import proxies
+from dares.server.hosting.application import new_app
 from dares.shared.errors import SettingsError
 
 DEVICE = "192.0.2.7"
@@ -17,7 +18,7 @@ DEVICE = "192.0.2.7"
 @pytest.fixture
 def behind():
     """Starts a service, and gives a function that says whether it believes this machine."""
-    app = web.new_app("test")
+    app = new_app("test")
 
     @app.get("/")
     def sender(request: Request):

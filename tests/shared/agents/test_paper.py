@@ -69,8 +69,6 @@ def test_negatives_come_from_untouched_items_or_from_the_whole_pool(whole_pool, 
     assert shares == pytest.approx(1 / len(drawn), abs=0.07)
     assert shares.sum() == pytest.approx(1)
     assert not prepared.clicked.any()
-    # A client of an earlier release sends nothing under an option that it does not know.
-    assert ("whole_pool" in agent.options.model_dump()) == whole_pool
 
 
 def test_the_preset_has_the_settings_that_the_paper_states():
