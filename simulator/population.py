@@ -20,6 +20,7 @@ from dares.shared.sorting import stable_order
 CLICK_COUNT = "click_count"
 MAX_DENSE = 2**24  # numbers
 SPARSE_PARTS = ("offsets", "columns", "values")
+NEVER = 1e18  # a time
 
 
 def catalog_of(train: Dataset, *, click_counts: bool) -> tuple[list[Record], Schema]:
@@ -53,6 +54,8 @@ class Population:
     contexts: SparseRows  # one row per event
     profiles: SparseRows  # one row per device
     ratings: Floats | None = None
+    seconds: Floats | None = None  # of reading, where an update tells them
+    sent: Times | None = None  # when each event is uploaded, or `NEVER`; None if all are at once
 
     @classmethod
     def of(cls, data: Dataset, encoder: Encoder) -> Self:
@@ -89,6 +92,7 @@ class Population:
             self.contexts.dense(events) if contexts is None else contexts[events],
             self.profiles.row(device) if profiles is None else profiles[device],
             None if self.ratings is None else self.ratings[events],
+            None if self.seconds is None else self.seconds[events],
         )
 
     def arrays(self) -> dict[str, Array]:

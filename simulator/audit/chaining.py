@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dares.shared.agents.libraries import softmax
+from dares.shared.agents.sequence.depth import JITTER
 from dares.shared.arrays import Floats, Ints
 from dares.simulator.audit.geometry import columns, lengths, log, unit, whitener, without
 from dares.simulator.audit.guesser import Guesser, Question
 from dares.simulator.audit.odds import Odds, setting_of
-from dares.simulator.audit.traces import Clicked
+from dares.simulator.audit.traces import Clicked, Reads
 from dares.simulator.audit.watching import Participation
 
 LAGS = {1: 1.0, 2: 0.5}  # updates between two clicks, and what counts: long links repeat short ones
@@ -22,6 +23,7 @@ SWEEPS = 2
 MEMORIES = (0.4, 0.9)  # what is left of a trace after one more update
 NEAR = 8  # updates on either side, in which the same item is looked for
 CLUES = 4 + 2 * len(LAGS) + 3 * len(MEMORIES)
+READ_CLUES = 6
 
 
 class Stop(NamedTuple):
@@ -29,7 +31,7 @@ class Stop(NamedTuple):
 
     visit: Participation
     clicked: Clicked
-    odds: Floats  # [clicked] of being the device's, from this sum and its late report
+    odds: Floats  # [clicked] of being the device's, from this sum
     moves: Floats  # [clicked, width] whitened, at unit length
     traces: Floats  # [clicked, width] likewise
 
@@ -40,6 +42,7 @@ class Chainer:
     ) -> None:
         """Learn from the trails of the `known` devices what a true link looks like."""
         self._odds = odds
+        self._timed = any(own.clicked and own.clicked.reads for own in odds.of_any)
         moves = [unit(own.clicked.moves) for own in odds.of_any if own.clicked]
         self._whitening = whitener(np.concatenate(moves))
         chains = [self._stops(trail) for trail in known]
@@ -50,17 +53,19 @@ class Chainer:
         """For each visit, [shortlist, clues] from the device's other batches."""
         stops = self._stops(trail)
         beliefs, messages = self._propagate(stops)
-        found = {}
+        found, width = {}, CLUES + READ_CLUES * self._timed
         for place, (stop, echoes) in enumerate(zip(stops, _echoes(stops, beliefs), strict=True)):
             heard = [
                 messages.get((place + side * lag, place), 0.0) for lag in LAGS for side in (-1, 1)
             ]
             own = columns(log(beliefs[place], 1e-4), *heard, *echoes, 1.0)
-            spread = np.zeros((len(stop.visit.sighting.public.prior), CLUES), np.float32)
+            if stop.clicked.reads:
+                own = np.hstack([own, _partners(stop, stop.clicked.reads, beliefs[place])])
+            spread = np.zeros((len(stop.visit.sighting.public.prior), width), np.float32)
             spread[stop.clicked.items] = own
             found[stop.visit.sighting] = spread[self._odds.shortlist(stop.visit)]
         return [
-            found.get(visit.sighting, np.zeros((len(self._odds.shortlist(visit)), CLUES), "f"))
+            found.get(visit.sighting, np.zeros((len(self._odds.shortlist(visit)), width), "f"))
             for visit in trail
         ]
 
@@ -73,7 +78,7 @@ class Chainer:
                     unit(without(own @ self._whitening, usual))
                     for own in (clicked.moves, clicked.traces)
                 )
-                odds = self._odds.with_report(visit)[clicked.items]
+                odds = self._odds(visit)[clicked.items]
                 stops.append(Stop(visit, clicked, odds, moves, traces))
         return stops
 
@@ -142,7 +147,32 @@ def _question(before: Stop, after: Stop, lag: int) -> Question:
 def _alone(stop: Stop) -> list[Floats]:
     clicked, expected = stop.clicked, stop.visit.sighting.public.prior
     size = log(lengths(clicked.moves), 1e-2)
-    return [stop.odds, log(clicked.counts), size, expected[clicked.items].clip(min=-10)]
+    clues = [stop.odds, log(clicked.counts), size, expected[clicked.items].clip(min=-10)]
+    if reads := clicked.reads:  # of an update's two clicks, the timed one came first
+        clues += [reads.chances, reads.chances * (len(stop.visit.clicks) > 1)]
+    return clues
+
+
+def _partners(stop: Stop, reads: Reads, belief: Floats) -> Floats:
+    """[clicked, clues] of how well each item goes into one update with a likely one.
+
+    The later click's row moves along the trace of a timed one, and both are clipped alike.
+    """
+    timed, several = reads.chances, len(stop.visit.clicks) > 1
+    follows = stop.traces @ stop.moves.T + stop.moves @ stop.moves.T / 2  # [first, second]
+    sizes, moved = log(np.abs(reads.errors), 0.02), log(lengths(stop.clicked.moves), 1e-2)
+    others = 1 - np.eye(len(timed), dtype=np.float32)
+    fits, first = np.exp(6 * follows) * others, belief * timed / (belief @ timed + 1e-6)
+    seconds = fits * belief / (fits @ belief + 1e-6)[:, None]
+    alike = np.exp(-(((sizes[:, None] - sizes) / JITTER) ** 2) / 4) * others
+    return several * columns(
+        timed,
+        log(first @ seconds, 1e-3),
+        log(fits @ belief, 1e-3),
+        log(first @ alike, 1e-3),
+        (moved - moved.mean()) * (first @ (sizes[:, None] * others)),
+        log(first, 1e-3),
+    )
 
 
 def _echoes(stops: Sequence[Stop], beliefs: Sequence[Floats]) -> Iterator[list[Floats]]:

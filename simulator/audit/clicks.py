@@ -75,7 +75,7 @@ class ClickAttack:
             episodes = self._episodes(trail, linker, chainer)
             learned, priors = answers(episodes), [self.prior(visit) for visit, _ in episodes]
             each = [
-                Guess(device, self._scores([visit], own, prior), visit.clicks)
+                Guess(device, self._scores([visit], own, prior), visit.clicks, visit.timed)
                 for (visit, _), own, prior in zip(episodes, learned, priors, strict=True)
             ]
             listed, question = self._device(episodes, learned)
@@ -125,7 +125,7 @@ class ClickAttack:
             passes = list(places)
             first = trail[passes[0]]
             listed = self._odds.shortlist(first)
-            odds = np.array([self._odds.with_report(trail[n])[listed] for n in passes])
+            odds = np.array([self._odds(trail[n])[listed] for n in passes])
             clues = [self._popularity[listed], odds.min(0), odds.max(0), *setting_of(first)]
             if beliefs:
                 own = np.array(

@@ -1,26 +1,18 @@
-"""Synthetic reading times, which data sets lack, known to a device when a browser knows them."""
+"""Synthetic reading times, which data sets lack, and the clicks that wait for them."""
 
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
 
-from dares.shared.agents.agent import Agent
-from dares.shared.agents.sequence.worth import WorthOptions
+from dares.client.history import LATE_SECONDS
+from dares.client.sending.rules import waits_for_read
 from dares.shared.arrays import Array, Flags, Ints, Times
-from dares.shared.episodes import VISIT_GAP, Cut, Episode, events_of
-from dares.simulator.federation.virtual import VirtualFederation
-from dares.simulator.population import Population
-from dares.simulator.training import Job
+from dares.shared.episodes import VISIT_GAP
+from dares.simulator.population import NEVER, Population
 
 SPREAD = 1.2  # of their logarithms: over half of all depths then miss the usual one by `SURPRISE`
-
-
-def reports_reads(agent: Agent) -> bool:
-    """Whether its updates tell reading times on the words of items."""
-    options, (cells, *_) = agent.options, agent.layout.shapes.get("depths", (0,))
-    looks_ahead = isinstance(options, WorthOptions) and (options.reward_reading or options.horizon)
-    return bool(looks_ahead and cells)
+AHEAD = 0.01  # seconds by which a click that was held over precedes the next visit's first
 
 
 class ReadingTimes:
@@ -30,41 +22,45 @@ class ReadingTimes:
     """
 
     def __init__(self, population: Population, median: float, rng: np.random.Generator) -> None:
-        clicks, self.median = np.flatnonzero(population.clicked), median
-        pauses = _pauses_after(clicks, population)
+        clicks, pauses = _pauses_after(population)
+        self.median, self._secret = median, rng.bytes(32)
         self._pauses = np.sort(pauses[_within_visit(pauses)])
-        self.seconds = np.full(len(population.items), np.nan, np.float32)  # [events]
-        self.seconds[clicks] = self.before(pauses, rng.random(len(clicks)))
+        self._seconds = self.before(pauses, rng.random(len(clicks)))
 
-    def before(self, pauses: Array, luck: Array) -> Array:
+    def before(self, pauses: Array, luck: Array | float) -> Array:
         """The seconds of the reads that these pauses followed. `luck` is uniform from 0 to 1."""
         low, high = (self._pauses.searchsorted(pauses, side) for side in ("left", "right"))
         ranks = (low + luck * (1 + high - low)) / (1 + len(self._pauses))
         seconds: Array = np.exp(SPREAD * ndtri(np.where(_within_visit(pauses), ranks, luck)))
         return self.median * seconds
 
+    def told_by(self, people: Population, share: float, *, as_they_go: bool) -> Population:
+        """With the times that updates tell, and with `share` of the clicks held until the next.
 
-class TimedFederation(VirtualFederation):
-    """Given `times`, a device knows how long it read each click before its latest."""
+        A click's time is told if the next click has come, or its visit is over, when it is sent.
+        """
+        clicks, pauses = _pauses_after(people)
+        drawn = np.array([waits_for_read(self._secret, n, share) for n in clicks.tolist()])
+        held = drawn & (np.roll(pauses, 1) < LATE_SECONDS) & (pauses > 0) & as_they_go
+        sent, seconds = people.times.copy(), np.full(len(people.times), np.nan, np.float32)
+        told = held | (pauses == 0) | (not as_they_go)
+        seconds[clicks[told]] = self._seconds[told]
+        for place in np.flatnonzero(held):
+            (before, click), pause = clicks[place - 1 : place + 1], pauses[place]
+            end, time = people.starts[people.starts.searchsorted(click, side="right")], NEVER
+            if np.isfinite(pause):
+                end, time = clicks[place + 1], people.times[clicks[place + 1]]
+            waiting = np.arange(before + 1, end)  # with the skips of its visit, and later ones
+            waiting = waiting[people.times[waiting] >= people.times[click] - VISIT_GAP]
+            sent[waiting] = time - AHEAD * (pause > VISIT_GAP) * (waiting <= click)
+        return replace(people, seconds=seconds, sent=sent)
 
-    def __init__(self, job: Job, times: ReadingTimes | None) -> None:
-        super().__init__(job, lambda _, payload: payload)  # so that each update is worked out
-        self._times = times
 
-    def _episode(self, device: int, cut: Cut, seed: int) -> Episode:
-        episode = super()._episode(device, cut, seed)
-        if not self._times:
-            return episode
-        seconds = self._times.seconds[self._job.population.events(device)]
-        known = np.arange(len(seconds)) < events_of(cut.steps)[-1]
-        log = replace(episode.log, seconds=np.where(known, seconds, np.float32("nan")))
-        return replace(episode, log=log)
-
-
-def _pauses_after(clicks: Ints, population: Population) -> Times:
-    """Until the same device's next click; 0 after its last."""
-    owners = population.starts.searchsorted(clicks, side="right")
-    return np.where(np.diff(owners, append=0), 0.0, np.diff(population.times[clicks], append=0))
+def _pauses_after(people: Population) -> tuple[Ints, Times]:
+    """The clicks, and the time until the same device's next one: infinite after its last."""
+    clicks = np.flatnonzero(people.clicked)
+    last = np.diff(people.starts.searchsorted(clicks, side="right"), append=0)
+    return clicks, np.where(last, np.inf, np.diff(people.times[clicks], append=0))
 
 
 def _within_visit(pauses: Array) -> Flags:

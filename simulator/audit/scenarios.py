@@ -69,9 +69,10 @@ def attack(run: Recording) -> Figures:
     )
     # The sharpest that the server has: plain updates need no summing.
     best, halves = (on_sums, sums) if learner.scheme.masked else (on_updates, updates)
-    episodes, devices = [], []
+    episodes, timed, devices = [], [], []
     for each, whole in best.from_all(run.final_rows):
         episodes += marks(each)
+        timed += marks(each, timed=True)
         devices += marks([whole])
     clicks = {
         "update": judge(marks(on_updates.from_one())),
@@ -90,6 +91,7 @@ def attack(run: Recording) -> Figures:
         "view": worst,
         "clicks": clicks,
         "by_clicks": {str(n): judge(m for m in episodes if m.size == n) for n in SHORT_UPDATES},
+        "timed": judge(timed),
         "known_click": judge(marks(best.from_known_click())),
         "narrow": attack_interests(on_sums.prior.of_any, rng) if as_they_go else None,
         "profile": {

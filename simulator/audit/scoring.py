@@ -15,6 +15,7 @@ class Guess(NamedTuple):
     device: int
     scores: Mapping[str, Array]  # of each candidate, by attack and for `PRIOR` and `POPULARITY`
     truth: Ints
+    timed: Ints | None = None  # those of them whose reading time was told
 
 
 class Mark(NamedTuple):
@@ -23,21 +24,21 @@ class Mark(NamedTuple):
     precisions: dict[str, float]  # by attack
 
 
-def precision(scores: Array, truth: Ints) -> float:
-    """The share of the `len(truth)` best candidates that are true. Ties share their places."""
-    last = np.partition(scores, -len(truth))[-len(truth)]
-    places = len(truth) - (scores > last).sum()
-    hits = (scores[truth] > last).sum() + places * (scores[truth] == last).sum() / (
-        scores == last
-    ).sum()
+def precision(scores: Array, truth: Ints, guesses: int | None = None) -> float:
+    """The share of `truth` among the best `guesses`, by default as many. Ties share places."""
+    guesses = guesses or len(truth)
+    last = np.partition(scores, -guesses)[-guesses]
+    places, tied = guesses - (scores > last).sum(), (scores == last).sum()
+    hits = (scores[truth] > last).sum() + places * (scores[truth] == last).sum() / tied
     return float(hits / len(truth))
 
 
-def marks(guesses: Iterable[Guess]) -> list[Mark]:
+def marks(guesses: Iterable[Guess], *, timed: bool = False) -> list[Mark]:
+    """With `timed`, there are as many guesses, but only the timed clicks are looked for."""
     return [
-        Mark(device, len(truth), {name: precision(own, truth) for name, own in scores.items()})
-        for device, scores, truth in guesses
-        if len(truth)
+        Mark(device, len(truth), {n: precision(s, sought, len(truth)) for n, s in scores.items()})
+        for device, scores, truth, own in guesses
+        if (sought := own if timed else truth) is not None and len(sought)
     ]
 
 

@@ -15,9 +15,18 @@ from dares.shared.arrays import Flags, Floats, Ints
 from dares.shared.episodes import Cut, Episode
 from dares.simulator.audit.clues import Viewpoint, item_rows, made_up_log
 from dares.simulator.audit.geometry import unit
-from dares.simulator.audit.reading import reports_reads
 
 MAX_CLICKED = 160  # items in a sum; longer episodes are followed as groups instead
+
+
+class Reads(NamedTuple):
+    """What a sum tells of its clicked items' reading times. Each is [clicked]."""
+
+    chances: Floats  # that it was timed
+    evidence: Floats  # for that, compressed
+    touched: Floats  # the share of its words' cells that are not zero
+    errors: Floats  # of its expected depth, as clipped and jittered
+    expected: Floats  # depth
 
 
 class Clicked(NamedTuple):
@@ -28,12 +37,13 @@ class Clicked(NamedTuple):
     usual: Floats  # [width] the batch's mean state, against which all other rows moved
     states: Floats  # [members, width] what each one's context and pause lead a server to expect
     leans: Floats  # [members, width] those, less the state of a new reader without a context
+    reads: Reads | None = None
 
 
 class Tracer:
     def __init__(self, agent: Agent) -> None:
         quiet = dict.fromkeys(agent.privacy_floors, 0)
-        if reports_reads(agent):  # that moves no row, and takes time
+        if agent.timed_share:  # that moves no row, and takes time
             quiet |= MYOPIC
         self._agent = type(agent)(agent.options.model_copy(update=quiet), agent.encoder)
 

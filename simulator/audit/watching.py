@@ -10,6 +10,9 @@ import numpy as np
 
 from dares.server.learning.counting import FAINT, decode
 from dares.server.learning.learner import Learner
+from dares.shared.agents.agent import Agent
+from dares.shared.agents.sequence.depth import depth_of_read, reads_of
+from dares.shared.agents.sequence.worth import WorthOptions
 from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
 from dares.shared.data.dataset import Dataset
@@ -23,8 +26,8 @@ from dares.simulator.audit.clues import Clues, Reader, Viewpoint, item_rows
 from dares.simulator.audit.contexts import ContextClues, context_clues
 from dares.simulator.audit.guesser import Question
 from dares.simulator.audit.public import public_question
-from dares.simulator.audit.reading import ReadingTimes, TimedFederation, reports_reads
-from dares.simulator.audit.reports import Reporter, ReportReader
+from dares.simulator.audit.reading import ReadingTimes
+from dares.simulator.audit.timed import find_reads
 from dares.simulator.audit.traces import Clicked, Tracer
 from dares.simulator.federation.uploads import PendingUpdate
 from dares.simulator.federation.virtual import Batch, VirtualFederation
@@ -58,6 +61,14 @@ class Sighting:
         return len(self.members)
 
 
+class Timing(NamedTuple):
+    """What else a server can use of a device's uploads, where clicks wait for their reads."""
+
+    earlier: Sighting  # of the upload before, or of this one if it is the first
+    depth: float  # of a read that was followed by the pause since then
+    until: float = np.inf  # seconds, to the next upload
+
+
 class Participation(NamedTuple):
     """A device's part in a sighting."""
 
@@ -67,7 +78,8 @@ class Participation(NamedTuple):
     time: float = 0.0  # of the upload; 0 if the run does not follow the log's clock
     pause: float = 0.0  # seconds since the device's upload before
     context: ContextClues | None = None
-    report: Floats | None = None  # [clicked, clues] from the reading times of its next batch
+    timing: Timing | None = None
+    timed: Ints | None = None  # the truth again: those of its clicks whose reading time it told
 
 
 # By device, in the order of its episodes and then their passes.
@@ -96,12 +108,16 @@ def watch(
     """
     job = Job.start(settings, data)
     learner, items, by_time = job.learner, job.items, settings.simulation.order == "time"
-    reading = None
-    if by_time and reports_reads(learner.agent):
+    agent, reading = learner.agent, None
+    if by_time and (agent.timed_share or (gather > 1 and _has_depths(agent))):
+        options = agent.options if isinstance(agent.options, WorthOptions) else WorthOptions()
         rng = np.random.default_rng([settings.simulation.seed, 4])
-        reading = ReadingTimes(job.population, learner.agent.options.read_seconds, rng)
-    job.population = people = _gathered(job.population, gather, settings.episodes)
-    federation = TimedFederation(job, reading)
+        reading = ReadingTimes(job.population, options.read_seconds, rng)
+    people = _gathered(job.population, gather, settings.episodes)
+    if reading:
+        people = reading.told_by(people, agent.timed_share, as_they_go=not learner.terms.budget)
+    job.population = people
+    federation = VirtualFederation(job, lambda _, payload: payload)  # so that each is worked out
     run = Recording(learner, items, people, _popularity(people, len(items)), by_time, reading)
     watcher = _Watcher(run, federation)
     for batch in federation.run():
@@ -120,8 +136,6 @@ class _Watcher:
         self._run, self._cuts, self._terms = run, federation.cuts, learner.terms
         self._reader = Reader(learner.agent, items, learner.card.episodes)
         self._tracer = Tracer(learner.agent)
-        self._reports = run.reading and ReportReader(learner.agent, items, run.reading)
-        self._earlier: dict[int, tuple[Clicked, float]] = {}  # a device's last batch, and its time
         self._places = cells_of(items.keys, self._terms.cells or TABLES).T.copy()
         self._rng = np.random.default_rng([learner.settings.optimizer.seed, 2])
         self._recent: OrderedDict[int, Viewpoint] = OrderedDict()
@@ -150,13 +164,10 @@ class _Watcher:
         if len(self._recent) > RECENT_MODELS:
             self._recent.popitem(last=False)
 
-        senders = self._senders(batch)
         if not any(member.device in self._in_sums for member in batch.members):
             return
         public = public_question(now)
         total = self._sighting(public, batch.total, batch.members)
-        if self._reports:
-            self._read_reports(self._reports, batch, total, senders)
         contexts: Sequence[ContextClues | None] = [None] * len(batch.members)
         if total.clicked:
             contexts = context_clues(total.clicked, total.vectors[total.clicked.items])
@@ -170,25 +181,6 @@ class _Watcher:
                     upload = Payload(*((share % MODULUS).astype(np.int16) for share in shares))
                 self._note(run.updates, member, self._sighting(public, upload, [member]))
 
-    def _senders(self, batch: Batch) -> dict[int, Reporter]:
-        """The members whose update may report a click of a batch that was looked at."""
-        senders = {}
-        for member in batch.members:
-            if (earlier := self._earlier.pop(member.device, None)) and self._episode(member):
-                senders[member.device] = Reporter(earlier[0], self._time(member) - earlier[1])
-        return senders
-
-    def _read_reports(
-        self, reader: ReportReader, batch: Batch, total: Sighting, senders: dict[int, Reporter]
-    ) -> None:
-        gradient = self._gradient(batch.total) * np.float32(self._terms.clip or 1)
-        found = reader.read(gradient, self._at(total.step).weights, total.devices, senders)
-        for device in found.keys() & self._in_sums:
-            trail = self._run.sums[device]
-            trail[-1] = trail[-1]._replace(report=found[device])
-        if total.clicked:
-            self._earlier |= {m.device: (total.clicked, self._time(m)) for m in batch.members}
-
     def _sighting(
         self, public: Question, payload: Payload, members: list[PendingUpdate]
     ) -> Sighting:
@@ -200,6 +192,9 @@ class _Watcher:
         if len(members) > 1:
             contexts, opening = map(np.array, zip(*map(_circumstances, members), strict=True))
             clicked = self._tracer.read(gradient, counts, at, contexts, opening)
+        if clicked and self._run.reading and _has_depths(agent := self._run.learner.agent):
+            tensors = map(agent.layout.split, (gradient * (self._terms.clip or 1), at.weights))
+            clicked = clicked._replace(reads=find_reads(*tensors, at.items, clicked.items))
         return Sighting(public, clues, clicked, devices, step, self._vectors)
 
     def _at(self, step: int) -> Viewpoint:
@@ -221,8 +216,12 @@ class _Watcher:
         return counts
 
     def _time(self, member: PendingUpdate) -> float:
-        episode = member.episode
-        return float(episode.log.times[events_of(episode.cut.steps)[-1]]) * self._run.by_time
+        """Of its upload."""
+        people = self._run.population
+        last = people.starts[member.device] + events_of(member.episode.cut.steps)[-1]
+        return (
+            float((people.times if people.sent is None else people.sent)[last]) * self._run.by_time
+        )
 
     def _episode(self, member: PendingUpdate) -> int:
         return member.turn % len(self._cuts[member.device])
@@ -237,7 +236,18 @@ class _Watcher:
         trail, time = trails.setdefault(member.device, []), self._time(member)
         pause = max(0.0, time - trail[-1].time) if trail else 0.0
         clicks = np.unique(member.episode.clicks)
-        trail.append(Participation(sighting, self._episode(member), clicks, time, pause, context))
+        visit = Participation(sighting, self._episode(member), clicks, time, pause, context)
+        if reading := self._run.reading:
+            if trail and (before := trail[-1].timing):
+                trail[-1] = trail[-1]._replace(timing=before._replace(until=pause))
+            depth = depth_of_read(reading.before(np.array(pause), 0.5), reading.median)
+            timing = Timing(trail[-1].sighting if trail else sighting, float(depth))
+            visit = visit._replace(timing=timing, timed=np.unique(reads_of(member.episode)[0]))
+        trail.append(visit)
+
+
+def _has_depths(agent: Agent) -> bool:
+    return any(agent.layout.shapes.get("depths", ()))
 
 
 def _circumstances(member: PendingUpdate) -> tuple[Floats, bool]:

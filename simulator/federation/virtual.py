@@ -9,6 +9,7 @@ import hashlib
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, count
 from typing import NamedTuple
@@ -19,13 +20,14 @@ from dares.server.keyholder.selection import Records, Standing, select
 from dares.server.learning.batching import Batcher, Ticket
 from dares.shared.agents.contract import bad_private
 from dares.shared.agents.private import adapted
-from dares.shared.episodes import Cut, Episode
+from dares.shared.episodes import Episode
 from dares.shared.privacy.envelope import Claim
 from dares.shared.protocol.keyholder import Answer, Offer
 from dares.shared.protocol.model import Model
 from dares.shared.protocol.update import Payload
 from dares.simulator.federation.turns import TurnQueue, check_enough_devices, cuts_for, turns_for
 from dares.simulator.federation.uploads import Intercept, PendingUpdate, uploads_for
+from dares.simulator.population import NEVER
 from dares.simulator.training import Job, Progress
 
 
@@ -45,7 +47,12 @@ class VirtualFederation:
         cutting, ordering, self._delays, self._seeds = streams
         self._by_time = by_time = simulation.order == "time"
         as_they_go = by_time and not learner.terms.budget
+        if people.sent is not None:
+            people = replace(people, times=people.sent)
         self.cuts = cuts_for(people, learner.card.episodes, cutting, as_they_go=as_they_go)
+        for start, own in zip(people.starts, self.cuts, strict=False):
+            while own and people.times[start + max(last := own[-1].steps[-1], ~last)] == NEVER:
+                own.pop()
         check_enough_devices(sum(map(bool, self.cuts)), learner.terms.batch_size)
         self.turns = turns_for(self.cuts, people, learner.card, ordering, by_time=by_time)
         # A device is slow or fast for life, and each episode varies around that.
@@ -98,15 +105,13 @@ class VirtualFederation:
         """The device fetches the model now, and its update arrives after a heavy-tailed delay."""
         turn, cuts = int(self._sent[device]), self.cuts[device]
         seed, name = int(self._seeds.integers(2**63)), f"{next(self._numbers):032x}"
-        episode = self._episode(device, cuts[turn % len(cuts)], seed)
+        log, private = self._job.population.log(device), self._job.private.get(device)
+        episode = Episode(log, cuts[turn % len(cuts)], seed, private)
         if self._job.learner.agent.private_size and self._adapted.get(device) != turn:
             episode, self._adapted[device] = self._adapt(device, episode), turn
         pending = PendingUpdate(device, turn, episode, self._model.label(name))
         heapq.heappush(self._travelling, (self._now + self._delay(pending), name, pending))
         self._uploads.begin(pending, self._model)
-
-    def _episode(self, device: int, cut: Cut, seed: int) -> Episode:
-        return Episode(self._job.population.log(device), cut, seed, self._job.private.get(device))
 
     def _adapt(self, device: int, episode: Episode) -> Episode:
         agent, model = self._job.learner.agent, self._model

@@ -70,6 +70,7 @@ def _print_scenario(name: str, scenario: Mapping[str, Any]) -> None:
     rows = {f"an episode, from {views[view]}": clicks[view] for view in ("update", "batch")}
     rows[f"an episode, from {linked}"] = clicks["chained"]
     rows |= {f"  of {n} click(s)": own for n, own in scenario["by_clicks"].items()}
+    rows["  its timed clicks alone"] = scenario["timed"]
     rows[f"all clicks, from {linked}"] = clicks["linked"]
     rows["an episode, given one click"] = scenario["known_click"]
     for view, fields in scenario["profile"].items():
@@ -81,7 +82,7 @@ def _print_scenario(name: str, scenario: Mapping[str, Any]) -> None:
     }
     print_table(leads, COLUMNS)
     if scenario["reading_times"]:
-        echo("Devices had synthetic reading times, and told an update's last one in the next.")
+        echo("Devices had synthetic reading times, and held some clicks until those were known.")
     if narrow := scenario["narrow"]:
         shares = ", ".join(f"{share:.0%} after {n}" for n, share in narrow["named"].items())
         echo(f"Synthetic readers of one rare subject, named by visit: {shares}")
