@@ -31,3 +31,17 @@ def test_every_link_leads_somewhere():
         if not (page.parent / target).exists()
     ]
     assert links == []
+
+
+def test_every_link_to_a_section_finds_it():
+    def sections(page):
+        headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings}
+
+    links = [
+        (page.name, f"{target}#{section}")
+        for page in (*PAGES, ROOT / "CHANGELOG.md")
+        for target, section in re.findall(r"\]\(([\w./-]*)#([^)]+)\)", page.read_text())
+        if section not in sections(page.parent / target if target else page)
+    ]
+    assert links == []
