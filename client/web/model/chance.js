@@ -1,13 +1,12 @@
 // From "what is read next" to "what is clicked if it is shown". The names are those of "Chance" in
 // docs/protocol.md, and a test holds the constants to those of shared/agents/sequence/chance.py.
 import { derived, hoursOf } from "./catalog.js";
-import { ECHOED } from "./state.js";
 import { placed } from "./view.js";
-import { addOverlaps } from "./words.js";
+import { overlapsOf } from "./words.js";
 
 /**
  * @import {Weights} from "./file.js"
- * @import {Clicks, Moment} from "./state.js"
+ * @import {Moment} from "./state.js"
  * @import {Model, View} from "./view.js"
  */
 
@@ -38,19 +37,15 @@ const knownOf = derived((/** @type {import("./file.js").Counts} */ { ranks, shar
  * What gives an item's inputs: likeness to the latest clicks, and to the skips; age; and clicks so
  * far. It fills the same array each time.
  * @param {View} view
- * @param {number[]} clicks
+ * @param {Float64Array} read Each item's overlap with the latest clicks.
  * @param {{time: number, skips?: number[]}} moment
  */
-export function chanceInputs(view, clicks, { time, skips = [] }) {
+export function chanceInputs(view, read, { time, skips = [] }) {
   const { catalog } = view;
   const { published } = catalog;
   const { counted, counts } = placed(view);
   const known = knownOf(counts);
-  const [read, skipped] = [clicks.slice(-ECHOED), skips.slice(-SKIPS)].map((items) => {
-    const sums = new Float64Array(published.length);
-    for (const item of items) addOverlaps(sums, catalog, item, 1);
-    return sums;
-  });
+  const skipped = overlapsOf(catalog, skips.slice(-SKIPS));
   const inputs = new Float64Array(4);
   let lastHours = 0;
   // Most items of a large catalogue match nothing and have no count, and many are of one age.
@@ -66,15 +61,15 @@ export function chanceInputs(view, clicks, { time, skips = [] }) {
 
 /**
  * Correct every item's logit. Until a shown item has been clicked, this changes nothing.
- * @type {(z: Float64Array, view: View, clicks: Clicks, moment: Moment) => void}
+ * @type {(z: Float64Array, view: View, read: Float64Array, moment: Moment) => void}
  */
-export function calibrate(z, view, clicks, moment) {
+export function calibrate(z, view, read, moment) {
   const { card, ranking: weights } = /** @type {Model} */ (view.model);
   if (!calibrates(card) || !weights.chance.some(Boolean)) return;
-  const [trust, read, skipped, age, known] = factorsOf(weights).factors;
-  const inputsOf = chanceInputs(view, clicks.items, moment);
+  const [trust, alike, skipped, age, known] = factorsOf(weights).factors;
+  const inputsOf = chanceInputs(view, read, moment);
   for (let item = 0; item < z.length; item++) {
     const x = inputsOf(item);
-    z[item] = trust * z[item] + read * x[0] + skipped * x[1] + age * x[2] + known * x[3];
+    z[item] = trust * z[item] + alike * x[0] + skipped * x[1] + age * x[2] + known * x[3];
   }
 }

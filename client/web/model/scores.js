@@ -3,9 +3,9 @@ import { derived, hoursOf, signOf, signsOf } from "./catalog.js";
 import { calibrate } from "./chance.js";
 import { clip, encode } from "./features.js";
 import { HALF_LIVES } from "./file.js";
-import { addRow, CONTENT_SCALE, dot, lengthOf, stateOf, windowOf } from "./state.js";
+import { addRow, CONTENT_SCALE, dot, ECHOED, lengthOf, stateOf, windowOf } from "./state.js";
 import { placed } from "./view.js";
-import { addOverlaps, addWords, rowOf } from "./words.js";
+import { addWords, overlapsOf, rowOf } from "./words.js";
 import { addWorths } from "./worth.js";
 
 /**
@@ -165,18 +165,15 @@ function addRates(z, view, { age, fresh }, state, positions, trace) {
  * @param {Weights} weights
  * @param {import("./state.js").Window} window
  * @param {State} state
+ * @param {Float64Array} overlaps With the clicks, times their echoes. It may become `z`.
  * @param {Numbers} [positions] The item in each column; by default, all in order.
  * @param {Trace} [trace]
  */
-export function logitsOf(view, weights, window, state, positions, trace) {
+export function logitsOf(view, weights, window, state, overlaps, positions, trace) {
   const { catalog } = view;
-  const overlaps = new Float64Array(catalog.ids.length);
   const likes = new Float64Array(catalog.typical.length);
   state.echoes.forEach((echo, at) => {
-    if (!echo) return;
-    const item = window.items[at];
-    addOverlaps(overlaps, catalog, item, echo);
-    addRow(likes, weights.similar[0] * echo, embeddingOf(catalog, item));
+    if (echo) addRow(likes, weights.similar[0] * echo, embeddingOf(catalog, window.items[at]));
   });
   const z = positions ? Float64Array.from(positions, (item) => overlaps[item]) : overlaps;
   if (likes.some(Boolean)) addEmbeddings(z, catalog, likes, positions);
@@ -195,8 +192,10 @@ export function logitsOf(view, weights, window, state, positions, trace) {
 export function scoresOf(view, weights, clicks, moment) {
   const window = windowOf(view, weights, clicks);
   const state = stateOf(view, weights, window, window.items.length, moment);
-  const z = logitsOf(view, weights, window, state);
-  calibrate(z, view, clicks, moment);
+  const read = new Float64Array(view.catalog.ids.length);
+  const overlaps = overlapsOf(view.catalog, clicks.items.slice(-ECHOED), state.echoes, read);
+  const z = logitsOf(view, weights, window, state, overlaps);
+  calibrate(z, view, read, moment);
   const { published, expires } = view.catalog;
   const { time } = moment;
   const barred = new Uint8Array(z.length);
@@ -236,13 +235,7 @@ const spreadsOf = derived((/** @type {Catalog} */ catalog) => {
  */
 export function likenessTo(catalog, record) {
   const cosines = new Float64Array(catalog.ids.length);
-  const length = addWords(
-    cosines,
-    catalog,
-    encode(catalog.encoder, "item", record).words,
-    1,
-    false,
-  );
+  const length = addWords(cosines, catalog, encode(catalog.encoder, "item", record).words);
   for (let item = 0; length && item < cosines.length; item++) cosines[item] /= length;
   const bytes = signsOf(record.embedding);
   if (!bytes.length || !catalog.typical.length) return cosines;

@@ -7,15 +7,17 @@ import { idfOf } from "./catalog.js";
 const MAX_HOLDERS = 256;
 
 /**
- * Add to each item's sum `scale` times the product of its word weights with these words' idf.
+ * Add to each item's sum the product of its word weights with these words' idf.
  * @param {Float64Array} sums
  * @param {Catalog} catalog
  * @param {Iterable<number>} words
- * @param {number} scale
- * @param {boolean} rare Whether only words of 2 to 256 holders count.
+ * @param {{rare?: boolean, length?: number, scale?: number, unscaled?: Float64Array}} [how] With
+ *   `rare`, only words of 2 to 256 holders count. A product is divided by `length`. `sums` gets it
+ *   times `scale`, and `unscaled` as it is.
  * @returns {number} The length of the idf of those that count.
  */
-export function addWords(sums, { vocabulary, holders, lengths }, words, scale, rare) {
+export function addWords(sums, { vocabulary, holders, lengths }, words, how = {}) {
+  const { rare, length = 1, scale = 1, unscaled } = how;
   const { offsets, columns } = holders;
   let square = 0;
   for (const word of words) {
@@ -29,7 +31,9 @@ export function addWords(sums, { vocabulary, holders, lengths }, words, scale, r
     const weight = idfOf(count, lengths.length) ** 2;
     square += weight;
     for (let cell = offsets[place]; cell < end; cell++) {
-      sums[columns[cell]] += (scale * weight) / lengths[columns[cell]];
+      const product = weight / (length * lengths[columns[cell]]);
+      sums[columns[cell]] += scale * product;
+      if (unscaled) unscaled[columns[cell]] += product;
     }
   }
   return Math.sqrt(square);
@@ -40,9 +44,18 @@ export const rowOf = ({ offsets, columns }, row) =>
   columns.subarray(offsets[row], offsets[row + 1]);
 
 /**
- * Add `scale × overlap(item, i)` to `sums[i]`, for every position `i` in the catalogue.
- * @type {(sums: Float64Array, catalog: Catalog, item: number, scale: number) => void}
+ * `Σ scale × overlap(item, i)` over `items`, for every position `i` in the catalogue.
+ * @param {Catalog} catalog
+ * @param {number[]} items
+ * @param {Float64Array} [scales] Of the last items; any before those have 0. By default, all 1.
+ * @param {Float64Array} [unscaled] It gains the sums without `scales`, in the same pass.
  */
-export function addOverlaps(sums, catalog, item, scale) {
-  addWords(sums, catalog, rowOf(catalog.words, item), scale / catalog.lengths[item], true);
+export function overlapsOf(catalog, items, scales, unscaled) {
+  const sums = new Float64Array(catalog.lengths.length);
+  items.forEach((item, at) => {
+    const scale = scales ? (scales.at(at - items.length) ?? 0) : 1;
+    const how = { rare: true, length: catalog.lengths[item], scale, unscaled };
+    if (scale || unscaled) addWords(sums, catalog, rowOf(catalog.words, item), how);
+  });
+  return sums;
 }

@@ -191,7 +191,8 @@ function queryOf(view, request) {
     relatedTo === null
       ? null
       : (fieldsOf(view, itemId(given.item)) ?? checkedItem(given, view.catalog.encoder));
-  return { view, request, clicks, related };
+  const skipped = [...(request.skips ?? [])].flatMap(([id, count]) => Array(count).fill(id));
+  return { view, request, clicks, skips: heldPositions(view, skipped), related };
 }
 
 /**

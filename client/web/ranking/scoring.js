@@ -13,6 +13,7 @@ import { contextOf, fieldsOf, placed, positionOf, profileOf } from "../model/vie
  * @property {View} view
  * @property {Request} request
  * @property {Clicks} clicks
+ * @property {number[]} skips The held items that were skipped, each as often as it was.
  * @property {Fields | null} related
  */
 
@@ -63,24 +64,15 @@ const prominenceOf = derived((/** @type {Catalog} */ all) => standingBy(all, all
 const rankOf = (view, item) => placed(view).counts.ranks[placed(view).counted[item]] ?? -1;
 
 /**
- * The held items that were skipped, each as often as it was.
- * @type {(view: View, request: Request) => number[]}
- */
-const skippedIn = (view, { skips }) =>
-  [...(skips ?? [])]
-    .flatMap(([id, count]) => Array(count).fill(positionOf(view, id)))
-    .filter((item) => item >= 0);
-
-/**
  * What scores all items after some clicks; null until the model has been trained at all.
  * @param {Query} query
  */
-function scorerOf({ view, request }) {
+function scorerOf({ view, request, skips }) {
   const { model } = view;
   if (!model?.step || model.card.agent !== "sequence") return null;
   const profile = profileOf(view, request.profile, true);
   const context = contextOf(view, request.context, true);
-  const moment = { time: request.time, profile, context, skips: skippedIn(view, request) };
+  const moment = { time: request.time, profile, context, skips };
   return (/** @type {Clicks} */ clicks) => scoresOf(view, model.ranking, clicks, moment);
 }
 
@@ -158,7 +150,7 @@ export function* scored(query, skipPenalty) {
   }
   for (const item of catalog.boosted) scores[item] += boostOf(catalog.priorities[item]);
   // Or the agent might offer them again and again.
-  for (const item of skippedIn(view, request)) scores[item] -= skipPenalty;
+  for (const item of query.skips) scores[item] -= skipPenalty;
   return { scores, fallback, learned: true };
 }
 

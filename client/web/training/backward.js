@@ -3,7 +3,7 @@
 import { embeddingOf, shareWeights, unseenShare } from "../model/scores.js";
 import { addRow, BANDS, CONTENT_SCALE, dot, POOLS, SLOW } from "../model/state.js";
 import { placed } from "../model/view.js";
-import { addOverlaps } from "../model/words.js";
+import { overlapsOf } from "../model/words.js";
 
 /** @typedef {import("../model/state.js").State} State */
 /** @typedef {import("../model/state.js").Numbers} Numbers */
@@ -27,8 +27,7 @@ export class Backward {
     this.dInputs = window.inputs.map(({ length }) => new Float64Array(length));
     const { catalog } = view;
     this.echoed = window.items.slice(window.echoed).map((item) => {
-      const all = new Float64Array(catalog.ids.length);
-      addOverlaps(all, catalog, item, 1);
+      const all = overlapsOf(catalog, [item]);
       return {
         overlaps: new Float64Array(items).map((other) => all[other]),
         embedding: embeddingOf(catalog, item),

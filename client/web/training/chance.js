@@ -1,7 +1,8 @@
 // The gradient of model/chance.js: which of the items that were shown together got the click.
 import { calibrates, chanceInputs, factorsOf } from "../model/chance.js";
 import { highest } from "../model/scores.js";
-import { dot } from "../model/state.js";
+import { dot, ECHOED } from "../model/state.js";
+import { overlapsOf } from "../model/words.js";
 import { SMALL } from "./depths.js";
 import { skipsAt } from "./steps.js";
 
@@ -28,7 +29,8 @@ export function addChanceGradient(d, view, episode, { steps, turns, clicks, riva
     // One of them had been read, or was not available.
     if (shown.some(({ item }) => barred[rivals.columnOf[item]])) continue;
     const moment = { time, skips: skipsAt(view, episode, time) };
-    const inputsOf = chanceInputs(view, clicks.items.slice(0, before), moment);
+    const read = overlapsOf(view.catalog, clicks.items.slice(0, before).slice(-ECHOED));
+    const inputsOf = chanceInputs(view, read, moment);
     const inputs = shown.map(({ item }, n) => [
       logP[rivals.columnOf[item]],
       ...inputsOf(item),

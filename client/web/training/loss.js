@@ -2,6 +2,7 @@
 import { logitsOf } from "../model/scores.js";
 import { addRow, stateOf, windowOf } from "../model/state.js";
 import { contextOf, placed, profileOf } from "../model/view.js";
+import { overlapsOf } from "../model/words.js";
 import { Backward } from "./backward.js";
 import { joined } from "./bytes.js";
 import { addChanceGradient } from "./chance.js";
@@ -83,7 +84,9 @@ function forward(view, episode, draws) {
       fresh: columns(),
       rates: columns(),
     };
-    const z = logitsOf(view, training, window, state, rivals.items, trace);
+    const earlier = window.items.slice(0, state.echoes.length);
+    const overlaps = overlapsOf(view.catalog, earlier, state.echoes);
+    const z = logitsOf(view, training, window, state, overlaps, rivals.items, trace);
     const barred = rivals.barredIn(turn);
     const logP = logSoftmax(z, rivals.logWeights, barred);
     return { state, trace, barred, logP, dLogP: columns(), dHead: new Float64Array(3) };
