@@ -32,6 +32,9 @@ addEventListener("securitypolicyviolation", (event) => troubles.push(event.viola
 window.receipts = [];
 document.addEventListener("dares-update", (event) => receipts.push(event.detail));
 """
+# Playwright keeps every tab in the foreground.
+HIDE = "void Object.defineProperty(document, 'hidden', {value: true, configurable: true})"
+CHANGED = "document.dispatchEvent(new Event('visibilitychange', {bubbles: true}))"
 STORED = "async () => [...await indexedDB.databases(), ...Object.keys(localStorage)]"
 
 expect.set_options(timeout=60_000)
@@ -158,8 +161,8 @@ class Reader:
 
 @pytest.fixture(scope="module")
 def running_publisher(tmp_path_factory):
-    """Every click that may wait for its reading time does, so that no test depends on a draw."""
-    with closing(Publisher(tmp_path_factory.mktemp("publisher"), timed_share=1)) as publisher:
+    """No click waits for its reading time, so that no test depends on a draw."""
+    with closing(Publisher(tmp_path_factory.mktemp("publisher"), timed_share=0)) as publisher:
         yield publisher
 
 

@@ -8,11 +8,11 @@ import {
   client,
   contextOfPage,
   lists,
-  record,
-  syncSoon,
+  recordClicks,
   update,
   warn,
 } from "./reader.js";
+import { defer } from "./tabs.js";
 
 /** @import {Result} from "./look.js" */
 
@@ -21,8 +21,6 @@ const KINDS = ["related", "personal", "most_read", "newest"];
 const USUAL_COUNT = 5;
 /** Of a place, that must be on screen for it to count. */
 const SHOWN_SHARE = 0.5;
-/** A page that is still here so long after a click has not been left. */
-const LEAVING_SECONDS = 1;
 
 export class DaresList extends DaresElement {
   static observedAttributes = ["consent", "item", ...OWN];
@@ -180,10 +178,9 @@ export class DaresList extends DaresElement {
     const link = /** @type {Element} */ (event.target).closest("a[data-item][href]");
     if (!link || event.button > 1) return;
     this.#show([place]);
-    record(item).catch(warn);
-    syncSoon(LEAVING_SECONDS);
-    const elsewhere = event.button || event.ctrlKey || event.metaKey || event.shiftKey;
+    if (event.button || event.ctrlKey || event.metaKey || event.shiftKey) return defer(item);
+    recordClicks(item);
     const detail = { item, link: link.getAttribute("href") };
-    if (!elsewhere && !announce(this, "click", detail)) event.preventDefault();
+    if (!announce(this, "click", detail)) event.preventDefault();
   }
 }

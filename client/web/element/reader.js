@@ -3,6 +3,7 @@
 import { Client } from "../client.js";
 import { ServiceError } from "../errors.js";
 import { articleOfPage, canonicalAddress, isSeen, timeReading } from "./article.js";
+import { claim, takeUnclaimed } from "./tabs.js";
 
 /**
  * @import {Article} from "./article.js"
@@ -22,6 +23,8 @@ const CHOICE = "dares-consent";
 const FIRST_PAUSE = 2;
 const LAST_PAUSE = 32;
 const FRESH_SECONDS = 300;
+/** A page that is still here so long after a click has not been left. */
+const LEAVING_SECONDS = 1;
 
 /** @type {Client} */
 export let client;
@@ -206,6 +209,7 @@ function connect() {
 
 const resume = () => update().then(() => unsent && isSeen() && syncSoon());
 document.addEventListener("visibilitychange", resume);
+document.addEventListener("visibilitychange", () => document.hidden && recordClicks());
 document.addEventListener("prerenderingchange", resume);
 addEventListener("online", resume);
 // The reader has chosen in another tab.
@@ -252,6 +256,7 @@ async function updateNow() {
   const named = setting("item");
   const hasList = lists().length > 0;
   const article = hasList ? await articleOfPage(client, named) : undefined;
+  if (article && article.item !== reading?.item) claim(article.item);
   const occasion = `${erasures} ${named ?? canonicalAddress()}`;
   for (const element of elements) await element.draw({ article, occasion, tried }).catch(warn);
   if (isSeen() && article?.item !== reading?.item) read(article?.item);
@@ -275,11 +280,23 @@ function read(item) {
 export const contextOfPage = () => withAttribute("context")?.json("context");
 
 /** @type {(item: string, seconds?: number) => Promise<void>} */
-export const record = async (item, seconds) =>
+const record = async (item, seconds) =>
   client.record(item, { seconds, context: contextOfPage() });
+
+/**
+ * After those that waited for this read to end.
+ * @param {string[]} items
+ */
+export function recordClicks(...items) {
+  for (const item of [...takeUnclaimed(), ...items]) {
+    record(item).catch(warn);
+    syncSoon(LEAVING_SECONDS);
+  }
+}
 
 /** The open article is forgotten too: its seconds would bring it back. */
 export async function erase() {
+  takeUnclaimed();
   reading?.stop(false);
   if (reading) reading.stop = () => {};
   await client.erase();

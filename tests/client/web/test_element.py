@@ -14,7 +14,7 @@ from harness import ROOT, eventually
 from playwright.sync_api import expect
 from rig.feeds import answer
 from rig.gateway import passing
-from rig.publisher import POLICY, Publisher, publisher, reader, running_publisher
+from rig.publisher import CHANGED, HIDE, POLICY, Publisher, publisher, reader, running_publisher
 
 from dares.shared.feeds.links import TRACKING, web_address
 
@@ -23,9 +23,6 @@ __all__ = ["publisher", "reader", "running_publisher"]
 FAR = '<div class="far"></div>'
 DATED = '<meta property="article:published_time" content="2020-01-01">'
 STYLED = POLICY.replace("style-src 'self'", "style-src 'self' 'unsafe-inline'")
-# Playwright keeps every tab in the foreground.
-HIDE = "void Object.defineProperty(document, 'hidden', {value: true, configurable: true})"
-CHANGED = "document.dispatchEvent(new Event('visibilitychange', {bubbles: true}))"
 PRERENDERING = b"""
 const pause = () => new Promise((resolve) => setTimeout(resolve, 400));
 const list = document.querySelector("dares-list");

@@ -184,7 +184,7 @@ def test_a_page_enters_the_back_buttons_cache_and_returns_up_to_date(browser, pr
         ignore_default_args=["--disable-back-forward-cache"],
         args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
     )
-    solo = profile(caching, **ALONE)
+    solo = profile(caching, **ALONE, timed_share=0)
     second = solo.address(f"await {READ.format(2)}; await {SYNC}; history.back();")
     # Playwright cannot follow a page out of that cache, so the page reports to its own site.
     first = solo.address(f"""
