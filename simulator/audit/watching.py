@@ -43,6 +43,7 @@ MIN_DEVICES = 16
 MAX_ITEM_CLUES = 20_000_000  # items, summed over the sums or the updates that are kept
 MAX_SNAPSHOT_NUMBERS = 50_000_000
 RECENT_MODELS = 16
+USUAL_READ = WorthOptions.model_fields["read_seconds"].default
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +111,9 @@ def watch(
     learner, items, by_time = job.learner, job.items, settings.simulation.order == "time"
     agent, reading = learner.agent, None
     if by_time and (agent.timed_share or (gather > 1 and _has_depths(agent))):
-        options = agent.options if isinstance(agent.options, WorthOptions) else WorthOptions()
+        median = getattr(agent.options, "read_seconds", USUAL_READ)
         rng = np.random.default_rng([settings.simulation.seed, 4])
-        reading = ReadingTimes(job.population, options.read_seconds, rng)
+        reading = ReadingTimes(job.population, median, rng)
     people = _gathered(job.population, gather, settings.episodes)
     if reading:
         people = reading.told_by(people, agent.timed_share, as_they_go=not learner.terms.budget)
@@ -193,8 +194,8 @@ class _Watcher:
             contexts, opening = map(np.array, zip(*map(_circumstances, members), strict=True))
             clicked = self._tracer.read(gradient, counts, at, contexts, opening)
         if clicked and self._run.reading and _has_depths(agent := self._run.learner.agent):
-            tensors = map(agent.layout.split, (gradient * (self._terms.clip or 1), at.weights))
-            clicked = clicked._replace(reads=find_reads(*tensors, at.items, clicked.items))
+            told, model = map(agent.layout.split, (gradient * (self._terms.clip or 1), at.weights))
+            clicked = clicked._replace(reads=find_reads(told, model, at.items, clicked.items))
         return Sighting(public, clues, clicked, devices, step, self._vectors)
 
     def _at(self, step: int) -> Viewpoint:

@@ -82,7 +82,7 @@ def _print_scenario(name: str, scenario: Mapping[str, Any]) -> None:
     }
     print_table(leads, COLUMNS)
     if scenario["reading_times"]:
-        echo("Devices had synthetic reading times, and held some clicks until those were known.")
+        echo("Devices had synthetic reading times, and told them as real ones do.")
     if narrow := scenario["narrow"]:
         shares = ", ".join(f"{share:.0%} after {n}" for n, share in narrow["named"].items())
         echo(f"Synthetic readers of one rare subject, named by visit: {shares}")
