@@ -15,6 +15,7 @@ from dares.client.storage.store import Store
 from dares.shared.agents.agent import Agent
 from dares.shared.errors import DaresError, UpgradeError
 from dares.shared.io.connection import Connection
+from dares.shared.io.headers import CATALOG_HEADER, KEYHOLDER_HEADER, SHARE_HEADER, SHORTLIST_HEADER
 from dares.shared.protocol.catalog import MAX_CATALOG_BYTES, CatalogChange
 from dares.shared.protocol.terms import MAX_PARAMETERS
 
@@ -61,14 +62,14 @@ class Mirror:
                 "GET", "/v1/model", accept=(200, 304), limit=MAX_MODEL_BYTES, headers=etag
             )
             body, outdated = reply.body, None
-            self.share = reply.headers.get("X-Dares-Share")
-            self.key_ids = reply.headers.get("X-Dares-Keyholder")
+            self.share = reply.headers.get(SHARE_HEADER)
+            self.key_ids = reply.headers.get(KEYHOLDER_HEADER)
             try:
                 view = view.with_model(body, self._own_agent) if reply.status == 200 else view
             except UpgradeError as error:  # the last model goes on ranking today's catalogue
                 body, outdated = b"", error
-            short = self._shortlist and reply.headers.get("X-Dares-Shortlist")
-            if (short or reply.headers.get("X-Dares-Catalog")) != stamp:
+            short = self._shortlist and reply.headers.get(SHORTLIST_HEADER)
+            if (short or reply.headers.get(CATALOG_HEADER)) != stamp:
                 change = _fetch_change(connection, "shortlist" if short else "catalog", stamp)
                 view, edits = view.with_change(change, self._table.clicked(MAX_CLICKED))
                 self._save(body, view, stamp, f"{change.origin}.{change.version}", edits)

@@ -10,11 +10,11 @@ from fastapi import FastAPI
 
 from dares.server.api.catalog import catalog_routes
 from dares.server.api.metrics import Metrics
-from dares.server.api.model import OWN_HEADERS, model_routes
+from dares.server.api.model import model_routes
 from dares.server.api.modules import module_routes
 from dares.server.api.operator import operator_routes
 from dares.server.api.published import Published
-from dares.server.api.status import DOUBT_HEADER, Arrivals, Monitor
+from dares.server.api.status import Arrivals, Monitor
 from dares.server.api.updates import update_routes
 from dares.server.api.waiters import Waiters
 from dares.server.hosting.application import new_app, refusals
@@ -28,6 +28,7 @@ from dares.server.storage.head import Publication
 from dares.server.storage.queue import Queue
 from dares.server.storage.timeline import SAMPLE_SECONDS
 from dares.server.trainer import Trainer
+from dares.shared.io.headers import OWN_HEADERS
 
 FOLLOW_SECONDS = 1.0  # between looks at whether the shortlist is due
 STOP_SECONDS = 5  # a learner that is stuck on the network is left behind, which is safe
@@ -79,7 +80,7 @@ def server_app(
     app.add_middleware(metrics.middleware)
     app.add_middleware(editing_headers, monitor.mark_doubt)
     if origins:
-        exposed = ["Date", "ETag", "Retry-After", DOUBT_HEADER, *OWN_HEADERS]
+        exposed = ["Date", "ETag", "Retry-After", *OWN_HEADERS]
         app.add_middleware(for_origins, list(map(as_origin, origins)), exposed)
     return app
 

@@ -8,12 +8,15 @@ from dares.server.api.caching import PRIVATE, SHARED, UNCHANGED, PiecewiseRespon
 from dares.server.api.published import FRESH_SECONDS, Published
 from dares.server.hosting.application import BINARY, refusals
 from dares.server.hosting.keys import RoleCheck, Roles
+from dares.shared.io.headers import (
+    CATALOG_HEADER,
+    KEYHOLDER_HEADER,
+    SHARE_HEADER,
+    SHORTLIST_HEADER,
+    VERSION_HEADER,
+)
 from dares.shared.protocol.model import Card
 
-VERSION_HEADER, CATALOG_HEADER = "X-Dares-Version", "X-Dares-Catalog"
-SHORTLIST_HEADER, SHARE_HEADER = "X-Dares-Shortlist", "X-Dares-Share"
-KEYHOLDER_HEADER = "X-Dares-Keyholder"
-OWN_HEADERS = VERSION_HEADER, CATALOG_HEADER, SHORTLIST_HEADER, SHARE_HEADER, KEYHOLDER_HEADER
 CACHED_STALENESS = 16  # with a lower `max_staleness`, a cache's model might be too old to train
 
 

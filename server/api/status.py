@@ -23,11 +23,11 @@ from dares.server.storage.timeline import (
 from dares.server.trainer import Trainer
 from dares.shared.errors import ServiceError
 from dares.shared.io.faults import log_once
+from dares.shared.io.headers import DOUBT_HEADER
 from dares.shared.protocol.skew import keyholder_skew, skew_of
 from dares.shared.protocol.status import FeedStatus, Privacy, Status, TimeSpan, TrialStatus
 from dares.shared.trials import lifts
 
-DOUBT_HEADER = "X-Dares-Doubtful-Date"
 DISCARD_ALERT = 0.2
 QUEUE_ALERT = 0.8  # of either limit
 STALLED_SECONDS, STALLED_UPDATES = 10, 16

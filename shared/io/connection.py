@@ -15,6 +15,7 @@ import httpx
 
 from dares.shared.errors import BusyError, ServiceError, SettingsError
 from dares.shared.io.compression import inflated
+from dares.shared.io.headers import DOUBT_HEADER
 from dares.shared.io.parsing import Parsed, parse
 
 ATTEMPTS = 3
@@ -123,7 +124,7 @@ class Connection:
                 if isinstance(error, httpx.TimeoutException):
                     break
                 continue
-            trusted = "X-Dares-Doubtful-Date" not in reply.headers
+            trusted = DOUBT_HEADER not in reply.headers
             self.date = _date(reply.headers.get("Date", "")) if trusted else None
             if reply.status in accept:
                 return reply

@@ -8,6 +8,7 @@ import httpx
 from dares.server.learning.batching import Batcher, Ticket
 from dares.server.learning.learner import Learner
 from dares.shared.catalog.features import Record
+from dares.shared.io.headers import CATALOG_HEADER
 from dares.shared.protocol.catalog import CatalogChange
 from dares.shared.protocol.update import Payload, Receipt, Update
 
@@ -31,7 +32,7 @@ class Loopback(httpx.BaseTransport):
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         path = request.url.path
         if path == "/v1/model":
-            headers = {"X-Dares-Catalog": f"{self._catalog.origin}.{self._catalog.version}"}
+            headers = {CATALOG_HEADER: f"{self._catalog.origin}.{self._catalog.version}"}
             if request.headers.get("If-None-Match") == self._etag:
                 return httpx.Response(304, headers=headers)
             return httpx.Response(200, headers=headers, content=self._model)
