@@ -86,7 +86,7 @@ class Dares(Recommender):
         return self._scores(queries, len(users))
 
     def settings(self) -> dict[str, Any]:
-        return self.config.flat() | self.config.simulation.model_dump(mode="json")
+        return self.config.keywords()
 
     def _fit(self, data: Dataset) -> None:
         simulation = self.config.simulation

@@ -42,3 +42,7 @@ class SimulatorSettings(Settings):
                 raise SettingsError(fault)
             simulation = simulation.model_copy(update={"concurrency": None})  # it was a preset's
         return cls(**vars(served), simulation=simulation)
+
+    def keywords(self) -> dict[str, Any]:
+        """Every setting, as `of` takes them."""
+        return self.flat() | self.simulation.model_dump(mode="json")

@@ -38,14 +38,10 @@ class ReplaySettings:
         usual = {name: value for name, (value, _) in FIXED.items()}  # whatever the agent's defaults
         settings = cls(SimulatorSettings.of(**usual | rest), read_group(ReplayOptions, given))
         for name, (value, reason) in FIXED.items():
-            if settings.flat()[name] != value:
+            if settings.federation.keywords()[name] != value:
                 raise SettingsError(f"a replay cannot set {name}: {reason}")
         return settings
 
     @property
     def seed(self) -> int:
         return self.federation.simulation.seed
-
-    def flat(self) -> dict[str, Any]:
-        """Those of the federation, as `SimulatorSettings.of` takes them."""
-        return self.federation.flat() | self.federation.simulation.model_dump(mode="json")

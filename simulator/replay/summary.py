@@ -62,7 +62,7 @@ def summarized(data: Dataset, settings: ReplaySettings, watch: Watch | None) -> 
         "updates": replayed.updates,
         "steps": model.step,
         "first_step_hours": replayed.first_step and (replayed.first_step - start) / 3600,
-        "settings": settings.flat() | model.card.options,
+        "settings": settings.federation.keywords() | model.card.options,
         "replay_settings": settings.options.model_dump(),
         "seconds": round(time.perf_counter() - started, 1),
     }
