@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dares.shared.arrays import Array
+from dares.shared.arrays import Array, Ints
 from dares.shared.data.dataset import Dataset
-from dares.shared.errors import OverlapError
+from dares.shared.errors import DaresError, OverlapError
 from dares.shared.evaluation.off_policy import estimate_ctr
 from dares.shared.times import DAY
 from dares.simulator.experiments.policies import Policy, Slate, Visit, VisitOutcome
@@ -36,12 +36,12 @@ def exchanges(readers: Readers, policy: Policy) -> Iterator[Exchange]:
         time, reader = due[0]
         visit = Visit(reader, time, readers.eligible(reader, time))
         if len(visit.eligible):
-            chances, slate = readers.chances(*visit), policy.show(visit)
+            chances = _checked(readers, "chances", readers.chances(*visit), visit.eligible, 1)
+            slate = policy.show(visit)
             clicked, found = readers.react(reader, time, slate.articles)
             read = np.r_[slate.articles[clicked], found]
-            policy.learn(
-                visit, slate, outcome := VisitOutcome(clicked, read, readers.seconds(reader, read))
-            )
+            seconds = _checked(readers, "seconds", readers.seconds(reader, read), read, np.inf)
+            policy.learn(visit, slate, outcome := VisitOutcome(clicked, read, seconds))
             yield Exchange(visit, slate, outcome, chances)
         heapq.heapreplace(due, (readers.next_visit(reader, time), reader))
 
@@ -118,6 +118,16 @@ def off_policy(
             for method in ("ips", "snips", "dr"):
                 found[name][method], found[name][f"{method}_error"] = getattr(estimated, method)
     return found
+
+
+def _checked(readers: Readers, method: str, given: Array, articles: Ints, most: float) -> Array:
+    values = np.asarray(given, float)
+    if values.shape != articles.shape or not ((values >= 0) & (values <= most)).all():
+        raise DaresError(
+            f"`{method}` of {type(readers).__name__} must give a number from 0 to {most:g} for "
+            f"each of the {len(articles)} articles"
+        )
+    return values
 
 
 def _tallies(run: Sequence[Exchange]) -> tuple[Array, Array, Array]:

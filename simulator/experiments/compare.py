@@ -52,9 +52,6 @@ def check_models(study: Study, models: Sequence[str]) -> None:
     """Refuse, before anything runs, what would be ignored or would make no sense."""
     judging, data = study.judging, study.sweep.data
     study.check_names(models)
-    bare = [key for key in study.given if "." not in key]
-    if bare and models and not any(map(entrants.is_agent, models)):
-        raise SettingsError(f"--set {bare[0]} is for agents: write {models[0]}.{bare[0]}")
     if judging.of_ratings and "rating" not in data.columns:
         raise SettingsError(f"{judging.metrics[0]} needs ratings, and {data.name} has none")
     rankers = [name for name in models if ":" not in name and name.lower() not in entrants.RATERS]

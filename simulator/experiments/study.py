@@ -65,7 +65,12 @@ class Study:
         """As `settings`, but the `paper` agent always runs the paper's own algorithm."""
         return ({"preset": "paper"} if agent == "paper" else {}) | self.settings(agent)
 
-    def check_names(self, models: Sequence[str], varied: Sequence[str] = ()) -> None:
+    def check_names(
+        self,
+        models: Sequence[str],
+        varied: Sequence[str] = (),
+        is_agent: Callable[[str], bool] = entrants.is_agent,
+    ) -> None:
         """Refuse a given setting that would be ignored."""
         for flag, keys in (("--set", self.given), ("--space", self.spaces)):
             for key in keys:
@@ -76,6 +81,9 @@ class Study:
                     raise SettingsError(
                         f"{flag} {key} names no model here: use {', '.join(models)}"
                     )
+        bare = [key for key in self.given if "." not in key]
+        if bare and models and not any(map(is_agent, models)):
+            raise SettingsError(f"--set {bare[0]} is for agents: write {models[0]}.{bare[0]}")
 
     def cells(
         self,

@@ -5,14 +5,15 @@ import pytest
 from harness import ROOT
 
 from dares import DaresError
-from dares.shared.errors import DataError
+from dares.shared.errors import DataError, SettingsError
 from dares.shared.settings import Settings
 from dares.shared.times import DAY
 from dares.simulator.experiments import closed_loop
 from dares.simulator.experiments.clients import Federation
-from dares.simulator.experiments.online import _off_policy_part
+from dares.simulator.experiments.online import World, _off_policy_part, online
 from dares.simulator.experiments.policies import CENTRAL, Central, CentralOptions, Oracle
 from dares.simulator.experiments.readers import BaitedReaders, Readers
+from dares.simulator.experiments.study import Study
 from dares.simulator.federation.audience import SLATE
 
 DAYS = 10
@@ -141,6 +142,20 @@ def test_a_policy_without_a_score_for_each_article_is_stopped(site, scores):
 
     with pytest.raises(DaresError, match="`scores` of Faulty"):
         next(closed_loop.exchanges(Readers(site, DAYS, 0), Faulty(site, CentralOptions(), 0)))
+
+
+@pytest.mark.parametrize("method", ["chances", "seconds"])
+@pytest.mark.parametrize("give", [lambda n: np.full(n, np.nan), lambda n: -np.ones(n), float])
+def test_a_world_without_a_number_for_each_article_is_stopped(site, method, give):
+    faulty = type("Faulty", (Readers,), {method: lambda *given: give(len(given[-1]))})
+    with pytest.raises(DaresError, match=f"`{method}` of Faulty"):
+        central_run(site, "random", faulty)
+
+
+def test_a_setting_that_no_policy_would_take_is_refused():
+    study = Study(None, given={"alpha": 9})
+    with pytest.raises(SettingsError, match=r"write linucb\.alpha"):
+        online(study, World("news", 1), ["linucb"])
 
 
 def test_off_policy_estimates_stand_beside_the_truth_of_the_same_seeds():
