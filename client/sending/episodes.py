@@ -90,9 +90,9 @@ def load(
     if len(held := located(steps)):
         log = log_of(view, rows, events.marks()[0])
         ratings, seconds = np.array([rows.rating, rows.seconds], np.float32)
-        latest = np.intersect1d(held, np.flatnonzero(log.clicked)[-1:])
-        if len(latest) and rows.visit[latest[0]] == events.open_visit():
-            seconds[latest] = np.nan  # that read may be going on
+        for latest in np.flatnonzero(everything.clicked)[-1:].tolist():
+            if everything.visit[latest] == events.open_visit():  # that read may be going on
+                seconds[np.equal(rows.id, everything.id[latest])] = np.nan
         places = np.array([place or 0 for place in rows.place], np.int64)
         log = replace(log, ratings=ratings, seconds=seconds, places=places)
         episode = Episode(

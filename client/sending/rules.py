@@ -107,6 +107,6 @@ def waits_for_read(secret: bytes, click: int, share: float) -> bool:
     """Whether the event with this id is sent only once its reading time is known.
 
     Most clicks go at once, for the sake of fresh counts, and their times are never sent. The draw
-    is secret: a sum shows which items have a time, so a server must not know which updates do.
+    is secret, or the pattern of those that wait would mark the device.
     """
     return draw(secret, "click", click, share, None).asked

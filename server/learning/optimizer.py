@@ -23,7 +23,8 @@ ROW_RATE = 0.7  # of the learning rate
 ROW_CAUTION = 0.1  # few batches touch any one row, so a stale gradient harms it less
 FAINT = 0.5  # of the rows' mean gradient; a row with this much moves at half speed
 COVARIANCE_DECAY = 0.9
-EAGER, EAGER_STEPS = 5, 10  # what some tensors add to the rate, and when that has halved
+# Some tensors start at a multiple of the rate, which falls as a root so that their noise fades.
+EAGER, EAGER_STEPS, LEAST_EAGER = 6, 5, 0.1
 EPSILON = 1e-8
 SETTLED = 1 - 2**-25  # from here on, Adam's correction for a short past is lost in a float32
 
@@ -82,7 +83,7 @@ class Optimizer:
             rate = min(
                 rate, settings.learning_rate * math.sqrt(max(clicks, 1) / settings.full_clicks)
             )
-        eager = 1 + EAGER / (1 + steps / EAGER_STEPS)
+        eager = max(LEAST_EAGER, EAGER / math.sqrt(1 + steps / EAGER_STEPS))
         for name, part in self.agent.layout.split(gradient).items():
             tensor = self._tensors[name]
             if not settings.adaptive:

@@ -66,7 +66,7 @@ class Agent(ABC):
     repeat_defaults: ClassVar[Mapping[str, Any]] = {}  # those that differ with several passes
     budget_defaults: ClassVar[Mapping[str, Any]] = {}  # and with differential privacy
     search_space: ClassVar[Mapping[str, Any]] = {"learning_rate": (1e-3, 0.1)}  # for `tune`
-    eager_tensors: ClassVar[tuple[str, ...]] = ()  # those that take longer steps at first
+    eager_tensors: ClassVar[tuple[str, ...]] = ()  # with longer steps at first, and shorter later
     row_tensors: ClassVar[tuple[str, ...]] = ()  # tensors with one row per slot; zero when fresh
     privacy_floors: ClassVar[tuple[str, ...]] = ()  # options that devices hold to their defaults
 

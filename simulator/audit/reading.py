@@ -11,7 +11,7 @@ from dares.shared.arrays import Array, Flags, Ints, Times
 from dares.shared.episodes import VISIT_GAP
 from dares.simulator.population import NEVER, Population
 
-SPREAD = 1.2  # of their logarithms: over half of all depths then miss the usual one by `SURPRISE`
+SPREAD = 1.2  # of their logarithms: over half of all depths then miss the usual one by 0.3
 AHEAD = 0.01  # seconds by which a click that was held over precedes the next visit's first
 
 

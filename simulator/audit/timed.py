@@ -1,12 +1,13 @@
 """Which of a batch's items were timed, and which of them suits the timing of an upload.
 
-A read adds `error * words` to the gradient of `depths`: the error of the item's expected depth,
-times its hashed words. A sum has far more cells than items, so it gives each item's error.
+A click adds a sign times its item's hashed words to the gradient of `depths`. A sum has far more
+cells than items, so it gives each item's sign. If untimed clicks sent none, it would show them too.
 """
 
 from collections.abc import Mapping
 
 import numpy as np
+from scipy.special import ndtr
 
 from dares.shared.agents.sequence import depth
 from dares.shared.arrays import Array, Floats, Ints
@@ -48,7 +49,7 @@ def find_reads(
 def read_clues(reads: Reads, counts: Floats, pause_depth: float) -> Floats:
     """[items, clues] for an upload whose pause, if it was all one read, had `pause_depth`."""
     chances, errors = reads.chances, reads.errors
-    foreseen: Array = depth.errors_of(reads.expected, np.array(pause_depth))
+    foreseen: Array = 2 * ndtr((reads.expected - pause_depth) / depth.BLUR) - 1  # the mean sign
     return columns(
         *reads,
         np.abs(errors),

@@ -25,7 +25,7 @@ class Reads(NamedTuple):
     chances: Floats  # that it was timed
     evidence: Floats  # for that, compressed
     touched: Floats  # the share of its words' cells that are not zero
-    errors: Floats  # of its expected depth, as clipped and jittered
+    errors: Floats  # the sum of its clicks' signs, as clipped and jittered
     expected: Floats  # depth
 
 

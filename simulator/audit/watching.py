@@ -11,7 +11,7 @@ import numpy as np
 from dares.server.learning.counting import FAINT, decode
 from dares.server.learning.learner import Learner
 from dares.shared.agents.agent import Agent
-from dares.shared.agents.sequence.depth import depth_of_read, reads_of
+from dares.shared.agents.sequence.depth import depth_of_read, seconds_of
 from dares.shared.agents.sequence.worth import WorthOptions
 from dares.shared.arrays import Array, Floats, Ints
 from dares.shared.catalog.items import ItemTable
@@ -243,7 +243,8 @@ class _Watcher:
                 trail[-1] = trail[-1]._replace(timing=before._replace(until=pause))
             depth = depth_of_read(reading.before(np.array(pause), 0.5), reading.median)
             timing = Timing(trail[-1].sighting if trail else sighting, float(depth))
-            visit = visit._replace(timing=timing, timed=np.unique(reads_of(member.episode)[0]))
+            timed = member.episode.clicks[np.isfinite(seconds_of(member.episode))]
+            visit = visit._replace(timing=timing, timed=np.unique(timed))
         trail.append(visit)
 
 

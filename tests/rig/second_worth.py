@@ -6,7 +6,7 @@ import numpy as np
 
 DAY = 86400
 WORD_CELLS, GAIN, FADE_DAYS, MAX_LOG_VALUE, LEAST, MOST = 512, 3, 14, 4, 0.35, 0.85
-CLICK_DISCOUNT, SURPRISE, JITTER, SMALL = 0.98, 0.3, 0.25, 0.1
+CLICK_DISCOUNT, BLUR, PULL, JITTER, SMALL = 0.98, 0.1, 0.02, 0.25, 0.1
 
 
 def skips_at(events, t):
@@ -62,12 +62,14 @@ class SecondWorth:
         reads = [events[n] for n in clicks if "seconds" in events[n]]
         if not (self.counts and (self.learned or reads)):
             return d
-        for event in reads:
-            s, item = event["seconds"], event["item"]
-            read, x = s**2 / (s**2 + self.options["read_seconds"] ** 2), self.hashed[item]
-            error = np.clip((self.depth[item] - read) / SURPRISE, -1, 1)
-            d["depths"] += error * x / max(1, np.linalg.norm(x))
-            d["reading"] += [error, self.usual - read]
+        for event in (events[n] for n in clicks):
+            depth, x = self.depth[event["item"]], self.hashed[event["item"]]
+            sign = np.sign(PULL * (depth - self.usual))
+            if (s := event.get("seconds")) is not None:
+                read = s**2 / (s**2 + self.options["read_seconds"] ** 2)
+                sign = np.sign(depth - read)
+                d["reading"] += [sign, self.usual - read]
+            d["depths"] += self.learned * sign * x / max(1, np.linalg.norm(x))
         for n in clicks if self.options["horizon"] else ():
             d["critic"] += self.critic_term(events, n)
         return {name: SMALL * part for name, part in d.items()}

@@ -107,7 +107,7 @@ const SEQUENCE_OPTIONS = group({
   read_seconds: real(1, 3600, 30),
   horizon: real(0, 365, 7),
   bootstrap: flag(true),
-  timed_share: real(0, 1, 0.15),
+  timed_share: real(0, 1, 0.2),
 });
 
 const CARD = group({

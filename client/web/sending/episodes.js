@@ -211,8 +211,8 @@ function episodeOf(records, events, cut, view, open) {
   const steps = located(cut.steps);
   if (!steps.length) return null;
   // The latest read may be going on.
-  const latest = log.findLastIndex((event) => event.clicked);
-  if (steps.includes(latest) && log[latest].visit === open) {
+  const latest = places.get(timed.findLast((event) => event.clicked)?.id ?? 0) ?? -1;
+  if (latest >= 0 && log[latest].visit === open) {
     log[latest] = { ...log[latest], seconds: undefined };
   }
   return {

@@ -138,7 +138,7 @@ export function openRead(facts, events, open) {
  * Whether the event with this id is sent only once its reading time is known.
  *
  * Most clicks go at once, for the sake of fresh counts, and their times are never sent. The draw is
- * secret: a sum shows which items have a time, so a server must not know which updates do.
+ * secret, or the pattern of those that wait would mark the device.
  * @type {(secret: number[], click: number, share: number) => boolean}
  */
 export const waitsForRead = (secret, click, share) => draw(secret, "click", click, share).asked;

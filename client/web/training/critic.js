@@ -28,7 +28,8 @@ export function addWorthGradient(d, view, episode, { steps, turns, clicks }, dra
   const { card, training: weights } = /** @type {import("../model/view.js").Model} */ (view.model);
   const { options } = card;
   const reads = readsOf(episode);
-  if (!looksAhead(card) || !(hasLearned(weights) || reads.length)) return;
+  const timed = reads.some(({ seconds }) => seconds >= 0);
+  if (!looksAhead(card) || !(hasLearned(weights) || timed)) return;
   addDepthGradient(d, view, reads, draws);
   if (!options.horizon) return;
 

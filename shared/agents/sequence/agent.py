@@ -46,11 +46,8 @@ class SequenceOptions(ActorCriticOptions, WorthOptions):
     width: int | None = Field(None, ge=2, le=512)  # of a vector; by default, what fits
     slots: int | None = Field(None, ge=1, le=1_000_000)  # items with a row of their own
     units: int | None = Field(None, ge=1, le=1024)
-    # Earlier releases refuse an option that they lack, so a model of theirs goes on without these.
-    news: bool | None = Field(None, exclude_if=lambda news: news is None)  # items come and go
-    update_bytes: int | None = Field(
-        None, ge=20_000, le=32_000_000, exclude_if=lambda size: not size
-    )
+    news: bool | None = None  # items come and go
+    update_bytes: int | None = Field(None, ge=20_000, le=32_000_000)
     dropout: float = Field(0.0, ge=0, lt=1)
     lookahead: float = Field(0.0, ge=0, le=1)  # weight of the click after next as a target
     policy_weight: float = Field(0.1, ge=0, le=100)  # of the actor-critic loss, beside the softmax

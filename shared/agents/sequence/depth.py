@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from dares.shared.agents.sequence.noise import secret_gaussians
-from dares.shared.arrays import Array, Floats, Ints
+from dares.shared.arrays import Array, Floats
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.schema import Schema
 from dares.shared.catalog.sparse import SparseRows
@@ -17,8 +17,9 @@ from dares.shared.episodes import Episode
 
 WORD_CELLS = 512
 GAIN = 3.0  # scales a weight, and so its steps
-SURPRISE = 0.3  # a depth that is wrong by more counts as no worse
-JITTER = 0.25  # on a read's size, or the reads of one clipped update would share theirs in a sum
+BLUR = 0.1  # noise on a depth's error, of which only the sign is told
+PULL = 0.02  # of an untimed click towards the usual depth, or chance would carry the weights off
+JITTER = 0.25  # on a sign's size, or the clicks of one clipped update would share theirs in a sum
 SMALL = 0.1  # the gradients of depth, critic and chance take little of an update's length
 Tensors = Mapping[str, Floats]
 
@@ -57,37 +58,36 @@ def depth_of_read(seconds: Array | Floats, read_seconds: float) -> Array:
     return depths
 
 
-def errors_of(expected: Array, depths: Array) -> Array:
-    errors: Array = ((expected - depths) / SURPRISE).clip(-1, 1)
-    return errors
-
-
-def reads_of(episode: Episode) -> tuple[Ints, Floats]:
-    """The items and seconds of those of its clicks whose reading time is known.
+def seconds_of(episode: Episode) -> Floats:
+    """The reading time of each of its own clicks; NaN where none is known.
 
     An earlier click's time is never told: its item's words would link two updates.
     """
     log, events = episode.log, episode.cut.events
-    if log.seconds is None:
-        return events[:0], np.empty(0, np.float32)
-    events = events[log.clicked[events] & np.isfinite(log.seconds[events])]
-    return log.items[events], log.seconds[events]
+    clicks = events[log.clicked[events]]
+    return np.full(len(clicks), np.nan, np.float32) if log.seconds is None else log.seconds[clicks]
 
 
 def is_timed(weights: Tensors, episode: Episode) -> bool:
     """Whether the model knows of reading times, or the episode has one to tell it."""
-    return has_learned(weights) or len(reads_of(episode)[0]) > 0
+    return has_learned(weights) or bool(np.isfinite(seconds_of(episode)).any())
 
 
 def add_depth_gradient(
     gradient: Tensors, weights: Tensors, words: SparseRows, episode: Episode, read_seconds: float
 ) -> None:
-    read, seconds = reads_of(episode)
-    words, depths = words.take(read), depth_of_read(seconds, read_seconds)
-    errors = errors_of(depths_of(weights, words), depths)
-    gradient["reading"][:] += SMALL * np.array([errors.sum(), sum(usual_depth(weights) - depths)])
-    if len(words.values):
-        vectors = words.sums(np.arange(len(read)), np.arange(len(read)), len(read))
-        errors *= 1 + JITTER * secret_gaussians("read", [episode], [1], len(read))[0]
-        errors /= np.linalg.norm(vectors, axis=1).clip(1)
-        gradient["depths"][:] += SMALL * errors @ vectors
+    """Every click tells a sign on its words: whether its read was briefer than expected.
+
+    Without a time, that is all but the toss of a coin. Otherwise a sum would show which items were
+    timed, and a server can tell which uploads are. For the same reason, the first devices to tell
+    a time leave its words out.
+    """
+    words, depths = words.take(episode.clicks), depth_of_read(seconds_of(episode), read_seconds)
+    expected, usual, timed = depths_of(weights, words), usual_depth(weights), np.isfinite(depths)
+    blur, jitter = secret_gaussians("read", [episode], [len(words)], 2).T
+    signs = np.sign(np.where(timed, expected - depths, PULL * (expected - usual)) + BLUR * blur)
+    gradient["reading"][:] += SMALL * np.array([signs[timed].sum(), sum(usual - depths[timed])])
+    if len(words.values) and has_learned(weights):
+        vectors = words.sums(np.arange(len(words)), np.arange(len(words)), len(words))
+        sizes = SMALL * (1 + JITTER * jitter) / np.linalg.norm(vectors, axis=1).clip(1)
+        gradient["depths"][:] += signs * sizes @ vectors

@@ -45,7 +45,7 @@ class WorthOptions(Options):
     read_seconds: float = Field(30.0, ge=1, le=3600)  # a read this long has a depth of a half
     horizon: float = Field(7.0, ge=0, le=365)  # days in which a reward halves; 0 counts none later
     bootstrap: bool = True  # False counts only as far as the next click
-    timed_share: float = Field(0.15, ge=0, le=1)  # of clicks, which wait for their reading time
+    timed_share: float = Field(0.2, ge=0, le=1)  # of clicks, which wait for their reading time
 
 
 def initial_worth(fields: Schema) -> dict[str, Floats]:

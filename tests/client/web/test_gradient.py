@@ -189,7 +189,7 @@ def draws_of(view, episode):
         "clicks kept": kept(options.memory + len(episode.log), options.width, 2)[unused:].ravel(),
         "units kept": kept(count, options.units, 3).ravel(),
         "row noise": noise("row", options.width * len(episode.clicks)),
-        "read sizes": noise("read", len(depth.reads_of(episode)[0])),
+        "reads": noise("read", 2 * len(episode.clicks)),
     }
 
 
@@ -254,7 +254,8 @@ def test_nothing_of_worth_is_sent_before_a_first_reading_time(js):
         for n, event in enumerate(person["events"]):
             event |= {"clicked": True, "seconds": 0 if n == timed else None}
         episode = episode_of(view, person, Cut(steps, ~5, steps[:0]), 0)
-        assert agree(js, view, person, episode) & WORTH == (WORTH if timed in steps else set())
+        first = {"critic", "reading"} if timed in steps else set()
+        assert agree(js, view, person, episode) & WORTH == first
 
 
 # Skipped, clicked, found, late; skipped but expired, not yet published, or read; and a cut.
@@ -346,7 +347,7 @@ def test_the_protocols_vectors(js):
     js("load", data, changes_of(given["catalog"]))
     first, end, _, draws = given["episode"].values()
     episode = {"events": given["events"], "profile": given["profile"], "following": end}
-    draws = {"actions": draws, "read sizes": np.zeros(2 * (end - first))}
+    draws = {"actions": draws, "reads": np.zeros(4 * (end - first))}
     (found,) = js("gradients", episode | {"steps": [*range(first, end)]}, 1, draws)
     dense = [wanted.get(str(place), 0) for place in range(len(weights))]
     assert np.frombuffer(found["gradient"]) == pytest.approx(dense, abs=1e-4)
@@ -389,7 +390,7 @@ def test_row_noise_from_the_secure_generator_has_pythons_distribution(js, clicks
     assert np.abs(ranks).max() / normal.size < 3 * (2 / normal.size) ** 0.5
 
 
-def test_a_reads_size_is_secret_and_an_earlier_clicks_time_is_never_told(js):
+def test_a_clicks_size_is_secret_and_so_is_its_sign_if_it_has_no_time(js):
     rng = np.random.default_rng(8)
     records = catalog_of(rng, 20, timed=False)
     view = loaded(js, trained(rng, records, units=1), changes_of(records))
@@ -401,12 +402,15 @@ def test_a_reads_size_is_secret_and_an_earlier_clicks_time_is_never_told(js):
         episode = episode_of(view, person, Cut(steps := np.array([step]), None, steps[:0]), 0)
         return view.model.layout.split(browsers(js, person, episode, count, draws)[0])
 
-    (plain,) = sent(0, 1, {"read sizes": np.zeros(2)})["depths"]
-    normal = (sent(0, 300)["depths"] @ plain / (plain @ plain) - 1) / depth.JITTER
-    assert np.unique(normal).size == normal.size
-    assert (normal.mean(), normal.std()) == pytest.approx((0, 1), abs=6 / normal.size**0.5)
-    later = sent(1, 1)
-    assert not later["depths"].any() and not later["reading"].any()
+    for step in 0, 1:
+        (plain,) = sent(step, 1, {"reads": np.zeros(4)})["depths"]
+        gradients = sent(step, 300)
+        sizes = gradients["depths"] @ plain / (plain @ plain)
+        normal = (abs(sizes) - 1) / depth.JITTER
+        assert np.unique(normal).size == normal.size
+        assert (normal.mean(), normal.std()) == pytest.approx((0, 1), abs=6 / normal.size**0.5)
+    assert np.mean(sizes > 0) == pytest.approx(0.5, abs=0.2)
+    assert not gradients["reading"].any()  # the earlier click's time is never told
 
 
 def test_secure_draws_give_pythons_mean_gradient_and_counters(js):

@@ -10,7 +10,7 @@ from rig.sites import ALONE, items, node, site
 
 from dares.client.history import LATE_SECONDS
 from dares.client.sending.rules import waits_for_read
-from dares.shared.agents.sequence.depth import SMALL, usual_depth
+from dares.shared.agents.sequence.depth import SMALL, has_learned, usual_depth
 from dares.shared.protocol.model import Model
 from dares.shared.protocol.update import Update
 
@@ -39,7 +39,8 @@ def synced(solo, client):
     assert (report.waiting, report.outstanding) == (0, False)
     for body in solo.uploads[before : before + 1]:
         tensors = model.layout.split(Update.from_bytes(body).payload.gradient[: model.layout.size])
-        assert tensors["depths"].any() == tensors["reading"].any()
+        taught = has_learned(model.layout.split(model.training))
+        assert tensors["depths"].any() <= taught
         if tensors["reading"].any():
             depth = usual_depth(model.layout.split(model.training)) - tensors["reading"][1] / SMALL
             return report.held, round(float(depth), 2)
@@ -59,6 +60,13 @@ def test_a_held_click_goes_with_its_final_time_at_the_next_click_or_the_visits_e
     else:
         solo.now += 1801
     assert (synced(solo, client), solo.steps()) == ((None, 0.9), [1, 3, 1])
+
+
+def test_a_held_click_keeps_its_time_if_the_next_is_on_an_unknown_item(site):
+    client = (solo := site(**ALONE, clip=None, timed_share=1)).synced()
+    visit(solo, client, 1, 15)
+    assert visit(solo, client, 2, 60) == ("reading", None)
+    assert visit(solo, client, "unknown", 90) == ("reading", 0.8)
 
 
 def test_a_click_is_held_only_if_the_one_before_was_timed_in_the_past_week(site):

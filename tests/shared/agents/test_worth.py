@@ -67,8 +67,12 @@ def test_without_reading_times_nothing_is_sent_or_changed():
     for seconds in None, [np.nan, np.nan]:
         gradient = Site().gradient(latest(log_of([2, 3], seconds=seconds)))
         assert not any(gradient[name].any() for name in OWN)
-    assert all(Site().gradient(latest(log_of([2, 3], seconds=[9, 9])))[n].any() for n in OWN)
     assert np.array_equal(Site().scores(), Site(**MYOPIC).scores())
+
+
+def test_the_first_time_is_told_without_its_words_since_no_other_click_would_hide_them():
+    gradient = Site().gradient(latest(log_of([2, 3], seconds=[9, 9])))
+    assert [gradient[name].any() for name in OWN] == [False, True, True]
 
 
 @pytest.mark.parametrize("settings", [MYOPIC, {"epsilon": 4}])
@@ -79,7 +83,7 @@ def test_a_myopic_model_and_a_noised_one_send_nothing_of_reading_times(settings)
     gradient = site.gradient(latest(log_of([2, 3], seconds=[9, 9])))
     assert not any(gradient[name].any() for name in OWN)
     assert np.array_equal(site.scores(), before)
-    assert (site.agent.timed_share, Site().agent.timed_share) == (0, 0.15)
+    assert (site.agent.timed_share, Site().agent.timed_share) == (0, 0.2)
 
 
 def test_items_whose_words_were_read_briefly_are_demoted():
@@ -157,17 +161,39 @@ def test_an_earlier_click_is_never_named_nor_its_time_told(own):
     first, second = (site.gradient(latest(log)) for log in logs)
     assert all(np.array_equal(first[name], second[name]) for name in OWN)
     words = depth.hashed_words(site.items).row(5)
-    assert np.array_equal(first["depths"] != 0, (words != 0) & (own == 1))
+    assert np.array_equal(first["depths"] != 0, words != 0)
+
+
+def signs_sent(seconds):
+    """[2, updates] what each of an update's two clicks adds to its words."""
+    site, both = Site(), Cut(np.arange(2), None, np.empty(0, int))
+    site.weights["reading"][0] = 1e-3
+    log, words = log_of([2, 3], seconds=seconds), depth.hashed_words(site.items).dense()[2:4]
+    sent = [site.own_gradient(Episode(log, both, seed))["depths"] for seed in range(400)]
+    return np.linalg.lstsq(words.T, np.transpose(sent))[0] / depth.SMALL
+
+
+@pytest.mark.parametrize(("seconds", "briefer"), [(0, 1), (30, 0.5), (600, 0), (np.nan, 0.5)])
+def test_a_click_tells_only_a_sign_and_its_size_does_not_show_that_it_was_timed(seconds, briefer):
+    sent = signs_sent([seconds, seconds])
+    assert np.mean(sent > 0) == pytest.approx(briefer, abs=0.06)
+    assert np.array_equal(abs(sent).round(4), abs(signs_sent([0, 0])).round(4))
 
 
 def test_two_reads_of_one_update_do_not_share_a_size_that_would_pair_them_in_a_sum():
-    """Both are as short as can be, so their errors are equal, and clipping scales both alike."""
-    site, both = Site(), Cut(np.arange(2), None, np.empty(0, int))
-    log, words = log_of([2, 3], seconds=[0, 0]), depth.hashed_words(Site().items).dense()[2:4]
-    sent = [site.own_gradient(Episode(log, both, seed))["depths"] for seed in range(200)]
-    sizes = np.linalg.lstsq(words.T, np.transpose(sent))[0] / depth.SMALL
+    """Both are as short as can be, so their signs are equal, and clipping scales both alike."""
+    sizes = signs_sent([0, 0])
     assert sizes.mean(1) == pytest.approx([1, 1], abs=0.06)
     assert np.std(sizes[0] - sizes[1]) > 0.3
+
+
+def test_untimed_clicks_draw_a_depth_back_to_the_usual_one():
+    site = Site()
+    site.weights["reading"][0], site.weights["depths"][:] = 1e-3, -2
+    log = log_of([2] * 3000)
+    gradient = site.own_gradient(Episode(log, Cut(np.arange(3000), None, np.empty(0, int)), 0))
+    assert gradient["depths"].min() < -0.04 * 3000 * depth.SMALL / 2
+    assert not gradient["reading"].any()
 
 
 def test_a_catalogue_without_words_has_one_depth_and_sends_no_cells():

@@ -1,12 +1,15 @@
 """Clicks that wait for their reading time, on a synthetic news site."""
 
+from dataclasses import replace
+from itertools import chain
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import spearmanr
 
 import dares
-from dares.shared.agents.sequence import depth
+from dares.shared.agents.sequence import depth, worth
 from dares.shared.agents.sequence.agent import MYOPIC
 from dares.simulator.audit import watching
 from dares.simulator.audit.reading import AHEAD, ReadingTimes
@@ -44,15 +47,30 @@ def few_single_updates(monkeypatch):
     monkeypatch.setattr(watching, "MAX_UPDATES", 0)
 
 
-def test_a_sum_shows_which_items_were_timed_and_the_attack_pins_them_on_their_updates():
-    run = watch(site(150))
-    visits = [visit for trail in run.sums.values() for visit in trail]
-    found = [(v.sighting.clicked, v.timed) for v in visits if len(v.timed)]
-    assert np.mean([own.reads.chances[own.items == timed] > 0.5 for own, timed in found]) > 0.85
-    assert np.mean([np.mean(v.sighting.clicked.reads.chances > 0.5) for v in visits]) < 0.2
-    figures = attack(run)
+def test_a_sum_shows_each_items_sign_but_not_which_of_a_pair_was_timed():
+    run, sizes = watch(site(150)), []
+    # A pair is clipped more than one click. Its first was timed, and its second was not.
+    for visit in (pair for pair in chain(*run.sums.values()) if len(pair.clicks) == 2):
+        own = visit.sighting.clicked
+        for place in np.flatnonzero(np.isin(own.items, visit.clicks) & (own.counts < 1.5)):
+            sizes.append((own.items[place] in visit.timed, abs(own.reads.errors[place])))
+    timed, sizes = np.transpose(sizes)
+    assert timed.sum() > 40 and np.median(sizes) > 0.3
+    assert abs(spearmanr(timed, sizes).statistic) < 0.2
+    assert attack(run)["reading_times"] == "synthetic"
+
+
+def test_the_attack_would_pin_timed_items_on_their_updates_if_the_others_sent_no_sign(monkeypatch):
+    def only_if_timed(gradient, weights, words, episode, read_seconds):
+        clicks = episode.cut.events[episode.log.clicked[episode.cut.events]]
+        timed = replace(episode.cut, steps=clicks[np.isfinite(depth.seconds_of(episode))])
+        depth.add_depth_gradient(
+            gradient, weights, words, replace(episode, cut=timed), read_seconds
+        )
+
+    monkeypatch.setattr(worth, "add_depth_gradient", only_if_timed)
+    figures = attack(watch(site(150)))
     assert figures["timed"]["precision"] > figures["by_clicks"]["1"]["precision"] + 0.2
-    assert figures["reading_times"] == "synthetic"
 
 
 def test_a_held_click_goes_with_the_next_or_just_before_the_next_visit_or_never():
@@ -80,7 +98,7 @@ def test_the_synthetic_times_vary_and_go_with_the_pauses():
     people = Job.start(settings_of("masked", SETTINGS), site(40)).population
     times = ReadingTimes(people, 30, np.random.default_rng(0)).told_by(people, 0, as_they_go=False)
     depths = depth.depth_of_read(times.seconds, 30)
-    assert np.mean(abs(depths - 0.5) > depth.SURPRISE) > 0.5
+    assert np.mean(abs(depths - 0.5) > 0.3) > 0.5
     pauses = np.diff(people.times.reshape(-1, 6)).ravel()
     assert spearmanr(pauses, times.seconds.reshape(-1, 6)[:, :-1].ravel()).statistic > 0.99
 
