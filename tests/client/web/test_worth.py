@@ -165,7 +165,7 @@ def test_a_pages_reading_time_reaches_the_servers_model(browser, plain):
         page.goto(plain.id(0))
         until(lambda: plain.running.status()["applied"] == 1)  # a first click goes at once
         page.clock.run_for(20_000)
-        held = follow()
+        follow()
         until(lambda: set(reader.listed()) & set(reader.shown()))
         page.clock.run_for(0)  # the page's own sync comes first
         assert reader.ask("client.sync()")["held"] == "reading"
@@ -174,17 +174,22 @@ def test_a_pages_reading_time_reaches_the_servers_model(browser, plain):
         reader.ask("client.settle()")
         assert (len(gateway.requests), len(gateway.uploads)) == (asked, 1)  # it does not poll
         assert not learned()[1]["reading"].any()
-        follow()
+        brief = follow()
         until(lambda: plain.running.status()["applied"] == 2)
+        until(lambda: set(reader.listed()) & set(reader.shown()))
+        page.clock.run_for(2_000)
+        follow()
+        until(lambda: plain.running.status()["applied"] == 3)
 
     model, weights = learned()
-    first, second = (tensors_sent(model, body) for body in gateway.uploads)
+    first, second, _ = (tensors_sent(model, body) for body in gateway.uploads)
+    assert not second["depths"].any()  # the first time that a model is told has no words
     assert not first["chance"].any() and second["chance"][[0, -1]].all()  # trust, and place
     read = depth.depth_of_read(np.array(13), worth.WorthOptions().read_seconds)
     assert second["reading"] == pytest.approx(depth.SMALL * np.array([1, 0.5 - read]))
     items = ItemTable.build(plain.catalog, model.card.encoder)
     depths = depth.depths_of(weights, depth.hashed_words(items))
-    assert depths.argmin() == items.positions[held]
+    assert depths.argmin() == items.positions[brief]
     assert depths.max() < 0.5
 
 

@@ -103,7 +103,7 @@ def test_scores(device):
 
 def test_gradient_and_its_layout(device, monkeypatch):
     draws = "dares.shared.agents.sequence.depth.secret_gaussians"
-    monkeypatch.setattr(draws, lambda *_: np.zeros((1, 1)))  # as the vectors have them
+    monkeypatch.setattr(draws, lambda *_: np.zeros((1, 2)))  # as the vectors have them
     shapes = [(name, list(shape)) for name, shape in device.agent.layout.shapes.items()]
     assert shapes == sorted(GIVEN["shapes"].items())
     given = GIVEN["episode"]

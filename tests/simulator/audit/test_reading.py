@@ -47,20 +47,25 @@ def few_single_updates(monkeypatch):
     monkeypatch.setattr(watching, "MAX_UPDATES", 0)
 
 
-def test_a_sum_shows_each_items_sign_but_not_which_of_a_pair_was_timed():
-    run, sizes = watch(site(150)), []
-    # A pair is clipped more than one click. Its first was timed, and its second was not.
+def signs_of_pairs(run):
+    """Whether each was timed, and its size. A pair's first click was, and its second was not."""
+    sizes = []
     for visit in (pair for pair in chain(*run.sums.values()) if len(pair.clicks) == 2):
         own = visit.sighting.clicked
         for place in np.flatnonzero(np.isin(own.items, visit.clicks) & (own.counts < 1.5)):
             sizes.append((own.items[place] in visit.timed, abs(own.reads.errors[place])))
-    timed, sizes = np.transpose(sizes)
+    return np.transpose(sizes)
+
+
+def test_a_sum_shows_each_items_sign_but_not_which_of_a_pair_was_timed():
+    run = watch(site(150))
+    timed, sizes = signs_of_pairs(run)  # a pair is clipped more than one click
     assert timed.sum() > 40 and np.median(sizes) > 0.3
     assert abs(spearmanr(timed, sizes).statistic) < 0.2
     assert attack(run)["reading_times"] == "synthetic"
 
 
-def test_the_attack_would_pin_timed_items_on_their_updates_if_the_others_sent_no_sign(monkeypatch):
+def test_a_sum_would_show_which_was_timed_if_the_other_sent_no_sign(monkeypatch):
     def only_if_timed(gradient, weights, words, episode, read_seconds):
         clicks = episode.cut.events[episode.log.clicked[episode.cut.events]]
         timed = replace(episode.cut, steps=clicks[np.isfinite(depth.seconds_of(episode))])
@@ -69,8 +74,7 @@ def test_the_attack_would_pin_timed_items_on_their_updates_if_the_others_sent_no
         )
 
     monkeypatch.setattr(worth, "add_depth_gradient", only_if_timed)
-    figures = attack(watch(site(150)))
-    assert figures["timed"]["precision"] > figures["by_clicks"]["1"]["precision"] + 0.2
+    assert spearmanr(*signs_of_pairs(watch(site(150)))).statistic > 0.7
 
 
 def test_a_held_click_goes_with_the_next_or_just_before_the_next_visit_or_never():
