@@ -88,7 +88,7 @@ def run_loop(spec: Json, site: Dataset) -> Json:
 def online(study: Study, world: World, names: Sequence[str]) -> Findings:
     """The first of the policies is tested against each of the others."""
     models = ["sequence" if name in ABLATIONS else name for name in names]
-    _check_names(study, list(dict.fromkeys(models)))
+    study.check_names(list(dict.fromkeys(models)), ["plain"], is_agent=_is_agent)
     first, columns = names[0], world.columns
     runs = study.sweep.run(
         [cell for name in names for cell in _cells(study, world, name, name, {}, name == first)]
@@ -137,7 +137,7 @@ def online(study: Study, world: World, names: Sequence[str]) -> Findings:
 
 
 def tune_online(study: Study, world: World, models: list[str], count: int) -> Findings:
-    _check_names(study, models)
+    study.check_names(models, ["plain"], is_agent=_is_agent)
     spaces = {}
     for model in models:
         central = central_kind(model)
@@ -150,11 +150,11 @@ def tune_online(study: Study, world: World, models: list[str], count: int) -> Fi
         return _cells(study, world, group, model, trial, strict=True, validating=True)
 
     protocol = f"They are judged by {world.measure}, on readers whom no reported run meets."
-    return search(study, spaces, count, cells_for, world.columns, protocol)
+    return search(study, spaces, count, cells_for, world.columns, protocol, _is_agent)
 
 
-def _check_names(study: Study, models: Sequence[str]) -> None:
-    study.check_names(models, ["plain"], is_agent=lambda name: not central_kind(name))
+def _is_agent(name: str) -> bool:
+    return not central_kind(name)
 
 
 def _cells(

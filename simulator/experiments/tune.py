@@ -35,6 +35,7 @@ def search(
     cells_for: CellsFor,
     columns: Sequence[Column],
     protocol: str,
+    is_agent: Callable[[str], bool] = entrants.is_agent,
 ) -> Findings:
     """The best trial is that by `columns[0]`. A space that the user gives replaces a model's."""
     spaces = {**spaces, **_given_spaces(study, [*spaces], cells_for)}
@@ -53,7 +54,8 @@ def search(
             continue
         ranked = sorted(finished, key=lambda g: np.mean(figures[g][key]), reverse=not lowest)
         winner = ranked[0]
-        best[model], winners[winner] = own[winner], figures[winner]
+        fixed = study.given_for(model, agent=is_agent(model))  # it was the best only with these
+        best[model], winners[winner] = fixed | own[winner], figures[winner]
         rows = {
             group: {name: [_shown(runs[group][0]["settings"].get(name))] for name in spaces[model]}
             | {key: figures[group][key]}
@@ -94,11 +96,7 @@ def tune(study: Study, models: Sequence[str], count: int) -> Findings:
     )
     protocol = f"They are judged by {columns[0].heading}. {judging.described(validating=True)}"
     found = search(study, spaces, count, cells_for, columns, protocol)
-    best = {  # a trial was the best only together with what the user had fixed
-        model: study.given_for(model, agent=entrants.is_agent(model)) | trial
-        for model, trial in found.extra["best"].items()
-    }
-    return replace(found, extra=found.extra | {"best": best, "split": judging.full_split})
+    return replace(found, extra=found.extra | {"split": judging.full_split})
 
 
 def read_tuned(folder: Path, fingerprint: str, split: str | None) -> dict[str, Json]:

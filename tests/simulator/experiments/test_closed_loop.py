@@ -207,9 +207,9 @@ def test_real_clients_lists_give_off_policy_estimates():
 
 def test_online_reports_rivals_ablations_and_estimates(experiment, no_plots, tmp_path):
     size = "--readers", 12, "--days", 4
-    tuned = experiment(
-        *("tune", "--online", "--only", "popularity", "--trials", 2, *size), data="news", out="t"
-    )
+    search = "--only", "popularity", "--trials", 2, "--set", "popularity.skip_penalty=2"
+    tuned = experiment("tune", "--online", *search, *size, data="news", out="t")
+    assert tuned["best"]["popularity"]["skip_penalty"] == 2
     settings = "--set", "batch_size=4", "--set", "width=8", "--tuned", tmp_path / "t"
     found = experiment("online", *size, *settings, "--seeds", 1, data="news")
     results, runs = found["results"], found["runs"]
