@@ -122,6 +122,10 @@ def test_both_clients_send_the_same_after_a_pause_whatever_was_archived(
             sent.append(tensors_sent(model, body))
             listed = client.recommend(60, shown=False, include_seen=True)
             scores.append({result.item: result.score for result in listed})
+    for tensors in sent:  # each sign is a secret draw; test_gradient.py gives both the same ones
+        signs = tensors["reading"][0] / depth.SMALL
+        assert signs == pytest.approx(round(signs), abs=1e-3)
+        tensors["reading"][0] = round(signs) % 2
     for name in "chance", "critic", "reading":
         assert sent[0][name].any() == ("c" in kinds)
         np.testing.assert_allclose(sent[1][name], sent[0][name], rtol=1e-3, atol=1e-6)
@@ -170,7 +174,7 @@ def test_a_pages_reading_time_reaches_the_servers_model(browser, plain):
         page.clock.run_for(0)  # the page's own sync comes first
         assert reader.ask("client.sync()")["held"] == "reading"
         asked = len(gateway.requests)
-        page.clock.run_for(13_000)
+        page.clock.run_for(7_000)
         reader.ask("client.settle()")
         assert (len(gateway.requests), len(gateway.uploads)) == (asked, 1)  # it does not poll
         assert not learned()[1]["reading"].any()
@@ -185,7 +189,7 @@ def test_a_pages_reading_time_reaches_the_servers_model(browser, plain):
     first, second, _ = (tensors_sent(model, body) for body in gateway.uploads)
     assert not second["depths"].any()  # the first time that a model is told has no words
     assert not first["chance"].any() and second["chance"][[0, -1]].all()  # trust, and place
-    read = depth.depth_of_read(np.array(13), worth.WorthOptions().read_seconds)
+    read = depth.depth_of_read(np.array(7), worth.WorthOptions().read_seconds)
     assert second["reading"] == pytest.approx(depth.SMALL * np.array([1, 0.5 - read]))
     items = ItemTable.build(plain.catalog, model.card.encoder)
     depths = depth.depths_of(weights, depth.hashed_words(items))
