@@ -61,7 +61,7 @@ def applied(running):
     ids=["masked", "trial", "plain"],
 )
 def test_a_batch_moves_the_model_and_is_counted(js, federation, settings):
-    running = federation(**SMALL | settings)
+    running = federation(**SMALL | settings, row_noise=0)  # a secret draw could undo a gain
     before = model_of(running)
     for changes in ({}, {}, {"episode": None}, {"counters": None}):
         send(js, running, changes)
