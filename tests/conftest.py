@@ -14,6 +14,11 @@ from rig.fixtures import bench, cluster, desk, terms_of
 __all__ = ["bench", "cluster", "desk", "terms_of"]
 
 
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a process or a timer."""
+    return os.cpu_count() + 1
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real data sets, which lies outside the repository."""
