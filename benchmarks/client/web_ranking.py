@@ -98,7 +98,8 @@ def in_python(folder, given):
     view, _ = bare.with_change(CatalogChange.model_validate_json((folder / "catalog").read_bytes()))
     figures = {"encode": 1000 * (time.perf_counter() - start)}
     clicks = given["requests"]["usual"]["clicks"]
-    events = EventColumns.of([(0, c["item"], c["time"], True, 0, "{}", "", "") for c in clicks])
+    blank = dict.fromkeys(EventColumns._fields) | {"clicked": True, "context": "{}", "visit": 0}
+    events = EventColumns.of([[*(blank | click).values()] for click in clicks])
     request, rng = Request(10, NOW, log_of(view, events, "{}")), np.random.default_rng(0)
     listing = partial(recommend, view, request, ClientOptions(), rng)
     figures["first"] = milliseconds(listing)
