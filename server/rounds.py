@@ -45,6 +45,7 @@ class Rounds:
         self._room = HELD_BYTES // max_update_bytes(self._terms)
         self._epoch = 0.0  # the earliest of all clocks at the last review, less the monotonic one
         self.missing = 1  # arrivals before another round can find a batch
+        self.unfinished = False  # the last round left updates unverified, for lack of time
 
     def hold(self, ticket: Ticket, payload: Payload) -> None:
         """From any thread, once it is queued. Reading it back costs as much as receiving it."""
@@ -88,8 +89,9 @@ class Rounds:
         self._set_share(counts.get("applied", 0), queued)
         if self._fruitless is not None and (queued < size or accepted == self._fruitless):
             return {}
-        settled, unfinished = self._drain()
-        self._fruitless = None if unfinished or (settled and queued > len(settled)) else accepted
+        settled, self.unfinished = self._drain()
+        more = self.unfinished or (settled and queued > len(settled))
+        self._fruitless = None if more else accepted
         if any(receipt.state == "applied" for receipt in settled.values()):
             status.stepped_at, status.accepted_then = time.time(), accepted
         kept, rate = 1 - 1 / max(RATE_BATCHES * size, RATE_UPDATES), status.discard_rate

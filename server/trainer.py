@@ -96,7 +96,7 @@ class Trainer:
         self._keep_files()
 
     def work(self) -> bool:
-        """One round, and at most one commit. True if it settled any update."""
+        """One round, and at most one commit. True if it settled any update, or ran out of time."""
         if time.monotonic() >= self._next_chores:
             self._chores()
         busy = self._leading is not None and self._round(self._leading)
@@ -119,7 +119,7 @@ class Trainer:
                 self._leading, self._next_chores = None, 0.0
                 return False
             self._adopt(leading, publication)
-        return bool(settled)
+        return bool(settled) or leading.rounds.unfinished
 
     def _adopt(self, leading: _Leadership, publication: Publication) -> None:
         head, working = publication.head, leading.working

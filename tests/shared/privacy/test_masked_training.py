@@ -1,6 +1,8 @@
 """Learning from masked updates, live and in virtual time."""
 
 import time
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from rig.devices import ITEMS, ticket_of, tiny_seed
 
 import dares
 from dares.server.learning.learner import Learner
+from dares.server.tickets import VERIFY_SECONDS
 from dares.shared.catalog.items import ItemTable
 from dares.shared.catalog.sparse import SparseRows
 from dares.shared.data.news import generate_news
@@ -88,6 +91,17 @@ def test_the_server_discards_only_the_update_with_a_bad_envelope(bench):
     bench.queue.put(ticket_of(bad), bad.to_bytes())
     bench.train()
     assert bench.counts() == {"applied": 4, "unreadable": 1}
+
+
+def test_a_backlog_that_takes_many_rounds_to_verify_is_worked_off_without_a_pause(
+    bench, monkeypatch
+):
+    running, clock = bench(), SimpleNamespace(monotonic=count(step=0.6 * VERIFY_SECONDS).__next__)
+    for update in [running.forger.update() for _ in range(4)]:
+        running.queue.put(ticket_of(update), update.to_bytes())
+    monkeypatch.setattr("dares.server.tickets.time", clock)  # a round has time for one
+    assert [running.trainer.work() for _ in range(5)] == [True] * 4 + [False]
+    assert running.counts() == {"applied": 4}
 
 
 @pytest.mark.parametrize("batch_size", [4, 65])
