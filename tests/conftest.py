@@ -13,6 +13,26 @@ from rig.fixtures import bench, cluster, desk, terms_of
 
 __all__ = ["bench", "cluster", "desk", "terms_of"]
 
+BROWSER_FEATURES_OFF = (
+    # Hidden pages and a spare process for each new profile, which are most of its cost.
+    "WebUIOmniboxPopup",
+    "WebUIOmniboxAimPopup",
+    "SpareRendererForSitePerProcess",
+    # This list replaces Playwright's. Of that, these change a navigation or use the network.
+    "AvoidUnnecessaryBeforeUnloadCheckSync",
+    "AvoidCorsURLLoaderRestartOnRedirect",
+    "DestroyProfileOnBrowserClose",
+    "HttpsUpgrades",
+    "HttpsFirstBalancedModeAutoEnable",
+    "PaintHolding",
+    "AimEnabled",
+    "LensOverlay",
+    "MediaRouter",
+    "NetworkTimeServiceQuerying",
+    "OptimizationHints",
+    "PreconnectToSearch",
+)
+
 
 def pytest_xdist_auto_num_workers():
     """One more than there are cores, since many tests wait for a process or a timer."""
@@ -45,9 +65,12 @@ def browser(program):
     """Chromium, which can reach only this machine."""
     from playwright.sync_api import sync_playwright
 
+    flags = [
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+        f"--disable-features={','.join(BROWSER_FEATURES_OFF)}",
+    ]
     with sync_playwright() as playwright:
-        offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"]
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=offline)
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=flags)
 
 
 @pytest.fixture(scope="session")
