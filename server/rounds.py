@@ -52,10 +52,10 @@ class Rounds:
         if len(self._held) < self._room and ticket.label.terms == self._terms.short_digest:
             self._held[ticket] = time.monotonic() + HELD_SECONDS, payload
 
-    def review(self, earliest: float = 0.0) -> None:
+    def review(self, earliest: float) -> None:
         """Ask after the keyholder, and have the next round look for updates that have expired.
 
-        They expire only once every clock says so. `earliest` is the lead of the slowest process's.
+        They expire only once every clock says so. `earliest` is that of `Heartbeats`.
         """
         status, self._fruitless = self._status, None
         epoch = time.time() - time.monotonic()  # before the keyholder's clock is compared with it
@@ -79,7 +79,7 @@ class Rounds:
                 status.keyholder_trouble = str(error)
         else:
             status.keyholder_ahead = 0.0
-        self._epoch = epoch + min(earliest, status.keyholder_ahead)
+        self._epoch = min(earliest, epoch + min(0, status.keyholder_ahead))
 
     def learn(self) -> dict[str, Receipt]:
         """Step on every batch in the oldest updates, and give the receipts of all it settled."""

@@ -4,6 +4,7 @@ import time
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import inf
 
 from dares.server.keyholder.remote import AnyKeyholder
 from dares.server.learning.batching import Ticket, no_keyholder
@@ -23,13 +24,13 @@ def ticket_for(
     owner: int,
     head: Head,
     keyholder: AnyKeyholder | None,
-    ahead: float = 0.0,
+    latest: float = -inf,
 ) -> Ticket:
     """Verified, unless the keyholder is away. Then the update waits, and the learner does that.
 
-    Its lifetime counts from the latest of all clocks. Another process's is `ahead` of this one's.
+    Its lifetime counts from the latest of all clocks. `latest` is that of `Heartbeats`.
     """
-    now = time.time() + ahead + max(0, head.status.keyholder_ahead)
+    now = max(time.time(), latest + time.monotonic()) + max(0, head.status.keyholder_ahead)
     scheme, expires = scheme_for(head.terms), int(now) + 1 + head.terms.lifetime
     scheme.check(update)
     ticket = Ticket(label=update.label, expires=expires, owner=owner, checksum=zlib.crc32(body))

@@ -9,6 +9,7 @@ import random
 import secrets
 import time
 from contextlib import suppress
+from math import inf
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -44,7 +45,8 @@ class Heartbeats:
         self._unled = 0  # beats since a learner's
         self.skew = 0.0  # the greatest lead, either way, of a process that is alive
         # Until an entry is known to be a dead process's, it may be that of a wrong clock.
-        self.earliest = self.latest = 0.0  # leads
+        # These are others' clocks less the monotonic one, so they outlast a jump of our own.
+        self.earliest, self.latest = inf, -inf
 
     @property
     def no_learner(self) -> bool:
@@ -83,7 +85,8 @@ class Heartbeats:
             for name, own in others.items()
         }
         leads = {name: ahead for name, ahead in self._leads.items() if abs(ahead) > LEAST_SKEW}
-        self.earliest, self.latest = min([0, *leads.values()]), max([0, *leads.values()])
+        epochs = [now - steady + leads.get(name, 0) for name in others]
+        self.earliest, self.latest = min(epochs, default=inf), max(epochs, default=-inf)
         skew = max((leads.get(name, 0) for name in self._alive), key=abs, default=0)
         if skew and not self.skew:
             log.warning("another server process's clock is %+.0f seconds from this one's", skew)

@@ -10,6 +10,8 @@ from rig.processes import WrongClock
 from dares.server import trainer
 from dares.server.storage.catalog import CatalogLog
 from dares.server.storage.head import HEAD, Head
+from dares.server.storage.heartbeats import Heartbeats
+from dares.server.tickets import ticket_for
 from dares.shared.catalog.schema import Schema
 
 HOUR, DAY = 3600, 86_400
@@ -105,6 +107,20 @@ def test_two_servers_that_disagree(cluster, redis_url, ahead):
     eventually(lambda: running.status(learner)["ready"])
     running.send(other, 2)
     assert recovered(lambda: running.status(other), 8)
+
+
+@pytest.mark.parametrize("ahead", [2 * DAY, -2 * DAY])
+def test_a_clock_that_jumps_between_two_heartbeats_expires_nothing(bench, monkeypatch, ahead):
+    running, true_time = bench(plain=True), time.time
+    Heartbeats(running.queue).beat(learner=False)
+    (others := running.trainer.others).beat(learner=True)
+    running.send(2)
+    update = running.forger.update()
+    monkeypatch.setattr(time, "time", lambda: true_time() + ahead)
+    ticket = ticket_for(update, update.to_bytes(), 0, running.head(), None, others.latest)
+    assert ticket.expires > true_time()
+    running.drain()
+    assert running.counts() == {"queued": 2}
 
 
 def test_a_server_that_was_fast_is_restarted_on_another_port(cluster):
