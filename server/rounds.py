@@ -43,7 +43,7 @@ class Rounds:
         self._fruitless: int | None = None  # `accepted`, when the queue last held no batch
         self._held: dict[Ticket, tuple[float, Payload]] = {}
         self._room = HELD_BYTES // max_update_bytes(self._terms)
-        self._epoch = 0.0  # the earliest of all clocks at the last review, less the monotonic one
+        self._epoch = 0.0  # the earlier of our clock and the keyholder's, less the monotonic one
         self.missing = 1  # arrivals before another round can find a batch
         self.unfinished = False  # the last round left updates unverified, for lack of time
 
@@ -52,11 +52,8 @@ class Rounds:
         if len(self._held) < self._room and ticket.label.terms == self._terms.short_digest:
             self._held[ticket] = time.monotonic() + HELD_SECONDS, payload
 
-    def review(self, earliest: float) -> None:
-        """Ask after the keyholder, and have the next round look for updates that have expired.
-
-        They expire only once every clock says so. `earliest` is that of `Heartbeats`.
-        """
+    def review(self) -> None:
+        """Ask after the keyholder, and have the next round look for updates that have expired."""
         status, self._fruitless = self._status, None
         epoch = time.time() - time.monotonic()  # before the keyholder's clock is compared with it
         status.stepped_at = min(status.stepped_at, time.time())
@@ -79,17 +76,20 @@ class Rounds:
                 status.keyholder_trouble = str(error)
         else:
             status.keyholder_ahead = 0.0
-        self._epoch = min(earliest, epoch + min(0, status.keyholder_ahead))
+        self._epoch = epoch + min(0, status.keyholder_ahead)
 
-    def learn(self) -> dict[str, Receipt]:
-        """Step on every batch in the oldest updates, and give the receipts of all it settled."""
+    def learn(self, earliest: float) -> dict[str, Receipt]:
+        """Step on every batch in the oldest updates, and give the receipts of all it settled.
+
+        Updates expire only once every clock says so. `earliest` is that of `Heartbeats`.
+        """
         counts, size, status = self._queue.counts(), self._terms.batch_size, self._status
         accepted, queued = counts.get("accepted", 0), counts.get("queued", 0)
         self.missing = max(1, size - queued)
         self._set_share(counts.get("applied", 0), queued)
         if self._fruitless is not None and (queued < size or accepted == self._fruitless):
             return {}
-        settled, self.unfinished = self._drain()
+        settled, self.unfinished = self._drain(min(self._epoch, earliest))
         more = self.unfinished or (settled and queued > len(settled))
         self._fruitless = None if more else accepted
         if any(receipt.state == "applied" for receipt in settled.values()):
@@ -108,16 +108,17 @@ class Rounds:
         backlog = 0 if status.need else max(0, queued - self._terms.batch_size)
         status.share = self._throttle.share(Reading(time.monotonic(), applied, backlog))
 
-    def _drain(self) -> tuple[dict[str, Receipt], bool]:
+    def _drain(self, epoch: float) -> tuple[dict[str, Receipt], bool]:
         """Also gives whether there are more updates to verify."""
         size, whole, self._whole = self._terms.batch_size, self._whole, False
         group, batcher, status = max(GROUP, 2 * size), self._batcher, self._status
         # Deferred updates can fill a short window. They must not block those behind them.
         tickets = self._queue.window(MAX_OFFERED if whole else group)
         now = time.monotonic()
-        settled = batcher.take_over(tickets, self._epoch + now)
+        agreed = min(epoch + now, time.time())  # ours may have been set back since the review
+        settled = batcher.take_over(tickets, agreed)
         ready, unfinished = self._late.verify([*batcher.waiting.values()])
-        settled |= batcher.take_over(ready, self._epoch + now)
+        settled |= batcher.take_over(ready, agreed)
         self._fairness.notice(tickets, now)
         seated = self._fairness.seated(batcher.waiting.values(), now)
         batcher.waiting = {ticket.label.id: ticket for ticket in seated}

@@ -105,7 +105,7 @@ class Trainer:
         return busy
 
     def _round(self, leading: _Leadership) -> bool:
-        settled = leading.rounds.learn()
+        settled = leading.rounds.learn(self.others.earliest)
         # Updates that wait for a model of an earlier release would be lost with its terms.
         if leading.working.learner.outdated and self._queue.counts().get("queued", 0) == len(
             settled
@@ -162,7 +162,7 @@ class Trainer:
         if leading.catalog != self._catalog.stamp:
             leading.catalog = self._catalog.stamp
             leading.working.learner.follow(self._catalog.records(public=True))
-        leading.rounds.review(self.others.earliest)
+        leading.rounds.review()
 
     def _resume(self) -> WorkingCopy:
         seen = max(0, self._committed, self._repair_from)

@@ -123,6 +123,23 @@ def test_a_clock_that_jumps_between_two_heartbeats_expires_nothing(bench, monkey
     assert running.counts() == {"queued": 2}
 
 
+@pytest.mark.parametrize("news", ["another process is heard", "the clock is set right"])
+def test_a_fast_learner_heeds_a_slower_clock_at_once(bench, monkeypatch, news):
+    monkeypatch.setattr(trainer, "CHORE_SECONDS", 3600)  # the learner looks once, at the start
+    running, true_time = bench(plain=True), time.time
+    with monkeypatch.context() as wrong:
+        wrong.setattr(time, "time", lambda: true_time() + 2 * DAY)
+        running.drain()
+    running.send(2)
+    if news == "another process is heard":
+        Heartbeats(running.queue).beat(learner=False)
+        monkeypatch.setattr(time, "time", lambda: true_time() + 2 * DAY)
+        running.trainer.others.beat(learner=True)
+    running.send(2)
+    running.drain()
+    assert running.counts() == {"applied": 4}
+
+
 def test_a_server_that_was_fast_is_restarted_on_another_port(cluster):
     running = cluster(plain=True)
     fast = running.add_server(target=WrongClock(2 * HOUR).target)
